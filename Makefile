@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PEERS := .venv-peers
+
+.PHONY: demo test lint types benchmark lock
+
+demo: .venv/installed
+	$(BIN)/lexax demo
+
+test: .venv/installed
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# The folders install as lexax.*, and mypy has to see them under that name.
+types: .venv/installed
+	mkdir -p .venv/typed/lexax
+	for part in data zoo train; do ln -sfn "../../../$$part" .venv/typed/lexax/$$part; done
+	cd .venv/typed && ../bin/mypy --config-file ../../pyproject.toml -p lexax.data -p lexax.zoo -p lexax.train
+
+benchmark: .venv/installed $(PEERS)/installed
+	$(BIN)/python benchmarks/run.py --peer-python $(PEERS)/bin/python $(ARGS)
+
+lock: .venv/installed
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate --custom-compile-command "make lock" \
+		pyproject.toml --group dev --output-file requirements.lock
+
+.venv/installed: pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "lexax needs Python 3.11 or later: make PYTHON=...")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --requirement requirements.lock --editable .
+	touch $@
+
+$(PEERS)/installed: benchmarks/requirements.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install --quiet --requirement $<
+	touch $@

@@ -1,0 +1,10 @@
+from .batches import Batches as Batches
+from .errors import UserError as UserError
+from .parallel import encode_pairs as encode_pairs
+from .pipeline import prefetch as prefetch
+from .ragged import Ragged as Ragged
+from .sources import read_corpus as read_corpus
+from .sources import read_pairs as read_pairs
+from .tokenizer import Tokenizer as Tokenizer
+from .windows import Windows as Windows
+from .words import encode_words as encode_words

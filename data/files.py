@@ -1,0 +1,87 @@
+"""Text files as lines. Only a line feed ends a line, so parallel files stay aligned whatever else a line holds."""
+
+import codecs
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from xopen import xopen
+
+from .errors import UserError
+
+MAX_LINE = 2**20  # characters
+_CHUNK = 2**20  # bytes
+
+
+def read_lines(path: str | os.PathLike | None, encoding: str = "utf-8", fold: bool = False) -> Iterator[list[str]]:
+    """The lines of a plain or compressed file, or of standard input if `path` is None, a block at a time.
+
+    A line longer than `MAX_LINE` is refused, or with `fold` cut into several between words.
+    """
+    name = "standard input" if path is None else os.fspath(path)
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise UserError(f"--encoding: {encoding!r} is not a text encoding; try utf-8, latin-1 or utf-16") from None
+    decoder = codecs.getincrementaldecoder(encoding)()
+    number, partial = 1, ""
+    for chunk in _read_chunks(path, name):
+        try:
+            text = partial + decoder.decode(chunk, final=not chunk)
+        except UnicodeError as error:
+            before = chunk[: getattr(error, "start", 0)].decode(encoding, "replace")
+            raise _not_text(name, number + before.count("\n"), encoding, binary=b"\0" in chunk) from None
+        if "\0" in text:
+            raise _not_text(name, number + text.count("\n", 0, text.index("\0")), encoding, binary=True)
+        if number == 1:
+            text = text.removeprefix("\ufeff")
+        if text and not chunk:
+            text += "\n"
+        *lines, partial = text.replace("\r\n", "\n").split("\n")
+        ended = len(lines)
+        # Only the line that began in an earlier chunk can be too long.
+        if len(lines[0] if lines else partial) > MAX_LINE:
+            if not fold:
+                raise UserError(f"{name}, line {number}: longer than the limit of {MAX_LINE:,} characters")
+            if lines:
+                lines[:1] = _fold(lines[0], name, number)
+            else:
+                *lines, partial = _fold(partial, name, number)
+        number += ended
+        if lines:
+            yield lines
+
+
+def _read_chunks(path: str | os.PathLike | None, name: str) -> Iterator[bytes]:
+    """Ends with one empty chunk."""
+    try:
+        if path is None:
+            # `read1` returns what has arrived, so a person at a terminal is answered line by line.
+            stdin: Any = sys.stdin.buffer
+            yield from iter(lambda: stdin.read1(_CHUNK), b"")
+        else:
+            with open(path, "rb") as raw, xopen(raw, "rb", threads=0) as file:
+                yield from iter(lambda: file.read(_CHUNK), b"")
+    except Exception as error:  # Each decompressor has error types of its own.
+        raise UserError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from error
+    yield b""
+
+
+def _fold(line: str, name: str, number: int) -> list[str]:
+    pieces = []
+    while len(line) > MAX_LINE:
+        cut = max(line.rfind(space, 0, MAX_LINE) for space in " \t\r") + 1
+        if not cut:
+            raise UserError(f"{name}, line {number}: over {MAX_LINE:,} characters with no space between them")
+        pieces.append(line[:cut])
+        line = line[cut:]
+    return [*pieces, line]
+
+
+def _not_text(name: str, line: int, encoding: str, binary: bool) -> UserError:
+    if binary:
+        return UserError(
+            f"{name}, line {line}: this is a binary file, not text. If it is UTF-16, add --encoding utf-16"
+        )
+    return UserError(f"{name}, line {line}: not valid {encoding}. Name its encoding, such as --encoding latin-1")

@@ -1,0 +1,47 @@
+"""Building batches ahead of the device, in order."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import count
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .tf_sources import has_tensorflow, import_tensorflow
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_AHEAD = 2
+
+
+def prefetch(batch: Callable[[int], dict[str, np.ndarray]], start: int = 0) -> Iterator[dict[str, np.ndarray]]:
+    """`batch(start)`, `batch(start + 1)` and so on, through tf.data, or through threads where that is not installed."""
+    if not has_tensorflow():
+        return map_ahead(batch, count(start))
+    tf = import_tensorflow()
+    types = {name: array.dtype for name, array in batch(start).items()}
+
+    def arrays(step: np.int64) -> list[np.ndarray]:
+        return list(map(batch(int(step)).__getitem__, types))
+
+    def build(step: Any) -> dict[str, Any]:
+        return dict(zip(types, tf.numpy_function(arrays, [step], list(types.values()), stateful=False), strict=True))
+
+    # Autograph would spend a second converting a function that has no control flow.
+    build = tf.autograph.experimental.do_not_convert(build)
+    steps = tf.data.Dataset.range(start, np.iinfo(np.int64).max)
+    return steps.map(build, num_parallel_calls=_AHEAD, deterministic=True).prefetch(_AHEAD).as_numpy_iterator()
+
+
+def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """`map`, with the next few results computed in threads. Unlike `Executor.map`, it reads `items` as it goes."""
+    with ThreadPoolExecutor(_AHEAD) as threads:
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(threads.submit(function, item))
+            if len(pending) > _AHEAD:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

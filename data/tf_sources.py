@@ -1,0 +1,49 @@
+"""TensorFlow, imported late and kept off accelerators, and TensorFlow Datasets on top of it."""
+
+import functools
+import importlib.util
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from .errors import UserError
+
+TFDS_PREFIX = "tfds:"
+
+
+def has_tensorflow() -> bool:
+    return importlib.util.find_spec("tensorflow") is not None
+
+
+@functools.cache
+def import_tensorflow() -> Any:
+    os.environ.setdefault("NO_GCE_CHECK", "true")  # Else it asks Google's metadata server where it is running.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # Unused here, and it announces itself on import.
+    import tensorflow as tf
+
+    # Too late only if the user's own code has already started TensorFlow, which is then theirs to configure.
+    with suppress(RuntimeError):
+        for kind in "GPU", "TPU":
+            tf.config.set_visible_devices([], kind)
+    return tf
+
+
+def tfds_examples(spec: str, fields: Sequence[str], count: int) -> Iterator[Any]:
+    """The examples of `tfds:NAME[:SPLIT]`, in a fixed order. Pairs default to the set's supervised keys."""
+    if not has_tensorflow():
+        raise UserError(f"{spec} needs TensorFlow: pip install tensorflow-cpu tensorflow-datasets")
+    import_tensorflow()
+    import tensorflow_datasets as tfds
+
+    name, _, split = spec.removeprefix(TFDS_PREFIX).partition(":")
+    try:
+        builder = tfds.builder(name, try_gcs=False)
+        if not builder.is_prepared():
+            builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+        supervised = count == 2 and not fields and builder.info.supervised_keys is not None
+        dataset = builder.as_dataset(split=split or "train", as_supervised=supervised)
+    except Exception as error:  # TFDS has no common error type, and some messages list every data set.
+        raise UserError(f"cannot load {spec}: {str(error).partition(chr(10))[0]}") from error
+    return dataset.as_numpy_iterator()

@@ -1,0 +1,106 @@
+"""Word, character and byte-pair vocabularies, learned from the data."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Literal, Self
+
+import tokenizers
+from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
+
+from .errors import UserError
+
+PAD, START, END, UNKNOWN = range(4)
+# No text can be split into a token with a space in it, so "<pad>" or "</s>" in a user's file stays text.
+_RESERVED = ["<padding symbol>", "<start symbol>", "<end symbol>", "<unknown word>"]
+_BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
+
+Kind = Literal["bpe", "char", "word"]
+
+
+class Tokenizer:
+    """Text to token ids and back. `bpe` and `char` give back any text exactly; `word` has an unknown word."""
+
+    def __init__(self, backend: tokenizers.Tokenizer) -> None:
+        self.backend = backend
+
+    @classmethod
+    def learn(
+        cls, lines: Iterable[str], kind: Kind = "bpe", size: int = 8000, min_count: int = 2, lowercase: bool = False
+    ) -> Self:
+        """A vocabulary of at most `size` tokens, from what occurs at least `min_count` times."""
+        if lowercase:
+            lines = map(normalizers.Lowercase().normalize_str, lines)
+        backend = {"bpe": _learn_byte_pairs, "char": _learn_characters, "word": _learn_words}[kind](
+            lines, size, min_count
+        )
+        if lowercase:
+            steps = [normalizers.Lowercase(), *([backend.normalizer] if backend.normalizer else [])]
+            backend.normalizer = normalizers.Sequence(steps)
+        return cls(backend)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike) -> Self:
+        try:
+            return cls(tokenizers.Tokenizer.from_file(os.fspath(path)))
+        except Exception as error:  # The only type that `tokenizers` raises.
+            raise UserError(f"cannot read {path}: {error}") from error
+
+    @property
+    def lowercases(self) -> bool:
+        return self.backend.normalizer is not None and "a" in self.backend.normalizer.normalize_str("A")
+
+    def to_json(self) -> str:
+        return self.backend.to_str()
+
+    def __len__(self) -> int:
+        return self.backend.get_vocab_size()
+
+    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+        """Each line's ids, followed by the end symbol."""
+        return [[*encoding.ids, END] for encoding in self.backend.encode_batch_fast(list(lines))]
+
+    def decode(self, sequences: Iterable[Sequence[int]]) -> list[str]:
+        """Padding and the start and end symbols are left out."""
+        return self.backend.decode_batch([[token for token in ids if token > END] for ids in sequences])
+
+
+def _learn_byte_pairs(lines: Iterable[str], size: int, min_count: int) -> tokenizers.Tokenizer:
+    backend = tokenizers.Tokenizer(models.BPE())
+    # With a space in front, a line's first word has the tokens that it has elsewhere.
+    backend.normalizer = normalizers.Prepend(" ")
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.Sequence([decoders.ByteLevel(), decoders.Strip(" ", left=1)])
+    trainer = trainers.BpeTrainer(
+        vocab_size=size,
+        min_frequency=min_count,
+        special_tokens=_RESERVED,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    backend.train_from_iterator(lines, trainer)
+    # The trainer also has text searched for the reserved names. They keep their ids without that.
+    return tokenizers.Tokenizer.from_str(json.dumps(json.loads(backend.to_str()) | {"added_tokens": []}))
+
+
+def _learn_characters(lines: Iterable[str], size: int, min_count: int) -> tokenizers.Tokenizer:
+    vocabulary = _commonest(lines, _RESERVED + _BYTES, size, min_count)
+    backend = tokenizers.Tokenizer(models.BPE(vocabulary, merges=[], byte_fallback=True))
+    backend.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
+    return backend
+
+
+def _learn_words(lines: Iterable[str], size: int, min_count: int) -> tokenizers.Tokenizer:
+    vocabulary = _commonest(map(str.split, lines), _RESERVED, size, min_count)
+    backend = tokenizers.Tokenizer(models.WordLevel(vocabulary, unk_token=_RESERVED[UNKNOWN]))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    return backend
+
+
+def _commonest(lines: Iterable[Iterable[str]], fixed: list[str], size: int, min_count: int) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for tokens in lines:
+        counts.update(tokens)
+    learned = [token for token, count in counts.most_common(size - len(fixed)) if count >= min_count]
+    return {token: number for number, token in enumerate(fixed + learned)}

@@ -1,0 +1,64 @@
+import logging
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ["NO_GCE_CHECK"] = "true"
+
+import jax
+
+jax.config.update("jax_num_cpu_devices", 4)
+jax.config.update("jax_default_matmul_precision", "highest")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["LEXAX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def messages(caplog):
+    """What lexax says, as `messages.text`."""
+    log = logging.getLogger("lexax")
+    log.addHandler(caplog.handler)
+    caplog.set_level(logging.INFO, "lexax")
+    yield caplog
+    log.removeHandler(caplog.handler)
+
+
+@pytest.fixture(scope="session")
+def missing():
+    """Skips a test for want of something outside the repository, or in CI fails it."""
+    return pytest.fail if os.environ.get("CI") else pytest.skip
+
+
+@pytest.fixture(scope="session")
+def shared_data(missing):
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        missing("the real data sets are not in ../shared/data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def translator_run(tmp_path_factory):
+    """A run folder whose model reverses words."""
+    from toys import TINY_TRANSLATOR, reversal_pairs
+
+    from lexax import train
+
+    folder = tmp_path_factory.mktemp("runs") / "reverse"
+    train.fit("transformer", reversal_pairs(1500), folder, steps=400, eval_every=200, **TINY_TRANSLATOR)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def vectors_run(tmp_path_factory):
+    from toys import topic_lines
+
+    from lexax import train
+
+    folder = tmp_path_factory.mktemp("runs") / "topics"
+    train.fit("skipgram", topic_lines(2000), folder, epochs=10, model={"dim": 16})
+    return folder

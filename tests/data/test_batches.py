@@ -1,0 +1,108 @@
+from collections import Counter
+from itertools import islice
+
+import chex
+import numpy as np
+import pytest
+
+from lexax import data
+from lexax.data import pipeline
+from lexax.data.noise import Noise
+from lexax.data.windows import keep_probabilities
+
+
+def examples(count, longest=150):
+    """Each example is its own number, repeated."""
+    random = np.random.default_rng(0)
+    lengths = np.minimum(random.gamma(4, 4, count), longest) + 1
+    lengths[0] = longest
+    sides = {"source": lengths, "target": lengths * random.uniform(0.7, 1.3, count) + 1}
+    return {name: data.Ragged.of([[i + 1] * int(n) for i, n in enumerate(side)]) for name, side in sides.items()}
+
+
+def epoch(batches, number):
+    return [batches(number * batches.steps_per_epoch + step) for step in range(batches.steps_per_epoch)]
+
+
+@pytest.mark.parametrize("batching", ["packed", "bucketed", "shuffled"])
+@pytest.mark.parametrize("count", [1, 7, 3000])
+def test_an_epoch_holds_every_example_once_whole_and_aligned(batching, count):
+    sequences = examples(count)
+    batches = data.Batches(sequences, 1024, batching, row_multiple=3)
+    for number in range(2):
+        seen = {"source": [], "target": []}
+        for batch in epoch(batches, number):
+            assert len(batch["source"]) % 3 == 0
+            for name in seen:
+                for tokens, segments in zip(batch[name], batch[f"{name}_segments"], strict=True):
+                    assert not tokens[segments == 0].any()
+                    seen[name] += [tokens[segments == s].tolist() for s in range(1, segments.max() + 1)]
+        assert [ids[0] for ids in seen["source"]] == [ids[0] for ids in seen["target"]]
+        for name, field in sequences.items():
+            assert sorted(seen[name]) == [field[i].tolist() for i in range(count)]
+
+
+def test_packing_wastes_little_in_few_shapes():
+    batches = epoch(data.Batches(examples(5000), 2048), 0)
+    assert sum(np.count_nonzero(b["target"]) for b in batches) > 0.85 * sum(b["target"].size for b in batches)
+    assert len({b["target"].shape for b in batches}) <= 2
+
+
+def test_a_batch_depends_on_the_seed_and_the_step_alone():
+    first, again, other = (data.Batches(examples(500), 512, seed=seed) for seed in (1, 1, 2))
+    epoch(first, 0)
+    chex.assert_trees_all_equal(first(45), again(45))
+    assert not np.array_equal(first(45)["source"], other(45)["source"])
+    rows = [{row.tobytes() for batch in epoch(first, number) for row in batch["source"]} for number in (0, 1)]
+    assert len(rows[0] & rows[1]) < len(rows[0]) / 2
+
+
+def test_tf_data_gives_the_batches_of_the_function_itself(monkeypatch):
+    batches = data.Batches(examples(300), 512, "bucketed")
+    expected = [batches(step) for step in range(5, 35)]
+    through_tensorflow = data.prefetch(batches, 5)
+    assert type(through_tensorflow).__module__.startswith("tensorflow")
+    chex.assert_trees_all_equal(list(islice(through_tensorflow, 30)), expected)
+    monkeypatch.setattr(pipeline, "has_tensorflow", lambda: False)
+    chex.assert_trees_all_equal(list(islice(data.prefetch(batches, 5), 30)), expected)
+
+
+def test_subsampling_formulas():
+    counts = np.array([9000, 990, 10])
+    np.testing.assert_allclose(keep_probabilities(counts, 0.009), [0.11, 11**-0.5 + 1 / 11, 1])
+    np.testing.assert_allclose(keep_probabilities(counts, 0.009, "paper"), [0.1, 11**-0.5, 1])
+    assert keep_probabilities(counts, 0).tolist() == [1, 1, 1]
+
+
+def test_noise_follows_the_counts_to_the_three_quarters():
+    drawn = Noise(np.array([256, 81, 16, 1])).draw(3, (100, 1000))
+    np.testing.assert_allclose(np.bincount(drawn.ravel()) / drawn.size, np.array([64, 27, 8, 1]) / 100, atol=0.005)
+
+
+def centres_and_neighbours(windows):
+    centres, neighbours = [], []
+    for batch in epoch(windows, 1):
+        words, lines = (batch[name][: batch["updates"]] for name in ("words", "lines"))
+        real = lines[..., 2:-2] >= 0
+        centres += words[..., 2:-2][real].tolist()
+        same_line = real & (lines[..., 2:-2] == lines[..., 3:-1])
+        neighbours += zip(words[..., 2:-2][same_line].tolist(), words[..., 3:-1][same_line].tolist(), strict=True)
+    return centres, neighbours
+
+
+def test_every_word_is_a_centre_once_and_windows_stop_at_line_ends():
+    offsets = np.sort(np.append(np.random.default_rng(0).integers(0, 20_000, 1500), [0, 20_000]))
+    corpus = data.Ragged(np.arange(20_000, dtype=np.int32), offsets)
+    windows = data.Windows(corpus, np.ones(20_000), window=2, centres=8, blocks=4, words=5000)
+    centres, neighbours = centres_and_neighbours(windows)
+    assert sorted(centres) == list(range(20_000))
+    within_lines = {(word - 1, word) for word in set(range(20_000)) - set(offsets)}
+    assert set(neighbours) <= within_lines
+    assert len(neighbours) > 0.998 * len(within_lines)
+
+
+def test_windows_subsample():
+    corpus = data.Ragged(np.arange(40_000, dtype=np.int32) % 2, np.array([0, 40_000]))
+    windows = data.Windows(corpus, np.array([1, 0.25]), window=2, centres=8, blocks=4, words=5000)
+    counts = Counter(centres_and_neighbours(windows)[0])
+    assert counts[0] == 20_000 and counts[1] == pytest.approx(5000, rel=0.05)

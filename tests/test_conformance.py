@@ -1,0 +1,202 @@
+"""What every recipe must do. A new recipe is covered by being listed; a new task adds its entry to TASKS."""
+
+import dataclasses
+import shutil
+from collections.abc import Callable
+from importlib import import_module
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from toys import Interruption, interrupt_at, read_metrics, reversal_pairs, topic_lines
+
+from lexax import train, zoo
+from lexax.data.tokenizer import END, START
+from lexax.train import run
+from lexax.train.settings import flatten, override
+from lexax.zoo import decoding
+
+
+def pad_rows_and_columns(batch):
+    return {name: np.pad(array, ((0, 3), (0, 8))) for name, array in batch.items()}
+
+
+def pad_blocks(batch):
+    def pad(name, array):
+        return np.pad(array, ((0, 1), (0, 3), (0, 0)), constant_values=-1 if name == "lines" else 0)
+
+    return {name: pad(name, array) if array.ndim else array for name, array in batch.items()}
+
+
+class Task(NamedTuple):
+    data: list
+    pad: Callable
+    inputs: tuple
+    """For the module, with a batch of 2."""
+    output_shape: tuple
+    """Before the vocabulary's axis."""
+    overfitted: float
+    """A loss that only a model that has learned its batch gets under."""
+
+
+TASKS = {
+    "translation": Task(
+        reversal_pairs(400), pad_rows_and_columns, (np.ones((2, 7), "i"), np.ones((2, 5), "i")), (2, 5), 0.05
+    ),
+    # Knowing the frequencies alone scores 2.7, and knowing each word's topic 1.55.
+    "word_vectors": Task(topic_lines(400), pad_blocks, (np.ones(2, "i"),), (2,), 1.7),
+}
+SMALL = {
+    "model.dim": 32,
+    "model.heads": 2,
+    "model.hidden": 64,
+    "model.encoder_layers": 1,
+    "model.decoder_layers": 2,
+    "vocab.kind": "word",
+    "optimizer.warmup": 5,
+    "optimizer.learning_rate": 0.01,
+    "batch_tokens": 256,
+    "precision": "float32",
+    "devices": 1,
+    "log_every": 1,
+}
+NO_NOISE = {"model.dropout": 0.0, "label_smoothing": 0.0}
+STEPS = 8
+
+
+def with_settings(recipe, settings):
+    known = flatten(dataclasses.asdict(recipe))
+    return override(recipe, {name: value for name, value in settings.items() if name in known})
+
+
+def distinct_when_small():
+    small = {}
+    for name, recipe in train.RECIPES.items():
+        small.setdefault(with_settings(recipe, SMALL), name)
+    return {name: recipe for recipe, name in small.items()}
+
+
+RECIPES = distinct_when_small()
+DECODERS = [name for name, recipe in RECIPES.items() if hasattr(zoo.build(recipe.model, 10), "advance")]
+every_recipe, every_decoder = pytest.mark.parametrize("name", RECIPES), pytest.mark.parametrize("name", DECODERS)
+
+
+def fit(name, out, **settings):
+    return train.fit(RECIPES[name], TASKS[RECIPES[name].task].data, out, steps=STEPS, **settings)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """For a recipe's name, the folder and the model of an unbroken run."""
+    runs = {}
+
+    def get(name):
+        if name not in runs:
+            folder = tmp_path_factory.mktemp(name)
+            runs[name] = folder, fit(name, folder)
+        return runs[name]
+
+    return get
+
+
+def start_job(recipe, steps):
+    job = import_module(f"lexax.train.tasks.{recipe.task}").prepare(recipe, TASKS[recipe.task].data, None, None)
+    state = jax.jit(job.init)(jax.random.key(0)).replace(total_steps=jnp.int32(steps))
+    step = jax.jit(lambda state, batch: job.step(state, batch, jax.random.key(0)))
+    return step, state, next(job.batches(0))
+
+
+@pytest.mark.parametrize("name", train.RECIPES)
+def test_shapes_at_full_size(name):
+    recipe = train.RECIPES[name]
+    module, task = zoo.build(recipe.model, 1000, jnp.bfloat16), TASKS[recipe.task]
+    outputs, variables = jax.eval_shape(module.init_with_output, jax.random.key(0), *task.inputs)
+    chex.assert_shape(outputs, (*task.output_shape, 1000))
+    assert {leaf.dtype for leaf in jax.tree.leaves((outputs, variables))} == {np.dtype("float32")}
+
+
+@every_recipe
+def test_overfits_one_batch_and_padding_changes_nothing(name):
+    recipe = with_settings(RECIPES[name], NO_NOISE)
+    step, state, batch = start_job(recipe, steps=200)
+    for number in range(200):
+        if number == 10:
+            (plain, plain_metrics), (padded, padded_metrics) = (
+                step(state, batch),
+                step(state, TASKS[recipe.task].pad(batch)),
+            )
+            chex.assert_trees_all_close(plain_metrics, padded_metrics, rtol=1e-4)
+            chex.assert_trees_all_close(plain.params, padded.params, atol=1e-4)
+        state, metrics = step(state, batch)
+        state = state.replace(step=state.step + 1)
+    assert metrics["loss"] < TASKS[recipe.task].overfitted
+
+
+@every_recipe
+def test_resume_equals_an_unbroken_run_bit_for_bit(name, trained, tmp_path, messages):
+    folder, unbroken = trained(name)
+    with pytest.raises(Interruption):
+        fit(name, tmp_path, save_every=3, on_metrics=interrupt_at(5))
+    resumed = fit(name, tmp_path)
+    assert "from step 3" in messages.text
+    chex.assert_trees_all_equal(resumed.params, unbroken.params)
+    assert [(m["step"], m["loss"]) for m in read_metrics(tmp_path)] == [
+        (m["step"], m["loss"]) for m in read_metrics(folder)
+    ]
+
+
+@every_recipe
+def test_one_device_equals_four_and_a_run_moves_between_them(name, trained, tmp_path):
+    if jax.device_count() < 4:
+        pytest.skip("needs 4 devices")
+    with pytest.raises(Interruption):
+        fit(name, tmp_path, devices=4, save_every=6, on_metrics=interrupt_at(7))
+    fit(name, tmp_path, devices=1)
+    four, one = ([m["loss"] for m in read_metrics(folder)] for folder in (tmp_path, trained(name)[0]))
+    np.testing.assert_allclose(four, one, rtol=1e-4)
+
+
+@every_recipe
+def test_save_and_load_change_nothing(name, trained, tmp_path):
+    recipe = RECIPES[name]
+    step, state, batch = start_job(recipe, steps=10)
+    state, _ = step(state, batch)
+    with run.claim(tmp_path / "state") as checkpoints:
+        checkpoints.save(1, state, run.Standing())
+    with run.claim(tmp_path / "state") as checkpoints:
+        restored = checkpoints.restore(jax.tree.map(jnp.zeros_like, state))
+    chex.assert_trees_all_equal(restored.replace(total_steps=state.total_steps), state)
+    chex.assert_trees_all_equal(zoo.load_variables(tmp_path / "state"), jax.device_get(state.variables))
+
+    folder, model = trained(name)
+    moved = zoo.load(shutil.copytree(folder, tmp_path / "moved [to] a différent place"))
+    assert moved.module == model.module and moved.module.config == recipe.model
+    chex.assert_trees_all_equal(moved.params, model.params)
+
+
+SOURCE = np.array([[5, 6, 7, 8, END], [9, 4, END, 0, 0]], np.int32)
+
+
+@every_decoder
+def test_cached_decoding_equals_the_full_pass(name, trained):
+    model = trained(name)[1]
+    target = np.array([[START, 7, 5, 9], [START, 4, 4, 6]], np.int32)
+    full = jax.jit(model.module.apply)({"params": model.params}, SOURCE, target)
+    decoder = decoding.decoder_of(model.module, 6, START, END)
+    context, carry = jax.jit(decoder.start)(model.params, SOURCE)
+    chex.assert_tree_shape_prefix((context, carry), (2,))
+    advance = jax.jit(decoder.advance)
+    for position in range(4):
+        logits, carry = advance(model.params, context, carry, target[:, position])
+        np.testing.assert_allclose(logits[:, END:], full[:, position, END:], atol=1e-4)
+
+
+@every_decoder
+def test_beam_one_equals_greedy(name, trained):
+    model = trained(name)[1]
+    task = decoding.decoder_of(model.module, 8, START, END), model.params, SOURCE
+    greedy, beam = jax.jit(lambda: (decoding.greedy(*task), decoding.beam_search(*task, beam=1)))()
+    chex.assert_trees_all_equal((greedy.tokens, greedy.lengths), (beam.tokens, beam.lengths))

@@ -1,0 +1,81 @@
+"""The promises of the package as a whole: its layers, its examples, and installing it."""
+
+import ast
+import os
+import shutil
+import subprocess
+import sys
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PURE = ("zoo/kernels", "zoo/layers", "zoo/models", "zoo/decoding", "zoo/configs.py")
+
+
+def imports_of(path):
+    package = ".".join(["lexax", *path.relative_to(ROOT).parts[:-1]])
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_run_one_way():
+    for path in [*ROOT.glob("data/**/*.py*"), *ROOT.glob("zoo/**/*.py*")]:
+        if path.suffix == ".pyc":
+            continue
+        place = path.relative_to(ROOT).as_posix()
+        for name in imports_of(path):
+            assert not name.startswith("lexax.train"), f"{place} imports {name}"
+            if place.startswith("data"):
+                assert not name.startswith(("lexax.zoo", "jax", "flax")), f"{place} imports {name}"
+            if place.startswith(PURE):
+                allowed = {"jax", "flax", "numpy", "jaxtyping", *sys.stdlib_module_names}
+                inside = name.startswith(tuple("lexax." + part.removesuffix(".py").replace("/", ".") for part in PURE))
+                assert inside or name.split(".")[0] in allowed, f"{place} imports {name}"
+
+
+def python(*arguments, **options):
+    finished = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+    assert finished.returncode == 0, finished.stderr
+    return finished
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["list"], ["train", "transformer", "--help"], ["generate", "-h"]])
+def test_reading_settings_imports_no_jax(arguments):
+    imported = python("-X", "importtime", "-m", "lexax.train", *arguments).stderr.split()
+    assert "tyro" in imported
+    assert not {"jax", "tensorflow", "numpy"} & set(imported)
+
+
+def test_word_vectors_need_no_tensorflow():
+    code = "from lexax import train; import sys; train.fit('skipgram', ['a b'] * 9, steps=1); print(*sys.modules)"
+    assert "tensorflow" not in python("-c", code).stdout.split()
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("docs/examples/*.py")), ids=lambda path: path.name)
+def test_example_runs(example, tmp_path):
+    assert python(example, cwd=tmp_path).stdout
+    assert list(tmp_path.glob("runs/*/metrics.jsonl"))
+
+
+def test_the_demo_runs_from_a_wheel_beside_a_users_own_train_and_data(tmp_path, missing):
+    source, site, home = tmp_path / "source", tmp_path / "site", tmp_path / "home"
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "__pycache__"))
+    install = [sys.executable, "-m", "uv", "pip", "install", "--python", sys.executable, "--no-deps", "--target", site]
+    built = subprocess.run([*install, source], capture_output=True, text=True)
+    if "Failed to fetch" in built.stderr:
+        missing("building a wheel needs to download setuptools")
+    assert built.returncode == 0, built.stderr
+    shutil.rmtree(source)
+
+    (home / "data").mkdir(parents=True)
+    (home / "train.py").write_text("from lexax.train import cli\nprint(cli.__file__)\ncli.main(['demo'])\n")
+    output = python("train.py", cwd=home, env=os.environ | {"PYTHONPATH": str(site)}).stdout
+    assert output.startswith(str(site))
+    assert int(output.split("phrases right: ")[1].split()[0]) > 950
+    assert (home / "runs/demo/attention.png").read_bytes().startswith(b"\x89PNG")

@@ -1,0 +1,55 @@
+"""Generated tasks with known answers."""
+
+import json
+import random
+
+import numpy as np
+
+TINY_TRANSLATOR = {
+    "model": {"dim": 32, "heads": 2, "hidden": 64, "encoder_layers": 1, "decoder_layers": 1, "dropout": 0.0},
+    "vocab": {"kind": "word"},
+    "optimizer": {"learning_rate": 0.02},
+    "batch_tokens": 512,
+    "devices": 1,
+}
+
+
+def reversal_pairs(count, seed=0):
+    """The target is the source backward, in capitals."""
+    chance = random.Random(seed)
+    sources = [chance.sample("abcdefghij", chance.randint(2, 6)) for _ in range(count)]
+    return [(" ".join(words), " ".join(reversed(words)).upper()) for words in sources]
+
+
+def topic_lines(count, topics=8, size=5, seed=0):
+    """Each line draws on one topic, and a word's first letter names its topic."""
+    chance = random.Random(seed)
+    letters = [chr(ord("a") + chance.randrange(topics)) for _ in range(count)]
+    return [" ".join(f"{letter}{chance.randrange(size)}" for _ in range(10)) for letter in letters]
+
+
+def share_with_neighbour_in_topic(vectors):
+    return np.mean([vectors.most_similar(word, topn=1)[0][0][0] == word[0] for word in vectors.index_to_key])
+
+
+def write_lines(path, lines):
+    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    return path
+
+
+def read_metrics(run):
+    return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+class Interruption(Exception):
+    pass
+
+
+def interrupt_at(step):
+    """An `on_metrics` that ends the run as a crash would."""
+
+    def on_metrics(figures):
+        if figures["step"] == step:
+            raise Interruption
+
+    return on_metrics

@@ -1,0 +1,118 @@
+from types import SimpleNamespace
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AxisType
+
+from lexax.zoo.kernels import fused_attention
+from lexax.zoo.kernels.attention import KeyValueCache, attention
+
+
+def formula(query, key, value, allowed):
+    scores = jnp.einsum("bqhd,bkhd->bhqk", query, key) / np.sqrt(query.shape[-1])
+    weights = jax.nn.softmax(jnp.where(allowed[:, None], scores, -1e9)) * allowed.any(-1)[:, None, :, None]
+    return jnp.einsum("bhqk,bkhd->bqhd", weights, value), weights
+
+
+def operands(length, batch=2, depth=8):
+    return tuple(np.random.default_rng(0).normal(size=(3, batch, length, 2, depth)).astype("f"))
+
+
+def masks(kind, length):
+    """The kernel's keywords, and what they mean. With padding or packing, some queries see nothing."""
+    position = np.arange(length)
+    options, allowed = {}, np.ones((2, length, length), bool)
+    if "causal" in kind:
+        options["causal"] = True
+        allowed &= position[:, None] >= position
+    if "padding" in kind:
+        options["key_mask"] = np.stack([(position > 1) & (position < length - 2), position < 0])
+        allowed &= options["key_mask"][:, None]
+    if "packed" in kind:
+        segments = np.stack([(position * 4 // length + 1) % 4, position * 2 // length + 1]).astype("i")
+        options["segments"] = segments, segments
+        allowed &= (segments[:, :, None] == segments[:, None]) & (segments[:, None] > 0)
+    return options, allowed
+
+
+def with_gradients(function, arrays):
+    def run(*arrays):
+        output, pull_back = jax.vjp(function, *arrays)
+        return output, pull_back(jnp.cos(jnp.arange(output.size)).reshape(output.shape).astype(output.dtype))
+
+    return jax.jit(run)(*arrays)
+
+
+@pytest.mark.parametrize("kind", ["none", "causal", "padding", "packed", "causal padding packed"])
+@pytest.mark.parametrize("backend", ["xla", "splash", "cudnn"])
+def test_value_and_gradient_match_the_formula(backend, kind, monkeypatch):
+    length, dtype, tolerance = (128 if backend == "splash" else 12), jnp.float32, 2e-5
+    if backend == "cudnn" and jax.default_backend() == "gpu":
+        dtype, tolerance = jnp.bfloat16, 5e-2
+    elif backend == "cudnn":
+        # With no GPU this checks the masks that cuDNN is handed, on JAX's reference for the same call.
+        real = jax.nn.dot_product_attention
+        monkeypatch.setattr(jax.nn, "dot_product_attention", lambda *a, **k: real(*a, **k | {"implementation": "xla"}))
+    (options, allowed), arrays = masks(kind, length), operands(length)
+
+    def kernel(*arrays):
+        return attention(*(x.astype(dtype) for x in arrays), **options, backend=backend).astype(jnp.float32)
+
+    actual = with_gradients(kernel, arrays)
+    chex.assert_tree_all_finite(actual)
+    chex.assert_trees_all_close(actual, with_gradients(lambda *x: formula(*x, allowed)[0], arrays), atol=tolerance)
+    assert not np.asarray(actual[0])[~allowed.any(-1)].any()
+
+
+def test_weights_on_request():
+    options, allowed = masks("causal packed", 12)
+    actual = attention(*operands(12), **options, return_weights=True)
+    chex.assert_trees_all_close(actual, formula(*operands(12), allowed), atol=1e-5)
+
+
+def test_a_cache_fed_in_pieces_equals_one_causal_pass():
+    query, key, value = operands(7)
+    cache, outputs = KeyValueCache.empty(2, 10, 2, 8), []
+    for piece in slice(0, 4), slice(4, 5), slice(5, 7):
+        start, cache = cache.length, cache.append(key[:, piece], value[:, piece])
+        outputs.append(attention(query[:, piece], cache.key, cache.value, causal=True, query_start=start))
+    np.testing.assert_allclose(jnp.concatenate(outputs, 1), attention(query, key, value, causal=True), atol=1e-5)
+
+
+def test_splash_under_a_mesh():
+    arrays = operands(128, batch=jax.device_count())
+    with jax.set_mesh(jax.make_mesh((jax.device_count(),), ("data",), axis_types=(AxisType.Auto,))):
+        sharded = with_gradients(lambda *x: attention(*x, causal=True, backend="splash"), arrays)
+    chex.assert_trees_all_close(sharded, with_gradients(lambda *x: attention(*x, causal=True), arrays), atol=2e-5)
+
+
+H100 = SimpleNamespace(platform="gpu", device_kind="NVIDIA H100", compute_capability="9.0")
+T4 = SimpleNamespace(platform="gpu", device_kind="Tesla T4", compute_capability="7.5")
+AMD = SimpleNamespace(platform="gpu", device_kind="AMD Instinct MI300X")
+TPU, CPU = SimpleNamespace(platform="tpu"), SimpleNamespace(platform="cpu")
+
+
+@pytest.mark.parametrize(
+    ("device", "count", "dtype", "length", "depth", "expected"),
+    [
+        (H100, 1, jnp.bfloat16, 64, 64, "cudnn"),
+        (H100, 1, jnp.float32, 64, 64, "xla"),
+        (H100, 1, jnp.bfloat16, 63, 64, "xla"),
+        (H100, 1, jnp.bfloat16, 64, 20, "xla"),
+        (H100, 1, jnp.bfloat16, 64, 256, "xla"),
+        (T4, 1, jnp.float16, 64, 64, "xla"),
+        (AMD, 1, jnp.bfloat16, 64, 64, "xla"),
+        (TPU, 1, jnp.bfloat16, 256, 64, "splash"),
+        (TPU, 1, jnp.bfloat16, 64, 64, "xla"),
+        (TPU, 8, jnp.bfloat16, 256, 64, "xla"),
+        (CPU, 1, jnp.bfloat16, 256, 64, "xla"),
+    ],
+)
+def test_the_back_end_follows_device_and_shape(device, count, dtype, length, depth, expected, monkeypatch):
+    monkeypatch.setattr(jax, "devices", lambda: [device] * count)
+    monkeypatch.setattr(jax, "device_count", lambda: count)
+    x = jax.ShapeDtypeStruct((8, length, 4, depth), dtype)
+    assert fused_attention.choose(x, x, x, causal=True, masked=True) == expected

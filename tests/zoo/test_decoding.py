@@ -1,0 +1,93 @@
+"""Search, on a model whose next token depends on a table of its last two."""
+
+from itertools import product
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from lexax.zoo.decoding import Decoder, beam_search, greedy, sample
+from lexax.zoo.decoding.sampling import keep_likeliest
+
+VOCAB, START, END = 4, 1, 2
+
+
+def decoder(steps):
+    def start(tables, rows):
+        return rows, jnp.zeros_like(rows)
+
+    def advance(tables, rows, before, tokens):
+        return jnp.asarray(tables)[rows, before, tokens], tokens
+
+    return Decoder(start, advance, steps, START, END)
+
+
+TABLES = np.asarray(jax.nn.log_softmax(2 * np.random.default_rng(0).normal(size=(6, VOCAB, VOCAB, VOCAB))))
+ROWS = jnp.arange(6)
+
+
+def outputs(found, row):
+    return [
+        tuple(tokens[:length]) for tokens, length in zip(found.tokens[row].tolist(), found.lengths[row], strict=True)
+    ]
+
+
+def log_probability(row, tokens):
+    path = (0, START, *tokens)
+    return sum(TABLES[row][path[i : i + 3]] for i in range(len(tokens)))
+
+
+@pytest.mark.parametrize("penalty", [0.0, 1.0, 3.0])
+def test_a_wide_beam_equals_exhaustive_search(penalty):
+    limits = [4, 4, 4, 3, 2, 4]
+    found = beam_search(decoder(4), TABLES, ROWS, jnp.array(limits), beam=128, n_best=3, length_penalty=penalty)
+    for row, limit in enumerate(limits):
+        whole = {t[: t.index(END) + 1] if END in t else t for t in product(range(VOCAB), repeat=limit)}
+        scores = {tokens: log_probability(row, tokens) / ((5 + len(tokens)) / 6) ** penalty for tokens in whole}
+        best = sorted(scores, key=scores.get, reverse=True)[:3]
+        assert outputs(found, row) == best
+        np.testing.assert_allclose(found.scores[row], [scores[tokens] for tokens in best], rtol=1e-5)
+
+
+def test_search_goes_on_after_a_short_hypothesis_finishes():
+    table = np.full((1, VOCAB, VOCAB, VOCAB), 1e-9)
+    table[0, 0, START, [END, 3]] = 0.52, 0.48
+    table[0, START, 3, 3] = table[0, 3, 3, END] = 1
+    task = decoder(6), np.log(table), jnp.arange(1)
+    assert outputs(greedy(*task), 0) == [(END,)]
+    assert outputs(beam_search(*task, beam=2), 0) == [(3, 3, END)]
+
+
+def test_the_best_result_depends_on_neither_n_best_nor_the_batch():
+    together = beam_search(decoder(9), TABLES, ROWS, beam=3)
+    more = beam_search(decoder(9), TABLES, ROWS, beam=3, n_best=3)
+    chex.assert_trees_all_close(together, jax.tree.map(lambda part: part[:, :1], more))
+    alone = jax.jit(lambda row: beam_search(decoder(9), TABLES, row, beam=3))
+    assert [outputs(alone(ROWS[row : row + 1]), 0) for row in range(6)] == [outputs(together, row) for row in range(6)]
+
+
+def test_greedy_is_beam_one_and_top_one_sampling():
+    task, keys = (decoder(9), TABLES, ROWS), jax.random.split(jax.random.key(0), 6)
+    expected = greedy(*task)
+    chex.assert_trees_all_close(beam_search(*task, beam=1, length_penalty=0), expected, atol=1e-5)
+    chex.assert_trees_all_close(sample(*task, keys, top_k=1), expected, atol=1e-5)
+    assert expected.scores[0, 0] == pytest.approx(log_probability(0, outputs(expected, 0)[0]), rel=1e-5)
+
+
+@pytest.mark.parametrize("temperature", [1.0, 3.0])
+def test_samples_follow_the_distribution(temperature):
+    keys = jax.random.split(jax.random.key(0), 20_000)
+    drawn = sample(decoder(1), TABLES, jnp.zeros(20_000, int), keys, temperature=temperature).tokens.ravel()
+    expected = jax.nn.softmax(TABLES[0, 0, START] / temperature)
+    np.testing.assert_allclose(np.bincount(drawn, minlength=VOCAB) / 20_000, expected, atol=0.012)
+
+
+@pytest.mark.parametrize(
+    ("top_k", "top_p", "kept"),
+    [(2, None, [1, 3]), (99, None, [0, 1, 2, 3]), (None, 0.1, [1]), (None, 0.85, [1, 2, 3]), (2, 0.6, [1])],
+)
+def test_top_k_and_top_p(top_k, top_p, kept):
+    logits = keep_likeliest(jnp.log(jnp.array([[0.05, 0.5, 0.15, 0.3]])), top_k, top_p)
+    assert np.flatnonzero(np.isfinite(logits[0])).tolist() == kept

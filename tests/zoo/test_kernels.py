@@ -1,0 +1,113 @@
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from lexax.zoo.kernels.cross_entropy import cross_entropy
+from lexax.zoo.kernels.dropout import dropout
+from lexax.zoo.kernels.matmul import matmul
+from lexax.zoo.kernels.negative_sampling import (
+    RowGradients,
+    descend,
+    negative_sampling_blocks,
+    negative_sampling_loss,
+    softmax_blocks,
+)
+
+
+def normal(*shapes):
+    random = np.random.default_rng(0)
+    return [random.normal(size=shape).astype("f") for shape in shapes]
+
+
+def value_and_gradients(function, *arrays):
+    return jax.jit(jax.value_and_grad(function, tuple(range(len(arrays)))))(*arrays)
+
+
+def assert_close_in_scale(actual, expected, tolerance):
+    for ours, theirs in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=tolerance * abs(theirs).max())
+
+
+def test_negative_sampling_loss_is_the_papers_formula():
+    centres, contexts, negatives = normal((6, 4), (6, 4), (6, 3, 4))
+    true = 1 / (1 + np.exp(-(centres * contexts).sum(1)))
+    noise = 1 / (1 + np.exp(-np.einsum("pd,pkd->pk", centres, negatives)))
+    loss, gradients = value_and_gradients(negative_sampling_loss, centres, contexts, negatives)
+    np.testing.assert_allclose(loss, -(np.log(true) + np.log(1 - noise).sum(1)).mean(), rtol=1e-5)
+    expected = (true - 1)[:, None] * contexts + (noise[..., None] * negatives).sum(1)
+    np.testing.assert_allclose(gradients[0], expected / 6, atol=1e-6)
+    chex.assert_tree_all_finite(value_and_gradients(negative_sampling_loss, 100 * centres, 100 * contexts, negatives))
+
+
+def test_blocks_match_the_plain_loss_pair_by_pair():
+    centres, outputs = normal((2, 4, 8), (2, 9, 8))
+    pairs = np.random.default_rng(1).integers(0, 3, (2, 4, 6))
+    block, centre, context = (np.repeat(index.ravel(), pairs.ravel()) for index in np.indices(pairs.shape))
+
+    def plain(centres, outputs):
+        return len(block) * negative_sampling_loss(centres[block, centre], outputs[block, context], outputs[block, 6:])
+
+    weights = np.concatenate([pairs, np.repeat(pairs.sum(2, keepdims=True), 3, 2)], 2).astype("f")
+    loss, *rows = negative_sampling_blocks(centres, outputs, weights, (np.arange(9) < 6).astype("f"))
+    assert_close_in_scale((loss, [r.gradient for r in rows]), value_and_gradients(plain, centres, outputs), 1e-5)
+
+
+def test_softmax_blocks_match_the_plain_loss():
+    centres, table, weights = normal((2, 4, 8), (11, 8), (2, 4, 6))
+    contexts, weights = np.random.default_rng(1).integers(0, 11, (2, 6)), abs(weights)
+
+    def plain(centres, table):
+        return -(weights * jnp.take_along_axis(jax.nn.log_softmax(centres @ table.T), contexts[:, None], 2)).sum()
+
+    loss, for_centres, for_table = softmax_blocks(centres, table, contexts, weights)
+    actual = loss, for_centres.gradient, for_table.gradient[0]
+    assert_close_in_scale(actual, value_and_gradients(plain, centres, table), 1e-5)
+
+
+@pytest.mark.parametrize("size", [5, 200_000])
+def test_descend_is_plain_descent_for_rare_rows_and_never_overshoots_for_frequent_ones(size):
+    rows, table = np.array([1, 1] + [size - 1] * 5000), jnp.zeros((size, 1))
+    # Each occurrence wants its row at 1, on a quadratic with curvature 1.
+    moved = descend(table, rows, RowGradients(-np.ones((len(rows), 1)), np.ones(len(rows))), 0.001)[:, 0]
+    assert moved[1] == pytest.approx(0.002, rel=0.01)
+    assert moved[-1] == pytest.approx(1 - 0.999**5000, rel=0.01)
+    assert np.count_nonzero(moved) == 2
+
+
+PRECISIONS = pytest.mark.parametrize(("dtype", "tolerance"), [(jnp.float32, 1e-5), (jnp.bfloat16, 3e-2)])
+
+
+@PRECISIONS
+def test_matmul(dtype, tolerance):
+    arrays = normal((3, 5, 16), (16, 7))
+    actual = value_and_gradients(lambda x, w: jnp.square(matmul(x, w, dtype)).sum(), *arrays)
+    assert_close_in_scale(actual, value_and_gradients(lambda x, w: jnp.square(x @ w).sum(), *arrays), tolerance)
+
+
+@PRECISIONS
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+def test_cross_entropy(dtype, tolerance, smoothing):
+    features, table, weights = normal((3, 5, 16), (40, 16), (3, 5))
+    labels = np.random.default_rng(0).integers(0, 40, (3, 5))
+
+    def plain(features, table):
+        targets = optax.smooth_labels(jax.nn.one_hot(labels, 40), smoothing)
+        return (abs(weights) * optax.softmax_cross_entropy(features @ table.T, targets)).sum()
+
+    def kernel(features, table):
+        return (abs(weights) * cross_entropy(features, table, labels, smoothing, dtype)).sum()
+
+    expected = value_and_gradients(plain, features, table)
+    assert_close_in_scale(value_and_gradients(kernel, features, table), expected, tolerance)
+    assert_close_in_scale(kernel(features, table), expected[0], tolerance)
+
+
+def test_dropout_is_unbiased_and_uncorrelated():
+    first, second = (np.asarray(dropout(jnp.ones((512, 256)), 0.3, jax.random.key(seed))) for seed in (0, 1))
+    assert np.unique(first).tolist() == pytest.approx([0, 1 / 0.7])
+    assert first.mean() == pytest.approx(1, abs=0.01)
+    for other in second, np.roll(first, 1, 0), np.roll(first, 1, 1):
+        assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.01

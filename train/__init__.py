@@ -1,0 +1,6 @@
+"""The one training loop, the recipes on top of it, and the command line."""
+
+import lazy_loader
+
+# The names are listed in __init__.pyi, and each is imported on first use so that `lexax --help` stays instant.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

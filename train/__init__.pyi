@@ -1,0 +1,9 @@
+from .evaluation import evaluate as evaluate
+from .fitting import fit as fit
+from .own_models import loop as loop
+from .recipes import RECIPES as RECIPES
+from .recipes import Optimizer as Optimizer
+from .recipes import SkipGramRecipe as SkipGramRecipe
+from .recipes import Tokens as Tokens
+from .recipes import TransformerRecipe as TransformerRecipe
+from .recipes import Words as Words

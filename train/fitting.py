@@ -1,0 +1,81 @@
+"""`fit`: a recipe and data in, a trained model out."""
+
+import dataclasses
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from ..data.errors import UserError
+from ..zoo import architectures
+from . import run, runtime, trainer
+from .journal import OnMetrics
+from .recipes import RECIPES, Recipe
+from .recipes.base import DenseOptions
+from .settings import override, suggestion
+
+_BUDGETS = "epochs", "steps", "minutes"
+# These say how to read the data or how to carry out the run. They do not define it, so a resumed run may change them.
+_FREE = {field.name for settings in (Recipe, DenseOptions) for field in dataclasses.fields(settings)} - {"seed"}
+
+
+def fit(
+    recipe: str | Recipe,
+    data: Any,
+    out: str | os.PathLike | None = None,
+    *,
+    valid: Any = None,
+    on_metrics: OnMetrics | None = None,
+    **settings: Any,
+) -> Any:
+    """Train, or resume the run in `out`, and return the model as `zoo.load` would.
+
+    Args:
+        recipe: A name from `lexax list`, or a recipe object.
+        data: Paths, `tfds:NAME[:SPLIT]`, an iterable or a `tf.data.Dataset`.
+        out: The run folder. Without one, nothing is kept on disk.
+        valid: Validation data, in the same forms. A recipe that needs some holds it out of `data` otherwise.
+        on_metrics: Called with each line of metrics.jsonl, as a dict.
+        settings: The command line's flags, such as `epochs=3`, `model={"dim": 64}` or `**{"model.dim": 64}`.
+    """
+    with folder_or_temporary(out) as folder:
+        train_recipe(override(_named(recipe, settings), settings), data, folder, valid, on_metrics)
+        return architectures.load(folder)
+
+
+def train_recipe(recipe: Recipe, data: Any, out: Path, valid: Any = None, on_metrics: OnMetrics | None = None) -> None:
+    started = time.monotonic()
+    runtime.set_up()
+    runtime.keep_freed_memory()
+    runtime.choose_devices(recipe)
+    settings = {name: value for name, value in dataclasses.asdict(recipe).items() if name not in _FREE}
+    name = next((name for name, known in RECIPES.items() if type(known) is type(recipe)), type(recipe).__name__)
+    config = {"recipe": name, "settings": settings}
+    # A clash with the folder is found before any time goes to reading the data.
+    resumed = out if run.saved_config(out, config) else None
+    job = import_module(f".tasks.{recipe.task}", __package__).prepare(recipe, data, valid, resumed)
+    trainer.train(dataclasses.replace(job, config=config | job.config), recipe, out, on_metrics, started)
+
+
+@contextmanager
+def folder_or_temporary(out: str | os.PathLike | None) -> Iterator[Path]:
+    if out is not None:
+        yield Path(out)
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder)
+
+
+def _named(recipe: str | Recipe, settings: dict[str, Any]) -> Recipe:
+    if isinstance(recipe, Recipe):
+        # A budget among the keywords takes the place of the recipe's own.
+        return (
+            dataclasses.replace(recipe, epochs=None, steps=None, minutes=None) if settings.keys() & _BUDGETS else recipe
+        )
+    if recipe not in RECIPES:
+        raise UserError(f"there is no recipe {recipe!r}{suggestion(str(recipe), RECIPES) or '; see `lexax list`'}")
+    return RECIPES[recipe]

@@ -1,0 +1,56 @@
+"""What the loop runs: a state, a step that advances it, and the batches."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Int, PRNGKeyArray, PyTree
+
+Batch: TypeAlias = PyTree
+Metrics = dict[str, Array]
+
+
+class State(struct.PyTreeNode):
+    params: PyTree
+    collections: dict[str, PyTree] = struct.field(default_factory=dict)
+    """The module's other variables, such as batch statistics and frozen parameters. No optimizer touches them."""
+    optimizer: PyTree = None
+    average: PyTree = None
+    """A running mean of `params`, if one is kept."""
+    step: Int[Array, ""] = struct.field(default_factory=lambda: jnp.int32(0))
+    """Steps taken so far. The loop counts them."""
+    total_steps: Int[Array, ""] = struct.field(default_factory=lambda: jnp.int32(1))
+    """The run's length, for schedules. As an array, it can change without a new compilation."""
+
+    @property
+    def variables(self) -> dict[str, PyTree]:
+        """The model to evaluate and to use."""
+        return {"params": self.params if self.average is None else self.average, **self.collections}
+
+
+Step = Callable[[State, Batch, PRNGKeyArray], tuple[State, Metrics]]
+"""Its metrics hold `loss`, and `count`: how many of the job's units the batch had."""
+
+
+@dataclass(frozen=True)
+class Job:
+    init: Callable[[PRNGKeyArray], State]
+    step: Step
+    batches: Callable[[int], Iterator[Batch]]
+    """The batches from a given step on."""
+    unit: str = "examples"
+    steps_per_epoch: int | None = None
+    default_steps: int | None = None
+    """The length of a run with no budget. None goes on until the batches end."""
+    split_batches: bool = True
+    """Whether devices share out each batch by its first axis. If not, one device does the work."""
+    validate: Callable[[dict[str, PyTree]], dict[str, float]] | None = None
+    """From the model's variables to figures."""
+    score: Callable[[dict[str, float]], float] = lambda figures: -figures["loss"]
+    """From those figures to the one that picks the best checkpoint. Higher is better."""
+    config: dict[str, Any] = field(default_factory=dict)
+    """Entries for config.json. A run resumes only if `settings` and `data` are as they were."""
+    files: dict[str, str] = field(default_factory=dict)
+    """Other files for the run folder, by name."""

@@ -1,0 +1,89 @@
+"""`loop`: the training loop for a Flax module of the user's own."""
+
+import dataclasses
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, count, islice
+from typing import Any
+
+import flax.linen as nn
+import jax
+import optax
+
+from ..data.errors import UserError
+from ..zoo.run_folder import load_variables
+from . import runtime, trainer
+from .dense import Loss, dense_init, dense_step, mean_loss
+from .fitting import folder_or_temporary
+from .job import Batch, Job
+from .journal import OnMetrics
+from .recipes.base import DenseOptions
+from .settings import override
+
+
+def loop(
+    module: nn.Module,
+    loss: Loss,
+    batches: Callable[[int], Batch] | Iterable[Batch],
+    *,
+    optimizer: optax.GradientTransformation,
+    out: str | os.PathLike | None = None,
+    valid: Iterable[Batch] | None = None,
+    on_metrics: OnMetrics | None = None,
+    clip: float | None = None,
+    average: float = 0.0,
+    **options: Any,
+) -> dict[str, Any]:
+    """Train `module`, or resume the run in `out`, and return its variables: the best by `valid`, or else the last.
+
+    Args:
+        loss: `loss(model, batch, train) -> (sum, weight)`, where `model` is `module` bound to its variables and to a
+            `dropout` stream. It also initializes the module.
+        batches: A function from the step to a batch, or an iterable of batches, such as a `tf.data.Dataset`. An
+            iterable may be endless, and is skipped forward on resume. Every array leads with the batch axis.
+        valid: Batches to measure the loss on. They are held in memory.
+        on_metrics: Called with each line of metrics.jsonl, as a dict.
+        clip: The largest gradient norm.
+        average: Keep a running mean of the weights over about this share of the steps, and return that.
+        options: `steps` or `minutes`, `seed`, `accumulate`, `patience` and the other fields of `DenseOptions`.
+    """
+    started, settings = time.monotonic(), override(DenseOptions(), options)
+    runtime.set_up()
+    runtime.keep_freed_memory()
+    runtime.choose_devices(settings)
+    if callable(batches) and not (settings.steps or settings.minutes or settings.epochs):
+        raise UserError("a function gives batches without end; set steps or minutes")
+    first, batches_from = _peek(batches)
+    init = dense_init(module, loss, first, optimizer, averaged=bool(average))
+    evaluate, held_out = mean_loss(module, loss), [] if valid is None else list(_arrays(valid))
+    fields = {field.name: getattr(module, field.name) for field in dataclasses.fields(module) if field.name != "parent"}
+    plain = {name: value for name, value in fields.items() if isinstance(value, int | float | str)}
+    job = Job(
+        init,
+        dense_step(module, loss, optimizer, clip=clip, accumulate=settings.accumulate, average=average),
+        batches_from,
+        steps_per_epoch=getattr(batches, "steps_per_epoch", None),
+        validate=(lambda variables: {"loss": evaluate(variables, held_out)}) if held_out else None,
+        config={
+            "recipe": type(module).__name__,
+            "settings": {"seed": settings.seed, "clip": clip, "average": average, "module": plain},
+        },
+    )
+    with folder_or_temporary(out) as folder:
+        trainer.train(job, settings, folder, on_metrics, started)
+        return jax.device_put(load_variables(folder))
+
+
+def _peek(batches: Callable[[int], Batch] | Iterable[Batch]) -> tuple[Batch, Callable[[int], Iterator[Batch]]]:
+    """The first batch, and all of them from a given step on."""
+    if callable(batches):
+        return batches(0), lambda start: map(batches, count(start))
+    stream = _arrays(batches)
+    if (first := next(stream, None)) is None:
+        raise UserError("there are no batches to train on")
+    return first, lambda start: islice(chain([first], stream), start, None)
+
+
+def _arrays(batches: Any) -> Iterator[Batch]:
+    return batches.as_numpy_iterator() if hasattr(batches, "as_numpy_iterator") else iter(batches)

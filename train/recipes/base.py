@@ -1,0 +1,83 @@
+"""Settings that recipes share. Nothing in this package imports jax."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from ...zoo.configs import SettingError, require_not_negative, require_positive
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How long and where a run goes, and what it records. All but the seed may change when it resumes."""
+
+    epochs: int | None = None
+    """Train for this many passes over the data. Give at most one of epochs, steps and minutes."""
+    steps: int | None = None
+    """Train for this many steps."""
+    minutes: float | None = None
+    """Train for about this long. A short calibration turns it into steps."""
+    seed: int = 0
+    device: Literal["cpu", "gpu", "tpu"] | None = None
+    """Fail unless this kind of device is there. By default JAX chooses."""
+    devices: int | None = None
+    """Use only this many devices."""
+    log_every: int = 20
+    """Steps between lines of metrics.jsonl."""
+    save_every: int | None = None
+    """Steps between checkpoints. One is also saved at each validation, every 5 minutes and at the end."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "epochs", "steps", "minutes", "devices", "log_every", "save_every")
+        require_not_negative(self, "seed", below=2**32)
+        if len(given := [name for name in ("epochs", "steps", "minutes") if getattr(self, name)]) > 1:
+            raise SettingError(f"give one budget, not {' and '.join(given)}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DenseOptions(Options):
+    eval_every: int | None = None
+    """Steps between validations. By default an eighth of the run, from 100 to 2,000."""
+    patience: int | None = None
+    """Stop after this many validations in a row bring no better score."""
+    accumulate: int = 1
+    """Take each batch in this many pieces, to save memory. The batch's size stays the same."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "eval_every", "patience", "accumulate")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(Options):
+    paper: ClassVar[str]
+    expects: ClassVar[str]
+    """What --data is."""
+    task: ClassVar[str]
+    """The module in `train/tasks` whose `prepare` turns the recipe and its data into a job."""
+
+    encoding: str = "utf-8"
+    """The encoding of the data files."""
+    fields: tuple[str, ...] = ()
+    """The fields to read, where records have named ones, as in TFDS."""
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    kind: Literal["muon", "adamw"] = "muon"
+    """Muon trains the layers' matrices, and AdamW the rest; or AdamW trains everything."""
+    learning_rate: float = 4e-3
+    """The peak, at the end of the warm-up."""
+    schedule: Literal["linear", "inverse-sqrt"] = "linear"
+    """After the warm-up: down to zero at the run's end, or as 1 / sqrt(step)."""
+    warmup: int = 100
+    """Steps. A linear schedule uses at most a tenth of the run."""
+    weight_decay: float = 0.1
+    clip: float = 1.0
+    """The largest gradient norm, or 0 for no clipping."""
+    average: float = 0.05
+    """The model is a running mean of the weights over about this share of the steps, or with 0 the last weights."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "learning_rate")
+        require_not_negative(self, "warmup", "weight_decay", "clip")
+        require_not_negative(self, "average", below=1)

@@ -1,0 +1,10 @@
+from .architectures import build as build
+from .architectures import load as load
+from .configs import Search as Search
+from .configs import SkipGramConfig as SkipGramConfig
+from .configs import TransformerConfig as TransformerConfig
+from .models.skipgram import SkipGram as SkipGram
+from .models.transformer import Transformer as Transformer
+from .run_folder import load_variables as load_variables
+from .translator import Translator as Translator
+from .word_vectors import WordVectors as WordVectors

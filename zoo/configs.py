@@ -1,0 +1,91 @@
+"""Each architecture's settings. They live apart from the models so that reading them imports no jax."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+class SettingError(ValueError):
+    """A value that a setting cannot take."""
+
+
+def require_positive(config: object, *names: str) -> None:
+    for name in names:
+        if (value := getattr(config, name)) is not None and not 0 < value < float("inf"):
+            raise SettingError(f"{name} must be a positive number, not {value}")
+
+
+def require_not_negative(config: object, *names: str, below: float = float("inf")) -> None:
+    for name in names:
+        if not 0 <= (value := getattr(config, name)) < below:
+            bound = f" and below {below}" if below < float("inf") else ""
+            raise SettingError(f"{name} must be at least 0{bound}, not {value}")
+
+
+@dataclass(frozen=True)
+class SkipGramConfig:
+    dim: int = 100
+    """The size of a word's vector."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "dim")
+
+
+@dataclass(frozen=True)
+class TransformerConfig:
+    dim: int = 256
+    """The width of the embeddings and of every layer."""
+    heads: int = 4
+    hidden: int = 512
+    """The inner width of the feed-forward networks."""
+    encoder_layers: int = 3
+    decoder_layers: int = 3
+    dropout: float = 0.2
+    norm: Literal["pre", "post"] = "pre"
+    """Normalize each branch's input, or each residual sum as the paper does."""
+    positions: Literal["sinusoidal", "learned"] = "sinusoidal"
+    tie_embeddings: bool = True
+    """Use one table for the source, the target and the output layer."""
+    max_length: int = 256
+    """The most tokens in a source or a target, its end symbol included."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "dim", "heads", "hidden", "encoder_layers", "decoder_layers", "max_length")
+        require_not_negative(self, "dropout", below=1)
+        if self.dim % self.heads:
+            raise SettingError(f"dim ({self.dim}) must be a multiple of heads ({self.heads})")
+
+
+@dataclass(frozen=True)
+class Search:
+    """How to decode. Beam search, unless a temperature, top-k or top-p asks for sampling."""
+
+    beam: int | None = None
+    """The beam's width: 5 if not given, and 1 for greedy decoding."""
+    length_penalty: float = 1.0
+    """Beam search ranks by log p / ((5 + length) / 6) ** this."""
+    temperature: float | None = None
+    """Sample at this temperature."""
+    top_k: int | None = None
+    """Sample from this many of the likeliest tokens."""
+    top_p: float | None = None
+    """Sample from the fewest tokens that hold this share of the probability."""
+    max_new_tokens: int | None = None
+    """The most tokens in an output. By default it follows from the input's length."""
+    seed: int = 0
+
+    @property
+    def samples(self) -> bool:
+        return (self.temperature, self.top_k, self.top_p) != (None, None, None)
+
+    @property
+    def width(self) -> int:
+        return self.beam or (1 if self.samples else 5)
+
+    def __post_init__(self) -> None:
+        require_positive(self, "beam", "temperature", "top_k", "top_p", "max_new_tokens")
+        require_not_negative(self, "length_penalty")
+        require_not_negative(self, "seed", below=2**32)
+        if self.top_p is not None and self.top_p > 1:
+            raise SettingError(f"top_p must be at most 1, not {self.top_p}")
+        if self.samples and self.width > 1:
+            raise SettingError("ask for a beam or for sampling (temperature, top_k, top_p), not both")

@@ -1,0 +1,84 @@
+"""Beam search, with the length penalty of Wu et al. 2016."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PyTree
+
+from .decoder import Decoder, Hypotheses, row_limits
+
+
+class _Search(NamedTuple):
+    step: Int[Array, ""]
+    carry: PyTree
+    last: Int[Array, "batch beam"]
+    tokens: Int[Array, "batch beam steps"]
+    log_probabilities: Float[Array, "batch beam"]
+    finished: Hypotheses
+
+
+def beam_search(
+    decoder: Decoder,
+    params: PyTree,
+    inputs: Any,
+    limits: Int[Array, " batch"] | None = None,
+    *,
+    beam: int,
+    n_best: int = 1,
+    length_penalty: float = 1.0,
+) -> Hypotheses:
+    """The `n_best` outputs by `log p / ((5 + length) / 6) ** length_penalty`, for a penalty of 0 or more.
+
+    Each step keeps the `beam` likeliest extensions and sets aside those that end. The search stops only when no live
+    one could still win, so its result does not depend on `n_best` or on the other rows. A beam of 1 is greedy.
+    """
+    context, carry = decoder.start(params, inputs)
+    batch = len(jax.tree.leaves(carry)[0])
+    limit = row_limits(decoder, limits, batch)[:, None]
+    context, carry = jax.tree.map(lambda leaf: jnp.repeat(leaf, beam, axis=0), (context, carry))
+    rows = jnp.arange(batch)[:, None]
+
+    def penalized(log_probabilities: Array, length: Array) -> Array:
+        return log_probabilities / ((5 + length) / 6) ** length_penalty
+
+    def can_improve(search: _Search) -> Array:
+        # A log-probability only falls, so the best case is to lose nothing more and grow to the limit.
+        return (penalized(search.log_probabilities, limit) > search.finished.scores[:, -1:]).any()
+
+    def extend(search: _Search) -> _Search:
+        logits, carry = decoder.advance(params, context, search.carry, search.last.ravel())
+        extensions = search.log_probabilities[..., None] + jax.nn.log_softmax(logits).reshape(batch, beam, -1)
+        log_probabilities, chosen = jax.lax.top_k(extensions.reshape(batch, -1), beam)
+        parent, token = jnp.divmod(chosen, logits.shape[-1])
+        tokens = search.tokens[rows, parent].at[:, :, search.step].set(token)
+
+        length = search.step + 1
+        ends = (token == decoder.end_token) | (length >= limit)
+        scores = jnp.where(ends, penalized(log_probabilities, length), -jnp.inf)
+        ended = Hypotheses(tokens, jnp.full_like(token, length), scores)
+        pool = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), search.finished, ended)
+        best = jax.lax.top_k(pool.scores, n_best)[1]
+        return _Search(
+            step=length,
+            carry=jax.tree.map(lambda leaf: leaf[(rows * beam + parent).ravel()], carry),
+            last=token,
+            tokens=tokens,
+            log_probabilities=jnp.where(ends, -jnp.inf, log_probabilities),
+            finished=jax.tree.map(lambda part: part[rows, best], pool),
+        )
+
+    search = _Search(
+        step=jnp.int32(0),
+        carry=carry,
+        last=jnp.full((batch, beam), decoder.start_token, jnp.int32),
+        tokens=jnp.zeros((batch, beam, decoder.steps), jnp.int32),
+        # The beams start alike, so only the first is live.
+        log_probabilities=jnp.where((jnp.arange(beam) == 0) & (limit > 0), jnp.float32(0), -jnp.inf),
+        finished=Hypotheses(
+            jnp.zeros((batch, n_best, decoder.steps), jnp.int32),
+            jnp.zeros((batch, n_best), jnp.int32),
+            jnp.full((batch, n_best), -jnp.inf, jnp.float32),
+        ),
+    )
+    return jax.lax.while_loop(can_improve, extend, search).finished

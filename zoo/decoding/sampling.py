@@ -1,0 +1,86 @@
+"""Decoding that follows one path: the likeliest token at each step, or a random one."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+
+from .decoder import Decoder, Hypotheses, row_limits
+
+Logits = Float[Array, "batch vocab"]
+
+
+def greedy(decoder: Decoder, params: PyTree, inputs: Any, limits: Int[Array, " batch"] | None = None) -> Hypotheses:
+    """`limits` is the most tokens for each row, `decoder.steps` by default."""
+    return _follow(decoder, params, inputs, limits, lambda logits, _: logits.argmax(-1))
+
+
+def sample(
+    decoder: Decoder,
+    params: PyTree,
+    inputs: Any,
+    keys: PRNGKeyArray,
+    limits: Int[Array, " batch"] | None = None,
+    *,
+    temperature: float = 1.0,
+    top_k: int | None = None,
+    top_p: float | None = None,
+) -> Hypotheses:
+    """Each row has its own key, so that what it draws does not depend on its neighbours in the batch."""
+
+    def draw(logits: Logits, step: Array) -> Array:
+        logits = keep_likeliest(logits / temperature, top_k, top_p)
+        return jax.vmap(lambda key, row: jax.random.categorical(jax.random.fold_in(key, step), row))(keys, logits)
+
+    return _follow(decoder, params, inputs, limits, draw)
+
+
+def keep_likeliest(logits: Logits, top_k: int | None, top_p: float | None) -> Logits:
+    """Rule out all but the `top_k` likeliest tokens, then all but the fewest of those that hold `top_p` of the mass."""
+    if top_k is None and top_p is None:
+        return logits
+    ranked = jax.lax.top_k(logits, min(top_k or logits.shape[-1], logits.shape[-1]))[0]
+    if top_p is not None:
+        shares = jax.nn.softmax(ranked)
+        ranked = jnp.where(shares.cumsum(-1) - shares < top_p, ranked, jnp.inf)
+    return jnp.where(logits >= ranked.min(-1, keepdims=True), logits, -jnp.inf)
+
+
+class _Path(NamedTuple):
+    step: Int[Array, ""]
+    carry: PyTree
+    last: Int[Array, " batch"]
+    live: Bool[Array, " batch"]
+    tokens: Int[Array, "batch steps"]
+    lengths: Int[Array, " batch"]
+    scores: Float[Array, " batch"]
+
+
+def _follow(
+    decoder: Decoder, params: PyTree, inputs: Any, limits: Array | None, choose: Callable[[Logits, Array], Array]
+) -> Hypotheses:
+    context, carry = decoder.start(params, inputs)
+    batch = len(jax.tree.leaves(carry)[0])
+    limit = row_limits(decoder, limits, batch)
+
+    def extend(path: _Path) -> _Path:
+        logits, carry = decoder.advance(params, context, path.carry, path.last)
+        token = choose(logits, path.step).astype(jnp.int32)
+        score = logits[jnp.arange(batch), token] - jax.nn.logsumexp(logits, -1)
+        return _Path(
+            step=path.step + 1,
+            carry=carry,
+            last=token,
+            live=path.live & (token != decoder.end_token) & (path.step + 1 < limit),
+            tokens=path.tokens.at[:, path.step].set(jnp.where(path.live, token, 0)),
+            lengths=path.lengths + path.live,
+            scores=path.scores + jnp.where(path.live, score, 0),
+        )
+
+    zeros = jnp.zeros(batch, jnp.int32)
+    tokens = jnp.zeros((batch, decoder.steps), jnp.int32)
+    path = _Path(jnp.int32(0), carry, zeros + decoder.start_token, limit > 0, tokens, zeros, jnp.zeros(batch))
+    path = jax.lax.while_loop(lambda path: path.live.any(), extend, path)
+    return Hypotheses(path.tokens[:, None], path.lengths[:, None], path.scores[:, None])

@@ -1,0 +1,49 @@
+"""The output layer and its softmax loss as one kernel, so that the logits are visited as few times as possible."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
+
+from .matmul import product, sum_of_outer_products
+
+
+@partial(jax.jit, static_argnames=("smoothing", "dtype"))
+def cross_entropy(
+    features: Float[Array, "*batch dim"],
+    table: Float[Array, "vocab dim"],
+    labels: Int[Array, "*batch"],
+    smoothing: float = 0.0,
+    dtype: DTypeLike = jnp.float32,
+) -> Float[Array, "*batch"]:
+    """The cross-entropy of `softmax(features @ table.T)` with `labels`, smoothed toward the uniform distribution."""
+    # A logit is linear in its row of the table, so the target's term needs no logits at all.
+    target = (1 - smoothing) * table[labels] + smoothing * table.mean(0)
+    normalizer = _log_normalizer(features.reshape(-1, features.shape[-1]), table, dtype)
+    return normalizer.reshape(labels.shape) - (features * target).sum(-1)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _log_normalizer(features: Array, table: Array, dtype: DTypeLike) -> Array:
+    return jax.nn.logsumexp(product("rd,vd->rv", features, table, dtype), axis=-1)
+
+
+def _forward(features: Array, table: Array, dtype: DTypeLike) -> tuple[Array, tuple[Array, ...]]:
+    logits = product("rd,vd->rv", features, table, dtype)
+    largest = logits.max(-1, keepdims=True)
+    odds = jnp.exp(logits - largest).astype(dtype)
+    # With a column of ones, the product that the gradient needs also sums the odds.
+    sums = product("rv,vd->rd", odds, jnp.pad(table, ((0, 0), (0, 1)), constant_values=1), dtype)
+    total = sums[:, -1:]
+    return (largest + jnp.log(total))[:, 0], (features, odds, total, sums[:, :-1])
+
+
+def _backward(dtype: DTypeLike, saved: tuple[Array, ...], cotangent: Array) -> tuple[Array, Array]:
+    features, odds, total, weighted_rows = saved
+    scale = cotangent[:, None] / total
+    return scale * weighted_rows, sum_of_outer_products(scale * features, odds, dtype).T
+
+
+_log_normalizer.defvjp(_forward, _backward)

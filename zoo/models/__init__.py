@@ -1,0 +1,1 @@
+"""One architecture a file, to be read beside its paper."""
