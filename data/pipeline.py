@@ -32,7 +32,8 @@ def prefetch(batch: Callable[[int], dict[str, np.ndarray]], start: int = 0) -> I
     # Autograph would spend a second converting a function that has no control flow.
     build = tf.autograph.experimental.do_not_convert(build)
     steps = tf.data.Dataset.range(start, np.iinfo(np.int64).max)
-    return steps.map(build, num_parallel_calls=_AHEAD, deterministic=True).prefetch(_AHEAD).as_numpy_iterator()
+    # A parallel map already works ahead. `prefetch` would add only an alarm whenever a validation takes a while.
+    return steps.map(build, num_parallel_calls=_AHEAD, deterministic=True).as_numpy_iterator()
 
 
 def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
