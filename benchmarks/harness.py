@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,9 +40,12 @@ class Bench:
         return subprocess.run([self.peer_python, "-c", f"import {package}"], capture_output=True).returncode == 0
 
     def peer(self, script: str, *arguments: object) -> Finished:
+        return self.peer_python_with(Path(__file__).parent / "peers" / script, *arguments)
+
+    def peer_python_with(self, *arguments: object) -> Finished:
         # Settings that hold OpenBLAS to an older processor would slow a peer.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
-        return _measure([self.peer_python, Path(__file__).parent / "peers" / script, *arguments], environment)
+        return _measure([self.peer_python, *arguments], environment)
 
     def device(self) -> str:
         return self.python("-c", "import jax; print(jax.device_count(), 'x', jax.devices()[0].device_kind)").output
@@ -53,11 +55,19 @@ def read_metrics(run: Path) -> list[Row]:
     return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
 
 
+# A child's peak memory starts at its parent's, so a small process stands between the benchmark and what it measures.
+_METER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+status = subprocess.call(sys.argv[1:])
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+sys.exit(status)
+"""
+
+
 def _measure(command: list[object], environment: dict[str, str]) -> Finished:
-    start = time.perf_counter()
-    with subprocess.Popen([str(part) for part in command], stdout=subprocess.PIPE, text=True, env=environment) as child:
-        output = child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit(f"failed: {' '.join(map(str, command))}")
-    return Finished(output.strip(), time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9)
+    metered = [sys.executable, "-c", _METER, *map(str, command)]
+    finished = subprocess.run(metered, stdout=subprocess.PIPE, text=True, env=environment, check=True)
+    output, _, cost = finished.stdout.strip().rpartition("\n")
+    seconds, kilobytes = map(float, cost.split())
+    return Finished(output, seconds, kilobytes * 1024 / 1e9)

@@ -3,16 +3,22 @@
 import os
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
+import documents
 import translation
 import tyro
+import vector_files
 import word_vectors
 from harness import Bench
 
 BENCHMARKS = {
-    "skipgram": word_vectors.skipgram,
+    **{recipe: partial(word_vectors.training, recipe) for recipe in ("skipgram", "cbow", "fasttext")},
+    "sif": documents.sif,
+    "doc2vec": documents.doc2vec,
+    "vector-files": vector_files.loading_and_search,
     "transformer-steps": translation.steps,
     "transformer-bleu": translation.bleu,
 }

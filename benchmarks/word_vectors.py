@@ -10,7 +10,6 @@ from harness import Bench, Row
 from lexax import train, zoo
 
 TESTS = {
-    "analogy": "questions-words.txt",
     "WordSim": "wordsim353.tsv",
     "SimLex": "simlex999.txt",
     "Rare Words": "EN-RW-STANFORD.txt",
@@ -30,19 +29,26 @@ def lower_cased_words(bench: Bench) -> Path:
 
 
 def quality(bench: Bench, vectors: zoo.WordVectors) -> Row:
-    results = {name: train.evaluate(vectors, bench.data / "word-eval" / file) for name, file in TESTS.items()}
-    return {name: scores.get("accuracy", scores.get("spearman")) for name, scores in results.items()}
+    """Pairs are scored on words of the vocabulary, so that models with and without n-grams answer the same ones."""
+    analogies = train.evaluate(vectors, bench.data / "word-eval/questions-words.txt")
+    pairs = {name: train.evaluate(vectors, bench.data / "word-eval" / file) for name, file in TESTS.items()}
+    return {"analogy": 100 * analogies["accuracy"], "syntactic": 100 * analogies["syntactic"]} | {
+        name: scores.get("spearman_in_vocabulary", scores["spearman"]) for name, scores in pairs.items()
+    }
 
 
-def skipgram(bench: Bench) -> list[Row]:
-    corpus, run, saved = lower_cased_words(bench), bench.scratch / "run", bench.scratch / "gensim.npz"
-    ours = bench.lexax("train", "skipgram", "--data", corpus, "--out", run)
-    if not bench.has_peer("gensim"):
-        return [{"": "lexax"} | ours.cost | quality(bench, zoo.load(run)), {"": "gensim is absent"}]
-    theirs = bench.peer("gensim_words.py", corpus, saved)
-    with np.load(saved) as arrays:
-        vectors = zoo.WordVectors(arrays["words"].tolist(), arrays["vectors"])
-    return [
-        {"": "lexax"} | ours.cost | quality(bench, zoo.load(run)) | {"speed-up": theirs.seconds / ours.seconds},
-        {"": "gensim"} | theirs.cost | quality(bench, vectors),
-    ]
+def training(recipe: str, bench: Bench) -> list[Row]:
+    corpus, run, saved = lower_cased_words(bench), bench.scratch / "run", bench.scratch / "peer.npz"
+    ours = bench.lexax("train", recipe, "--data", corpus, "--out", run)
+    rows = [{"": "lexax"} | ours.cost | quality(bench, zoo.load(run))]
+    for peer in ["gensim", "fasttext"] if recipe == "fasttext" else ["gensim"]:
+        if not bench.has_peer(peer):
+            rows.append({"": f"{peer} is absent"})
+            continue
+        theirs = bench.peer("words.py", peer, recipe, corpus, saved)
+        with np.load(saved) as arrays:
+            vectors = zoo.WordVectors(arrays["words"].tolist(), arrays["vectors"])
+        rows.append(
+            {"": peer} | theirs.cost | quality(bench, vectors) | {"time / lexax's": theirs.seconds / ours.seconds}
+        )
+    return rows

@@ -1,4 +1,5 @@
 from .batches import Batches as Batches
+from .documents import read_documents as read_documents
 from .errors import UserError as UserError
 from .parallel import encode_pairs as encode_pairs
 from .pipeline import prefetch as prefetch

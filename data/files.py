@@ -3,8 +3,10 @@
 import codecs
 import os
 import sys
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import IO, Any
 
 from xopen import xopen
 
@@ -20,13 +22,21 @@ def read_lines(path: str | os.PathLike | None, encoding: str = "utf-8", fold: bo
     A line longer than `MAX_LINE` is refused, or with `fold` cut into several between words.
     """
     name = "standard input" if path is None else os.fspath(path)
+    return decode_lines(_read_chunks(path), name, encoding, fold)
+
+
+def check_encoding(encoding: str) -> None:
     try:
         "".encode(encoding)
     except LookupError:
         raise UserError(f"--encoding: {encoding!r} is not a text encoding; try utf-8, latin-1 or utf-16") from None
+
+
+def decode_lines(chunks: Iterable[bytes], name: str, encoding: str, fold: bool) -> Iterator[list[str]]:
+    check_encoding(encoding)
     decoder = codecs.getincrementaldecoder(encoding)()
     number, partial = 1, ""
-    for chunk in _read_chunks(path, name):
+    for chunk in chain(chunks, [b""]):
         try:
             text = partial + decoder.decode(chunk, final=not chunk)
         except UnicodeError as error:
@@ -53,19 +63,28 @@ def read_lines(path: str | os.PathLike | None, encoding: str = "utf-8", fold: bo
             yield lines
 
 
-def _read_chunks(path: str | os.PathLike | None, name: str) -> Iterator[bytes]:
-    """Ends with one empty chunk."""
+@contextmanager
+def open_binary(path: str | os.PathLike) -> Iterator[IO[bytes]]:
+    """A plain or compressed file. A failure to read it names it."""
     try:
-        if path is None:
-            # `read1` returns what has arrived, so a person at a terminal is answered line by line.
-            stdin: Any = sys.stdin.buffer
-            yield from iter(lambda: stdin.read1(_CHUNK), b"")
-        else:
-            with open(path, "rb") as raw, xopen(raw, "rb", threads=0) as file:
-                yield from iter(lambda: file.read(_CHUNK), b"")
+        with open(path, "rb") as raw, xopen(raw, "rb", threads=0) as file:
+            yield file
+    except UserError:
+        raise
+    except EOFError as error:
+        raise UserError(f"cannot read {path}: it is truncated") from error
     except Exception as error:  # Each decompressor has error types of its own.
-        raise UserError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from error
-    yield b""
+        raise UserError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _read_chunks(path: str | os.PathLike | None) -> Iterator[bytes]:
+    if path is None:
+        # `read1` returns what has arrived, so a person at a terminal is answered line by line.
+        stdin: Any = sys.stdin.buffer
+        yield from iter(lambda: stdin.read1(_CHUNK), b"")
+    else:
+        with open_binary(path) as file:
+            yield from iter(lambda: file.read(_CHUNK), b"")
 
 
 def _fold(line: str, name: str, number: int) -> list[str]:

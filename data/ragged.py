@@ -20,6 +20,12 @@ class Ragged:
         offsets = np.cumsum([0, *map(len, sequences)])
         return cls(np.fromiter(chain.from_iterable(sequences), np.int32, offsets[-1]), offsets)
 
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        parts = [cls.of([]), *parts]
+        lengths = np.concatenate([part.lengths for part in parts])
+        return cls(np.concatenate([part.values for part in parts]), np.append(0, lengths.cumsum()))
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
@@ -29,6 +35,10 @@ class Ragged:
     @property
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
+
+    def without_negatives(self) -> Self:
+        gone = self.values < 0
+        return type(self)(self.values[~gone], self.offsets - np.searchsorted(np.flatnonzero(gone), self.offsets))
 
     def select(self, indices: np.ndarray) -> Self:
         """The sequences at `indices`, in that order."""

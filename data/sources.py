@@ -1,14 +1,13 @@
 """Whatever a user passes as `data`, read once into `Text`."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
 
 from .errors import UserError
-from .files import read_lines
+from .files import MAX_LINE, read_lines
 from .text import Text
 from .tf_sources import TFDS_PREFIX, tfds_examples
 
@@ -17,31 +16,31 @@ _BLOCK = 8192  # records
 
 def read_corpus(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> Text:
     """Running text: one or more files, `tfds:NAME[:SPLIT]`, or an iterable or dataset of lines or of token lists."""
-    paths = _as_paths(data)
+    paths = as_paths(data)
     text = Text(", ".join(paths) if paths else "the data")
     if not paths:
-        _append_corpus(text, _records(data), fields)
+        append_corpus(text, as_records(data), fields)
     for path in paths:
         if path.startswith(TFDS_PREFIX):
-            _append_corpus(text, tfds_examples(path, fields, count=1), fields)
+            append_corpus(text, tfds_examples(path, fields, count=1), fields)
         else:
             _append_file(text, path, encoding, fold=True)
-    return _not_empty(text)
+    return not_empty(text)
 
 
 def read_pairs(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> tuple[Text, Text]:
     """Parallel text: a source and a target file, `tfds:NAME[:SPLIT]`, or an iterable or dataset of pairs."""
-    paths = _as_paths(data)
+    paths = as_paths(data)
     from_tfds = len(paths) == 1 and paths[0].startswith(TFDS_PREFIX)
     if paths and not from_tfds:
         return _read_parallel_files(paths, encoding)
     name = paths[0] if from_tfds else "the data"
     source, target = Text(name), Text(name)
-    for block in _blocks(tfds_examples(name, fields, count=2) if from_tfds else _records(data)):
+    for block in _blocks(tfds_examples(name, fields, count=2) if from_tfds else as_records(data)):
         pairs = [_pick(record, fields, count=2) for record in block]
         source.append([pair[0] for pair in pairs])
         target.append([pair[1] for pair in pairs])
-    return _not_empty(source), target
+    return not_empty(source), target
 
 
 def _read_parallel_files(paths: list[str], encoding: str) -> tuple[Text, Text]:
@@ -66,7 +65,7 @@ def _append_file(text: Text, path: str, encoding: str, fold: bool) -> None:
         raise UserError(f"{path} is empty")
 
 
-def _append_corpus(text: Text, records: Iterable[Any], fields: Sequence[str]) -> None:
+def append_corpus(text: Text, records: Iterable[Any], fields: Sequence[str]) -> None:
     for block in _blocks(records):
         lines = [_pick(record, fields, count=1)[0] if isinstance(record, Mapping) else record for record in block]
         tokens = not isinstance(lines[0], str | bytes)
@@ -76,7 +75,7 @@ def _append_corpus(text: Text, records: Iterable[Any], fields: Sequence[str]) ->
         text.append(lines, tokens)
 
 
-def _as_paths(data: Any) -> list[str]:
+def as_paths(data: Any) -> list[str]:
     """The files that `data` names, if any. A list of strings is text if one of them has a space and is no file."""
 
     def is_path(item: Any) -> bool:
@@ -89,7 +88,7 @@ def _as_paths(data: Any) -> list[str]:
     return [os.fspath(item) for item in data] if isinstance(data, list | tuple) and all(map(is_path, data)) else []
 
 
-def _records(data: Any) -> Iterable[Any]:
+def as_records(data: Any) -> Iterable[Any]:
     if hasattr(data, "as_numpy_iterator"):
         if data.cardinality() == -1:
             raise UserError("the dataset is endless; drop its repeat(), and set epochs instead")
@@ -100,8 +99,15 @@ def _records(data: Any) -> Iterable[Any]:
 
 
 def _blocks(records: Iterable[Any]) -> Iterator[list[Any]]:
-    stream = iter(records)
-    return iter(lambda: list(islice(stream, _BLOCK)), [])
+    block, size = [], 0
+    for record in records:
+        block.append(record)
+        size += len(record) if isinstance(record, Sized) else 0
+        if len(block) == _BLOCK or size > MAX_LINE:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block
 
 
 def _pick(record: Any, fields: Sequence[str], count: int) -> Sequence[Any]:
@@ -116,7 +122,7 @@ def _pick(record: Any, fields: Sequence[str], count: int) -> Sequence[Any]:
     return list(record)
 
 
-def _not_empty(text: Text) -> Text:
+def not_empty(text: Text) -> Text:
     if not len(text):
         raise UserError(f"{text.name} is empty")
     return text

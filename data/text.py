@@ -70,5 +70,5 @@ class Text:
             start += len(block)
         return lines
 
-    def to_list(self) -> list[str]:
-        return [line for block in self.blocks() for line in block.to_pylist()]
+    def __iter__(self) -> Iterator[str]:
+        return (line for block in self.blocks() for line in block.to_pylist())

@@ -57,6 +57,15 @@ class Tokenizer:
     def __len__(self) -> int:
         return self.backend.get_vocab_size()
 
+    def whole_words(self) -> dict[int, str]:
+        """The tokens that some word is encoded to by itself, each with that word."""
+        words = [word.strip() for word in self.decode([token] for token in range(len(self)))]
+        return {
+            token: word
+            for token, (word, ids) in enumerate(zip(words, self.encode(words), strict=True))
+            if ids == [token, END]
+        }
+
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         """Each line's ids, followed by the end symbol."""
         return [[*encoding.ids, END] for encoding in self.backend.encode_batch_fast(list(lines))]

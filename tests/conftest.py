@@ -1,5 +1,7 @@
 import logging
 import os
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -39,6 +41,16 @@ def shared_data(missing):
     if not folder.is_dir():
         missing("the real data sets are not in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def peer(missing):
+    """Imports a library that lexax's files must agree with."""
+
+    def load(name):
+        return import_module(name) if find_spec(name) else missing(f"{name} is not installed")
+
+    return load
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""What every recipe must do. A new recipe is covered by being listed; a new task adds its entry to TASKS."""
+"""What every recipe must do. A new recipe is covered by being listed; a new task or architecture adds a line below."""
 
 import dataclasses
 import shutil
@@ -17,6 +17,7 @@ from lexax import train, zoo
 from lexax.data.tokenizer import END, START
 from lexax.train import run
 from lexax.train.settings import flatten, override
+from lexax.train.sharding import ShardedJob
 from lexax.zoo import decoding
 
 
@@ -26,28 +27,36 @@ def pad_rows_and_columns(batch):
 
 def pad_blocks(batch):
     def pad(name, array):
-        return np.pad(array, ((0, 1), (0, 3), (0, 0)), constant_values=-1 if name == "lines" else 0)
+        return np.pad(array, ((0, 1), (0, array.shape[1]), (0, 0)), constant_values=-1 if name == "lines" else 0)
 
-    return {name: pad(name, array) if array.ndim else array for name, array in batch.items()}
+    return batch | {"blocks": {name: pad(name, array) for name, array in batch["blocks"].items()}}
 
 
 class Task(NamedTuple):
     data: list
     pad: Callable
-    inputs: tuple
-    """For the module, with a batch of 2."""
-    output_shape: tuple
-    """Before the vocabulary's axis."""
     overfitted: float
     """A loss that only a model that has learned its batch gets under."""
 
 
+# For windows, knowing the words' frequencies alone scores 2.7, and knowing each word's topic 1.55.
+WINDOWS = Task(topic_lines(400), pad_blocks, 1.7)
 TASKS = {
-    "translation": Task(
-        reversal_pairs(400), pad_rows_and_columns, (np.ones((2, 7), "i"), np.ones((2, 5), "i")), (2, 5), 0.05
-    ),
-    # Knowing the frequencies alone scores 2.7, and knowing each word's topic 1.55.
-    "word_vectors": Task(topic_lines(400), pad_blocks, (np.ones(2, "i"),), (2,), 1.7),
+    "translation": Task(reversal_pairs(400), pad_rows_and_columns, 0.05),
+    "word_vectors": WINDOWS,
+    "subword_vectors": WINDOWS,
+    "document_vectors": WINDOWS,
+    # Its loss is what the common direction leaves, and the starting vectors below are mostly common direction.
+    "sentence_vectors": Task(topic_lines(400), lambda means: np.pad(means, ((0, 5), (0, 0))), 0.1),
+}
+# For each architecture, the shapes of its inputs and of its output, for a vocabulary of 1,000.
+SHAPES = {
+    zoo.SkipGramConfig: ([(2,)], (2, 1000)),
+    zoo.CBOWConfig: ([(2, 10)], (2, 1000)),
+    zoo.FastTextConfig: ([(2, 20)], (2, 1000)),
+    zoo.Doc2VecConfig: ([(2,), (2, 10)], (2, 1000)),
+    zoo.SIFConfig: ([(2, 100)], (2, 100)),
+    zoo.TransformerConfig: ([(2, 7), (2, 5)], (2, 5, 1000)),
 }
 SMALL = {
     "model.dim": 32,
@@ -72,9 +81,15 @@ def with_settings(recipe, settings):
     return override(recipe, {name: value for name, value in settings.items() if name in known})
 
 
+# Settings that switch to other equations count as recipes here.
+ALL = train.RECIPES | {
+    f"doc2vec {mode}": override(train.RECIPES["doc2vec"], {"model.mode": mode}) for mode in ("dm-mean", "dm-concat")
+}
+
+
 def distinct_when_small():
     small = {}
-    for name, recipe in train.RECIPES.items():
+    for name, recipe in ALL.items():
         small.setdefault(with_settings(recipe, SMALL), name)
     return {name: recipe for recipe, name in small.items()}
 
@@ -82,6 +97,13 @@ def distinct_when_small():
 RECIPES = distinct_when_small()
 DECODERS = [name for name, recipe in RECIPES.items() if hasattr(zoo.build(recipe.model, 10), "advance")]
 every_recipe, every_decoder = pytest.mark.parametrize("name", RECIPES), pytest.mark.parametrize("name", DECODERS)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def starting_vectors(tmp_path_factory):
+    words, path = sorted(set(" ".join(topic_lines(400)).split())), tmp_path_factory.mktemp("init") / "vectors"
+    zoo.WordVectors(words, np.random.default_rng(0).normal(2, 1, (len(words), 32)).astype("f")).save(path)
+    RECIPES["sif"] = override(RECIPES["sif"], {"init": path})
 
 
 def fit(name, out, **settings):
@@ -104,17 +126,16 @@ def trained(tmp_path_factory):
 
 def start_job(recipe, steps):
     job = import_module(f"lexax.train.tasks.{recipe.task}").prepare(recipe, TASKS[recipe.task].data, None, None)
-    state = jax.jit(job.init)(jax.random.key(0)).replace(total_steps=jnp.int32(steps))
+    state = ShardedJob(job, jax.devices()[:1], seed=0, accumulate=1).init().replace(total_steps=jnp.int32(steps))
     step = jax.jit(lambda state, batch: job.step(state, batch, jax.random.key(0)))
     return step, state, next(job.batches(0))
 
 
-@pytest.mark.parametrize("name", train.RECIPES)
+@pytest.mark.parametrize("name", ALL)
 def test_shapes_at_full_size(name):
-    recipe = train.RECIPES[name]
-    module, task = zoo.build(recipe.model, 1000, jnp.bfloat16), TASKS[recipe.task]
-    outputs, variables = jax.eval_shape(module.init_with_output, jax.random.key(0), *task.inputs)
-    chex.assert_shape(outputs, (*task.output_shape, 1000))
+    module, (inputs, output) = zoo.build(ALL[name].model, 1000, dtype=jnp.bfloat16), SHAPES[type(ALL[name].model)]
+    outputs, variables = jax.eval_shape(module.init_with_output, jax.random.key(0), *(np.ones(s, "i") for s in inputs))
+    chex.assert_shape(outputs, output)
     assert {leaf.dtype for leaf in jax.tree.leaves((outputs, variables))} == {np.dtype("float32")}
 
 

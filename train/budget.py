@@ -17,7 +17,7 @@ from .sharding import ShardedJob
 log = logging.getLogger("lexax")
 
 MOST_STEPS = 2**31 - 1
-_MARGIN = 0.96  # for saving, logging and a pace that wavers
+_MARGIN = 0.9  # for building batches, saving, and a pace that wavers
 
 
 def plan(job: Job, options: Options, saved: dict[str, Any] | None, calibrate: Callable[[], int]) -> dict[str, Any]:

@@ -50,8 +50,10 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "train": train,
     "eval": commands.evaluate,
     "generate": commands.generate,
+    "embed": commands.embed,
     "similar": commands.similar,
     "export": commands.export,
+    "report": commands.report,
 }
 
 

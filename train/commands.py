@@ -1,13 +1,16 @@
 """The commands that use a trained model. tyro makes flags of their parameters; jax is imported only once one runs."""
 
+import contextlib
 import dataclasses
 import json as json_module
+import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import tyro
 
 from ..data.errors import UserError
+from ..zoo import run_folder
 from ..zoo.configs import Search
 from .recipes import RECIPES
 
@@ -31,7 +34,7 @@ def demo(out: Path = Path("runs/demo")) -> None:
 def list_recipes() -> None:
     """List the recipes, each with its paper and the data it takes."""
     for name, recipe in RECIPES.items():
-        print(f"{name:18}{recipe.paper:22}{recipe.expects}")
+        print(f"{name:18}{recipe.paper:24}{recipe.expects}")
 
 
 def evaluate(
@@ -47,28 +50,27 @@ def evaluate(
     """Score a model on test data.
 
     Args:
-        model: A run folder.
-        data: For a translator, SOURCE TARGET or tfds:NAME[:SPLIT]. For word vectors, files of analogies or word pairs.
+        model: A run folder or a word-vector file.
+        data: For a translator, SOURCE TARGET or tfds:NAME[:SPLIT]. For vectors, files of analogies or of rated pairs.
         json: Print each result as one JSON object.
         encoding: The encoding of the files.
         fields: The fields to read, where records have named ones.
         bleu_tokenizer: How sacreBLEU splits words. Use zh for Chinese, and char for other scripts with no spaces.
     """
-    from ..zoo.word_vectors import WordVectors
     from . import evaluation
 
-    loaded = _load(model)
-    if isinstance(loaded, WordVectors):
-        results = [{"data": str(path)} | evaluation.evaluate(loaded, path, encoding=encoding) for path in data]
-    else:
-        options: dict[str, Any] = {"encoding": encoding, "fields": fields, "bleu_tokenizer": bleu_tokenizer}
-        results = [evaluation.evaluate(loaded, data, **options, **dataclasses.asdict(search))]
-    for result in results:
+    loaded = _load(model, encoding=encoding)
+    options: dict[str, Any] = {"encoding": encoding, "fields": fields, "bleu_tokenizer": bleu_tokenizer}
+    for paths in [data] if hasattr(loaded, "generate") else data:
+        result = evaluation.evaluate(loaded, paths, **options, **dataclasses.asdict(search))
+        name = " ".join(path.name for path in paths) if isinstance(paths, list) else paths.name
+        _record_scores(model, name, result)
+        result = {"data": name} | result
         if json:
             print(json_module.dumps(result))
         else:
-            for name, value in result.items():
-                _print_row(name, f"{value:.4g}" if isinstance(value, float) else str(value))
+            for key, value in result.items():
+                _print_row(key, f"{value:.4g}" if isinstance(value, float) else str(value))
 
 
 def generate(
@@ -102,50 +104,134 @@ def generate(
         done += len(lines)
 
 
-def similar(
-    model: Path, words: list[str], /, negative: tuple[str, ...] = (), topn: int = 10, json: bool = False
+def embed(
+    model: Path, /, out: Path, input: Path | None = None, encoding: str = "utf-8", overwrite: bool = False
 ) -> None:
-    """Print the words nearest to some words, or complete an analogy.
+    """Write one vector for each line of the input, as a NumPy array.
 
     Args:
-        model: A run folder.
-        words: Words to add up.
-        negative: Words to subtract, as in `king woman --negative man`.
-        topn: How many to print.
-        json: Print a JSON object for each.
-    """
-    for word, cosine in _load(model, "most_similar").most_similar(words, negative, topn):
-        if json:
-            print(json_module.dumps({"word": word, "similarity": cosine}))
-        else:
-            _print_row(word, f"{cosine:.4f}")
-
-
-def export(model: Path, /, out: Path, format: Literal["word2vec"] = "word2vec", overwrite: bool = False) -> None:
-    """Write a model in a format that other tools read.
-
-    Args:
-        model: A run folder.
-        out: The file to write.
-        format: word2vec's text format, which gensim reads.
+        model: A run folder or a word-vector file.
+        out: The .npy file to write.
+        input: A file to read instead of standard input.
+        encoding: The encoding of the input, and of a word-vector file.
         overwrite: Replace the file if it exists.
     """
-    if out.is_dir() or (out.exists() and not overwrite):
-        raise UserError(f"{out} is a folder" if out.is_dir() else f"{out} exists; add --overwrite to replace it")
-    vectors = _load(model, "save_word2vec_format")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    vectors.save_word2vec_format(out)
+    import numpy as np
+
+    from ..data.files import read_lines
+
+    _make_room(out, overwrite)
+    encoder = _load(model, "embed", encoding)
+    vectors = encoder.embed([line for lines in read_lines(input, encoding) for line in lines])
+    if blank := np.count_nonzero(~vectors.any(1)):
+        print(f"warning: {blank} of {len(vectors)} lines have no known word, and get zeros", file=sys.stderr)
+    with out.open("wb") as file:
+        np.save(file, vectors)
 
 
-def _load(model: Path, method: str | None = None) -> Any:
+def similar(
+    model: Path,
+    words: tuple[str, ...] = (),
+    /,
+    negative: tuple[str, ...] = (),
+    topn: int = 10,
+    input: Path | None = None,
+    json: bool = False,
+    encoding: str = "utf-8",
+) -> None:
+    """Print the nearest words or documents, or complete an analogy.
+
+    Args:
+        model: A run folder or a word-vector file.
+        words: Words, or documents' ids, to add up. With none, each input line is a query: words, or a new document.
+        negative: Words to subtract, as in `king woman --negative man`.
+        topn: How many to print.
+        input: A file of queries to read instead of standard input.
+        json: Print JSON.
+        encoding: The encoding of the queries, and of a word-vector file.
+    """
+    from ..data.files import read_lines
+
+    def as_json(found: list[tuple[str, float]]) -> list[dict[str, Any]]:
+        return [{"word": word, "similarity": cosine} for word, cosine in found]
+
+    vectors = _load(model, "most_similar", encoding)
+    if words:
+        for neighbour in as_json(vectors.most_similar(words, negative, topn)):
+            if json:
+                print(json_module.dumps(neighbour))
+            else:
+                _print_row(neighbour["word"], f"{neighbour['similarity']:.4f}")
+        return
+    for lines in read_lines(input, encoding):
+        for found in vectors.nearest_to_lines(lines, negative, topn):
+            if json:
+                print(json_module.dumps(as_json(found)), flush=True)
+            else:
+                _print_row(*(word for word, _ in found))
+
+
+def export(
+    model: Path,
+    /,
+    out: Path,
+    format: Literal["word2vec", "word2vec-binary", "glove", "fasttext"] = "word2vec",
+    encoding: str = "utf-8",
+    overwrite: bool = False,
+) -> None:
+    """Write vectors in a format that other tools read.
+
+    Args:
+        model: A run folder or a word-vector file.
+        out: The file to write. A suffix such as .gz compresses it.
+        format: fasttext is its .bin, with the n-grams, or its text format if the name ends in .vec.
+        encoding: The encoding of a word-vector file. What is written is UTF-8.
+        overwrite: Replace the file if it exists.
+    """
+    _make_room(out, overwrite)
+    _load(model, "save", encoding).save(out, format)
+
+
+def report(runs: list[Path], /, out: Path | None = None, overwrite: bool = False) -> None:
+    """Write one self-contained HTML page about a run, or comparing several.
+
+    Args:
+        runs: Run folders.
+        out: The page to write. By default report.html in the first run.
+        overwrite: Replace --out if it exists.
+    """
+    from .reports import page
+
+    if out:
+        _make_room(out, overwrite)
+    print(page.report(*runs, out=out))
+
+
+def _load(model: Path, method: str | None = None, encoding: str = "utf-8") -> Any:
     from ..zoo.architectures import load
-    from . import runtime
 
-    runtime.set_up()
-    loaded = load(model)
+    if model.is_dir():
+        from . import runtime
+
+        runtime.set_up()
+    loaded = load(model, encoding=encoding)
     if method and not hasattr(loaded, method):
         raise UserError(f"{model} holds a {type(loaded).__name__} model, which this command does not apply to")
     return loaded
+
+
+def _make_room(out: Path, overwrite: bool) -> None:
+    if out.is_dir() or (out.exists() and not overwrite):
+        raise UserError(f"{out} is a folder" if out.is_dir() else f"{out} exists; add --overwrite to replace it")
+    out.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _record_scores(run: Path, data: str, scores: dict[str, Any]) -> None:
+    """For the report, which shows the scores taken since the run last trained. A read-only run goes without."""
+    with contextlib.suppress(OSError, IndexError):
+        step = run_folder.read_json_lines(run / run_folder.METRICS)[-1]["step"]
+        with (run / run_folder.SCORES).open("a") as file:
+            print(json_module.dumps({"step": step, "data": data, "scores": scores}), file=file)
 
 
 def _print_row(*cells: str) -> None:

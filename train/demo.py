@@ -3,12 +3,12 @@
 import random
 from pathlib import Path
 
-from matplotlib.figure import Figure
-
 from ..zoo.configs import TransformerConfig
-from ..zoo.translator import Alignment
 from .fitting import fit
-from .recipes import Optimizer, Tokens, TransformerRecipe
+from .recipes.base import Optimizer
+from .recipes.transformer import TransformerRecipe
+from .recipes.translation import Tokens
+from .reports.figures import attention_map
 
 _SMALL = (  # noqa: SIM905
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen "
@@ -59,17 +59,6 @@ def run_demo(out: Path) -> None:
     print(f"Held-out phrases right: {right} of {len(test)} ({right / len(test):.1%})")
 
     phrase, output = max(zip((phrase for phrase, _ in test), outputs, strict=True), key=lambda pair: len(pair[0]))
-    draw_attention(translator.align(phrase, output), out / "attention.png")
+    attention_map(translator.align(phrase, output)).savefig(out / "attention.png", dpi=120)
     print(f"Attention heat map: {out / 'attention.png'}")
     print(f"Try it: echo 'four thousand ninety six' | lexax generate {out}")
-
-
-def draw_attention(alignment: Alignment, path: Path) -> None:
-    figure = Figure(figsize=(6.5, 4.5), layout="constrained")
-    axes = figure.subplots()
-    image = axes.imshow(alignment.weights[-1].mean(0), cmap="Blues", vmin=0)
-    axes.set_xticks(range(len(alignment.source)), alignment.source, rotation=45, ha="right")
-    axes.set_yticks(range(len(alignment.target)), alignment.target)
-    axes.set(title="Attention to the source: last layer, mean of its heads", ylabel="token written")
-    figure.colorbar(image, shrink=0.8)
-    figure.savefig(path, dpi=120)

@@ -14,13 +14,17 @@ from ..data.errors import UserError
 from ..zoo import architectures
 from . import run, runtime, trainer
 from .journal import OnMetrics
-from .recipes import RECIPES, Recipe
-from .recipes.base import DenseOptions
+from .recipes import RECIPES
+from .recipes.base import DenseOptions, Recipe
 from .settings import override, suggestion
 
 _BUDGETS = "epochs", "steps", "minutes"
 # These say how to read the data or how to carry out the run. They do not define it, so a resumed run may change them.
-_FREE = {field.name for settings in (Recipe, DenseOptions) for field in dataclasses.fields(settings)} - {"seed"}
+_FREE = {field.name for settings in (Recipe, DenseOptions) for field in dataclasses.fields(settings)} - {
+    "seed",
+    "init",
+    "freeze",
+}
 
 
 def fit(
@@ -49,6 +53,8 @@ def fit(
 
 def train_recipe(recipe: Recipe, data: Any, out: Path, valid: Any = None, on_metrics: OnMetrics | None = None) -> None:
     started = time.monotonic()
+    if valid is not None and not isinstance(recipe, DenseOptions):
+        raise UserError("this recipe takes no --valid; score it afterwards with `lexax eval`")
     runtime.set_up()
     runtime.keep_freed_memory()
     runtime.choose_devices(recipe)

@@ -40,6 +40,8 @@ class Job:
     step: Step
     batches: Callable[[int], Iterator[Batch]]
     """The batches from a given step on."""
+    warm_start: Callable[[PyTree], PyTree] | None = None
+    """Puts trained weights into a new run's parameters. It runs outside jit, which would compile them in."""
     unit: str = "examples"
     steps_per_epoch: int | None = None
     default_steps: int | None = None

@@ -10,7 +10,7 @@ from typing import Any
 from tensorboardX import SummaryWriter
 from tqdm.auto import tqdm
 
-from ..zoo.run_folder import write_whole
+from ..zoo.run_folder import METRICS, read_json_lines, write_whole
 
 log = logging.getLogger("lexax")
 
@@ -19,10 +19,9 @@ OnMetrics = Callable[[dict[str, Any]], None]
 
 class Journal:
     def __init__(self, folder: Path, start: int, total: int | None, unit: str, on_metrics: OnMetrics | None) -> None:
-        path = folder / "metrics.jsonl"
-        # Steps after the last checkpoint are about to be taken again. A line with no end was cut by a kill.
-        lines = path.read_text().split("\n")[:-1] if path.exists() else []
-        write_whole(path, "".join(f"{line}\n" for line in lines if json.loads(line)["step"] <= start))
+        path = folder / METRICS
+        # Steps after the last checkpoint are about to be taken again.
+        write_whole(path, "".join(f"{json.dumps(line)}\n" for line in read_json_lines(path) if line["step"] <= start))
         self._file = path.open("a", buffering=1)
         self._board = SummaryWriter(str(folder.resolve() / "tensorboard"), purge_step=start + 1)
         self._bar = tqdm(total=total, initial=start, unit="step", disable=None, dynamic_ncols=True)

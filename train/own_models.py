@@ -12,7 +12,7 @@ import jax
 import optax
 
 from ..data.errors import UserError
-from ..zoo.run_folder import load_variables
+from ..zoo.checkpoints import load_variables
 from . import runtime, trainer
 from .dense import Loss, dense_init, dense_step, mean_loss
 from .fitting import folder_or_temporary

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from ..data.errors import UserError
 from ..zoo import run_folder
+from ..zoo.checkpoints import open_checkpoints
 from .job import State
 from .settings import differences
 
@@ -107,7 +108,7 @@ def claim(folder: Path) -> Iterator[Checkpoints]:
         # The config goes first, so that however early the process dies, the folder is known for a run.
         if not (folder / run_folder.CONFIG).exists():
             run_folder.write_config(folder, {})
-        with run_folder.open_checkpoints(folder, writable=True) as manager:
+        with open_checkpoints(folder, writable=True) as manager:
             yield Checkpoints(manager)
 
 

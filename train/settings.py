@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import numbers
+import os
 from collections.abc import Iterable, Mapping
 from types import UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -64,6 +65,8 @@ def _checked(name: str, value: Any, expected: Any) -> Any:
         elif option in (int, float):
             if isinstance(value, numbers.Integral if option is int else numbers.Real) and not isinstance(value, bool):
                 return option(value)
+        elif option is str and isinstance(value, os.PathLike):
+            return os.fspath(value)
         elif isinstance(value, option):
             return value
     wanted = expected.__name__ if isinstance(expected, type) else str(expected).replace("typing.", "")

@@ -33,7 +33,15 @@ class ShardedJob:
 
     def init(self) -> State:
         with jax.set_mesh(self._mesh):
-            return self._init(self._init_key)
+            state = self._init(self._init_key)
+        if self._job.warm_start is None:
+            return state
+        params = self._job.warm_start(state.params)
+        # Each gets buffers of its own, since the step donates them.
+        trained = {name: params for name in ("params", "average") if getattr(state, name) is not None}
+        return state.replace(
+            **{name: jax.device_put(jax.tree.map(np.array, tree), self.replicated) for name, tree in trained.items()}
+        )
 
     def abstract_state(self) -> State:
         with jax.set_mesh(self._mesh):

@@ -101,6 +101,16 @@ def test_every_word_is_a_centre_once_and_windows_stop_at_line_ends():
     assert len(neighbours) > 0.998 * len(within_lines)
 
 
+def test_windows_know_each_words_document():
+    offsets = np.array([0, 0, 5, 5, 1024, 3000, 3001, 9000, 9000])
+    corpus = data.Ragged(np.repeat(np.arange(8, dtype=np.int32), np.diff(offsets)), offsets)
+    for batch in epoch(
+        data.Windows(corpus, np.full(8, 0.5), window=2, centres=8, blocks=4, words=3000, documents=True), 0
+    ):
+        real = batch["lines"] >= 0
+        assert real.any() and np.array_equal(batch["documents"][real], batch["words"][real])
+
+
 def test_windows_subsample():
     corpus = data.Ragged(np.arange(40_000, dtype=np.int32) % 2, np.array([0, 40_000]))
     windows = data.Windows(corpus, np.array([1, 0.25]), window=2, centres=8, blocks=4, words=5000)

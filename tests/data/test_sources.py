@@ -34,7 +34,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(name, content, chunk, t
     monkeypatch.setattr(files, "_CHUNK", chunk)
     (tmp_path / name).write_bytes(content)
     text = data.read_corpus(tmp_path / name)
-    assert text.to_list() == LINES
+    assert list(text) == LINES
     assert text.digest == data.read_corpus(iter(LINES)).digest
 
 
@@ -44,7 +44,7 @@ def test_another_encoding_is_refused_until_it_is_named(encoding, tmp_path):
     path.write_bytes("one\ntwo\ncafé\n".encode(encoding))
     with pytest.raises(data.UserError, match=rf"old.txt, line {3 if encoding == 'latin-1' else 1}.*--encoding"):
         data.read_corpus(path)
-    assert data.read_corpus(path, encoding).to_list() == ["one", "two", "café"]
+    assert list(data.read_corpus(path, encoding)) == ["one", "two", "café"]
 
 
 @pytest.mark.parametrize(
@@ -88,13 +88,13 @@ def test_bad_python_data(given, message):
 def test_a_pipe_is_read_once(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_bytes, args=[CLEAN]).start()
-    assert data.read_corpus(pipe).to_list() == LINES
+    assert list(data.read_corpus(pipe)) == LINES
 
 
 def test_an_overlong_line_is_folded_in_a_corpus_and_refused_in_parallel_text(tmp_path):
     words = [f"w{i % 1000}" for i in range(700_000)]
     path = write_lines(tmp_path / "long.txt", ["first line", " ".join(words)])
-    lines = data.read_corpus(path).to_list()
+    lines = list(data.read_corpus(path))
     assert " ".join(lines[1:]).split() == words
     assert max(map(len, lines)) <= files.MAX_LINE
     with pytest.raises(data.UserError, match="line 2: longer than"):
@@ -112,7 +112,7 @@ PAIRS = [("ein Hund", "a dog"), ("zwei Bären", "two bears")]
 
 
 def as_pairs(texts):
-    return list(zip(*(text.to_list() for text in texts), strict=True))
+    return list(zip(*(list(text) for text in texts), strict=True))
 
 
 def test_iterables_and_tf_datasets():
@@ -122,8 +122,8 @@ def test_iterables_and_tf_datasets():
     assert as_pairs(data.read_pairs(dataset.from_tensor_slices((german, english)))) == PAIRS
     named = dataset.from_tensor_slices({"de": german, "en": english})
     assert as_pairs(data.read_pairs(named, fields=["de", "en"])) == PAIRS
-    assert data.read_corpus(dataset.from_tensor_slices(german)).to_list() == german
-    assert data.read_corpus(dataset.from_tensor_slices([["a b", "c"]])).to_list() == [["a b", "c"]]
+    assert list(data.read_corpus(dataset.from_tensor_slices(german))) == german
+    assert list(data.read_corpus(dataset.from_tensor_slices([["a b", "c"]]))) == [["a b", "c"]]
     with pytest.raises(data.UserError, match="endless"):
         data.read_pairs(named.repeat())
 
@@ -148,7 +148,7 @@ def test_a_real_tfds_builder(tmp_path, monkeypatch):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     assert sorted(as_pairs(data.read_pairs("tfds:toy_translate"))) == PAIRS
     assert as_pairs(data.read_pairs("tfds:toy_translate:test", fields=["en", "de"])) == [PAIRS[0][::-1]]
-    assert data.read_corpus("tfds:toy_translate:test", fields=["en"]).to_list() == ["a dog"]
+    assert list(data.read_corpus("tfds:toy_translate:test", fields=["en"])) == ["a dog"]
     with pytest.raises(data.UserError, match="cannot load tfds:toy_translate:dev"):
         data.read_pairs("tfds:toy_translate:dev")
 
@@ -156,7 +156,7 @@ def test_a_real_tfds_builder(tmp_path, monkeypatch):
 def test_real_files(shared_data):
     source, target = data.read_pairs([shared_data / "multi30k" / f"train.{side}.gz" for side in ("de", "en")])
     assert len(source) == len(target) == 29_000
-    assert "\t" in source.to_list()[7365]
+    assert "\t" in list(source)[7365]
     reviews = sorted((shared_data / "mr").iterdir())
     with pytest.raises(data.UserError, match="--encoding"):
         data.read_corpus(reviews)

@@ -69,6 +69,12 @@ def test_token_lists_stay_as_given_and_lowercase_merges():
         data.encode_words(text, 5)
 
 
+def test_punctuation_is_split_off_on_request():
+    corpus = data.encode_words(data.read_corpus(["It's (हिन्दी). ", "", "it"]), 1, split_punctuation=True)
+    assert words_of(corpus) == [["It", "'", "s", "(", "हिन्दी", ")", "."], [], ["it"]]
+    assert words_of(data.encode_words(data.read_corpus([["a.", "b"]]), 1, split_punctuation=True)) == [["a.", "b"]]
+
+
 def test_a_changed_file_never_meets_a_stale_cache(tmp_path):
     for words in ["a", "b"], ["a", "c"]:
         path = write_lines(tmp_path / "same name", [" ".join(words)])

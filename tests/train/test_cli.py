@@ -2,6 +2,7 @@ import gzip
 import io
 import json
 
+import numpy as np
 import pytest
 import sacrebleu
 from toys import reversal_pairs, topic_lines, write_lines
@@ -33,8 +34,17 @@ def test_word_vectors_from_file_to_export(lexax, tmp_path):
     assert json.loads(lexax("similar", run, "a0", "b1", "--negative", "a1", "--json")[0])["word"][0] == "b"
     pairs = write_lines(tmp_path / "pairs", ["a0 a1 9", "a0 b1 1"])
     assert json.loads(lexax("eval", run, "--data", pairs, "--json")[0])["spearman"] == pytest.approx(1)
+    assert [len(line.split()) for line in lexax("similar", run, "--topn", 3, stdin=b"a0\n\nzebra\nb0 b1\n")] == [
+        3,
+        0,
+        0,
+        3,
+    ]
+    lexax("embed", run, "--out", tmp_path / "lines.npy", stdin=b"a0\n\na0 b0\n")
+    assert np.load(tmp_path / "lines.npy").any(1).tolist() == [True, False, True]
     lexax("export", run, "--format", "word2vec", "--out", exported)
     assert exported.read_text().startswith("40 8\n")
+    assert lexax("similar", exported, "a0") == lexax("similar", run, "a0")
 
 
 def test_generate_gives_one_line_for_each(lexax, translator_run, tmp_path):
@@ -72,6 +82,11 @@ def test_eval_is_sacrebleu_on_raw_references(lexax, translator_run, tmp_path):
         ("train skipgram --data file --out run --encoding klingon", "klingon"),
         ("train skipgram --out run --data", "the data is empty"),
         ("train transformer --data file --out run", "two files"),
+        ("train sif --data file --out run", "--init"),
+        ("train cbow --data file --out run --init file", "--init: file is not a word-vector file"),
+        ("train cbow --data file --out run --freeze", "needs word vectors"),
+        ("embed {translator} --out vectors.npy", "does not apply"),
+        ("report absent", "does not exist"),
         ("generate absent", "does not exist"),
         ("generate .", "not a lexax run"),
         ("generate {vectors}", "does not apply"),

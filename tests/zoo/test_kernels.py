@@ -13,6 +13,7 @@ from lexax.zoo.kernels.negative_sampling import (
     descend,
     negative_sampling_blocks,
     negative_sampling_loss,
+    negative_sampling_targets,
     softmax_blocks,
 )
 
@@ -53,6 +54,20 @@ def test_blocks_match_the_plain_loss_pair_by_pair():
     weights = np.concatenate([pairs, np.repeat(pairs.sum(2, keepdims=True), 3, 2)], 2).astype("f")
     loss, *rows = negative_sampling_blocks(centres, outputs, weights, (np.arange(9) < 6).astype("f"))
     assert_close_in_scale((loss, [r.gradient for r in rows]), value_and_gradients(plain, centres, outputs), 1e-5)
+
+
+def test_targets_match_the_plain_loss():
+    hidden, table = normal((4, 3, 8), (20, 8))
+    random = np.random.default_rng(1)
+    targets, noise, real = random.integers(0, 20, (4, 3)), random.integers(0, 20, (2, 5)), random.random((4, 3)) < 0.7
+    negatives = np.repeat(noise, 6, axis=0).reshape(4, 3, 5)
+
+    def plain(hidden, table):
+        return negative_sampling_loss(hidden[real], table[targets[real]], table[negatives[real]])
+
+    loss, for_hidden, (rows, for_rows) = negative_sampling_targets(hidden, table, targets, noise, real, 5)
+    summed = for_hidden.gradient, jnp.zeros_like(table).at[rows].add(for_rows.gradient)
+    assert_close_in_scale((loss, [g / real.sum() for g in summed]), value_and_gradients(plain, hidden, table), 1e-5)
 
 
 def test_softmax_blocks_match_the_plain_loss():

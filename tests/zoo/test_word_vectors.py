@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from lexax import data, train, zoo
+from lexax.zoo.vectors import search
 
 WORDS = ["king", "queen", "man", "woman", "Äpfel"]
 VECTORS = zoo.WordVectors(WORDS, np.array([[1, 1, 0], [1, -1, 0], [0, 1, 0], [0, -1, 0], [0, 0, 2]], "f"))
@@ -21,16 +22,26 @@ def test_most_similar():
     assert VECTORS.most_similar(["king", "woman"], ["man"], topn=1)[0][0] == "queen"
 
 
-def test_word2vec_text_reads_back_to_the_same_bits(tmp_path):
-    random = np.random.default_rng(0)
-    numbers = (random.normal(size=(9000, 3)) * 10.0 ** random.integers(-9, 9, (9000, 3))).astype("f")
-    words = [f'"wört,{i}' for i in range(9000)]
-    zoo.WordVectors(words, numbers).save_word2vec_format(tmp_path / "vectors.txt")
-    header, *rows = (line.split(" ") for line in (tmp_path / "vectors.txt").read_text("utf-8").splitlines())
-    assert header == ["9000", "3"] and [row[0] for row in rows] == words
-    np.testing.assert_array_equal(np.array([row[1:] for row in rows], "f"), numbers)
-    with pytest.raises(data.UserError, match="new york"):
-        zoo.WordVectors(["new york"], numbers[:1]).save_word2vec_format(tmp_path / "vectors.txt")
+def test_suggestions_and_the_odd_one_out():
+    with pytest.raises(data.UserError, match="did you mean 'queen'"):
+        VECTORS.most_similar("Quen")
+    assert VECTORS.doesnt_match(["king", "Äpfel", "man"]) == "Äpfel"
+
+
+def test_batched_search_is_exact(monkeypatch):
+    monkeypatch.setattr(search, "_SCORES_AT_ONCE", 4000)
+    table = np.random.default_rng(0).normal(size=(3000, 8)).astype("f")
+    table[7] = 0
+    vectors, unit = zoo.WordVectors([f"w{i}" for i in range(3000)], table), search.normalized(table)
+    found = vectors.most_similar_batch([f"w{i}" for i in range(10, 60)], topn=5)
+    assert [[int(word[1:]) for word, _ in row] for row in found] == np.argsort(-unit[10:60] @ unit.T)[:, 1:6].tolist()
+    assert vectors.most_similar(table[9], topn=1) == [("w9", pytest.approx(1))]
+    assert len(vectors.most_similar("w0", restrict_vocab=4)) == 3
+
+
+def test_embedding_finds_words_under_case_and_punctuation():
+    means = VECTORS.embed(["King, (man) duke!", "", "duke", "Äpfel"])
+    assert means.tolist() == [[0.5, 1, 0], [0, 0, 0], [0, 0, 0], [0, 0, 2]]
 
 
 def test_analogies_and_word_pairs(tmp_path):
@@ -38,7 +49,23 @@ def test_analogies_and_word_pairs(tmp_path):
     path.write_text(": royalty\nMan King Woman Queen\nman king woman äpfel\nman king woman duchess\n\n", "utf-8")
     assert train.evaluate(VECTORS, path) == {"accuracy": 0.5, "coverage": 2 / 3}
     path.write_text("# ratings\nking\tman\t9\nking\tqueen\t5.5\nking\twoman\t1\nking\tduke\t8\n")
-    assert train.evaluate(VECTORS, path) == {"spearman": pytest.approx(1), "coverage": 0.75}
+    assert train.evaluate(VECTORS, path) == pytest.approx({"spearman": 1, "pearson": 1, "coverage": 0.75}, abs=0.01)
     path.write_text("king man 9\nking queen high\n")
     with pytest.raises(data.UserError, match="line 2"):
         train.evaluate(VECTORS, path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'sentence1\tsentence2\tscore\nThe king.\tA man\t4\n"King\tthe woman\t1\nthe king\tno such thing\t2\n',
+        "My ratings\n\nSentence A;Sentence B;Similarity\nThe king.;A man;4,0\n"
+        "King;the woman;1\nthe king;no such thing;2\n",
+        "The king.\tA man\t4\nKing\tthe woman\t1\nthe king\tno such thing\t2\n",
+    ],
+    ids=["GLUE", "spreadsheet", "no header"],
+)
+def test_sentence_pairs(text, tmp_path):
+    (tmp_path / "pairs").write_text(text)
+    scores = train.evaluate(VECTORS, tmp_path / "pairs")
+    assert (scores["spearman"], scores["coverage"], scores["token_coverage"]) == pytest.approx((1, 2 / 3, 5 / 12))

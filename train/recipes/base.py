@@ -58,7 +58,16 @@ class Recipe(Options):
     encoding: str = "utf-8"
     """The encoding of the data files."""
     fields: tuple[str, ...] = ()
-    """The fields to read, where records have named ones, as in TFDS."""
+    """The fields to read, where records have named ones, as in a table or TFDS."""
+    init: str | None = None
+    """Start from these word vectors, a run folder or a file; or from a run of the same model."""
+    freeze: bool = False
+    """Keep the word vectors that come from --init as they are."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.freeze and self.init is None:
+            raise SettingError("freeze needs word vectors from init")
 
 
 @dataclass(frozen=True)

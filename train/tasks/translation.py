@@ -1,16 +1,20 @@
 """From a source text to a target text, by teacher forcing."""
 
 import dataclasses
+import json
 import logging
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+import optax
+from jaxtyping import Array, PyTree
 
 from ...data.batches import Batches
+from ...data.errors import UserError
 from ...data.parallel import Pairs, encode_pairs, learn_tokenizer
 from ...data.pipeline import prefetch
 from ...data.sources import read_pairs
@@ -25,12 +29,15 @@ from ..job import Batch, Job
 from ..optimizers import build_optimizer, build_schedule
 from ..recipes.translation import TranslationRecipe
 from ..scores import text_scores
+from . import embeddings
+from .pretrained import adopt, load_init, word_vectors_of
 
 log = logging.getLogger("lexax")
 
 _EPOCHS, _FEWEST_STEPS = 12, 400
 _MOST_HELD_OUT = 1000
 _MOST_DECODED = 2000  # validation pairs
+_SAMPLES = 12  # for the report
 
 
 def translation_loss(model: Any, batch: Batch, train: bool, smoothing: float = 0.0) -> tuple[Array, Array]:
@@ -52,10 +59,20 @@ def one_epoch(pairs: Pairs, examples: np.ndarray) -> list[Batch]:
 def prepare(recipe: TranslationRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
     texts = read_pairs(data, recipe.encoding, recipe.fields)
     valid_texts = texts if valid is None else read_pairs(valid, recipe.encoding, recipe.fields)
+    start = None if resumed else load_init(recipe)
     if resumed:
-        tokenizer = Tokenizer.load(resumed / run_folder.TOKENIZER)
+        saved, tokenizer = run_folder.read_config(resumed), Tokenizer.load(resumed / run_folder.TOKENIZER)
+        recipe = dataclasses.replace(recipe, model=architectures.described(saved["model"]).config)
+    elif isinstance(start, Translator):
+        if recipe.freeze or type(start.module.config) is not type(recipe.model):
+            raise UserError("a translator in --init must be of this recipe's architecture, and is not frozen")
+        # Dropout is the only setting that the weights do not depend on.
+        sizes = {name: value for name, value in dataclasses.asdict(start.module.config).items() if name != "dropout"}
+        recipe, tokenizer = dataclasses.replace(recipe, model=adopt(recipe.model, **sizes)), start.tokenizer
     else:
         tokenizer = learn_tokenizer(texts, **dataclasses.asdict(recipe.vocab))
+    warm_start, pretrained = _warm_start(start, tokenizer, recipe.model.dim)
+    frozen = saved["chosen"]["frozen"] if resumed else pretrained * recipe.freeze
     pairs = encode_pairs(*texts, tokenizer, recipe.model.max_length)
     if valid is None:
         valid_pairs, (examples, held_out) = pairs, _hold_out(pairs.usable)
@@ -72,8 +89,10 @@ def prepare(recipe: TranslationRecipe, data: Any, valid: Any, resumed: Path | No
         examples=examples,
         row_multiple=len(runtime.choose_devices(recipe)) * recipe.accumulate,
     )
-    module = architectures.build(recipe.model, len(tokenizer), runtime.operand_type(recipe.precision))
+    module = architectures.build(recipe.model, len(tokenizer), dtype=runtime.operand_type(recipe.precision))
     optimizer, settings = build_optimizer(recipe.optimizer, module.dtype), recipe.optimizer
+    if frozen:
+        optimizer = optax.chain(optimizer, embeddings.freeze_rows(len(tokenizer), frozen))
     loss = partial(translation_loss, smoothing=recipe.label_smoothing)
     length_ratio = _length_ratio(pairs, examples)
 
@@ -84,6 +103,9 @@ def prepare(recipe: TranslationRecipe, data: Any, valid: Any, resumed: Path | No
     valid_batches = one_epoch(valid_pairs, held_out) if len(held_out) else []
     sources, references = (text.take(held_out) for text in valid_texts)
 
+    shown = held_out if len(held_out) else examples
+    samples = list(zip(*(text.take(shown[:: len(shown) // _SAMPLES + 1]) for text in valid_texts), strict=True))
+
     def validate(variables: dict[str, Any]) -> dict[str, float]:
         translator = Translator(exact, variables["params"], tokenizer, length_ratio)
         outputs = [found[0].text if found else "" for found in translator.search(sources, Search(beam=1))]
@@ -92,6 +114,7 @@ def prepare(recipe: TranslationRecipe, data: Any, valid: Any, resumed: Path | No
 
     return Job(
         init=dense_init(module, loss, batches(0), optimizer, averaged=bool(settings.average)),
+        warm_start=warm_start,
         step=dense_step(
             module,
             loss,
@@ -113,10 +136,21 @@ def prepare(recipe: TranslationRecipe, data: Any, valid: Any, resumed: Path | No
                 "data": [text.digest for text in texts],
                 "valid": None if valid is None else [t.digest for t in valid_texts],
             },
+            "chosen": {"frozen": frozen},
             "model": architectures.describe(module) | {"length_ratio": length_ratio},
         },
-        files={run_folder.TOKENIZER: tokenizer.to_json()},
+        files={run_folder.TOKENIZER: tokenizer.to_json(), run_folder.SAMPLES: json.dumps(samples)},
     )
+
+
+def _warm_start(start: Any, tokenizer: Tokenizer, dim: int) -> tuple[Callable[[PyTree], PyTree] | None, list[int]]:
+    """How `--init` changes fresh parameters, and the tokens whose embeddings come from word vectors."""
+    if start is None:
+        return None, []
+    if isinstance(start, Translator):
+        return lambda _: start.params, []
+    tokens, rows = embeddings.starting_rows(word_vectors_of(start), tokenizer, dim)
+    return lambda params: embeddings.with_rows(params, len(tokenizer), tokens, rows), tokens
 
 
 def _hold_out(usable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,8 +1,9 @@
-"""Word vectors from running text."""
+"""Word vectors from running text. The tasks for n-grams and for documents extend this one."""
 
 import dataclasses
 import json
 import logging
+import math
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -14,92 +15,155 @@ from ...data.errors import UserError
 from ...data.noise import Noise
 from ...data.pipeline import map_ahead
 from ...data.sources import read_corpus
+from ...data.text import Text
 from ...data.windows import Windows, keep_probabilities
-from ...data.words import WordCorpus, encode_words
+from ...data.words import encode_words
 from ...zoo import architectures, run_folder
-from ..job import Batch, Job, State
-from ..recipes import SkipGramRecipe
-from ..sparse import skipgram_negative_sampling, skipgram_softmax, sparse_step
+from ...zoo.configs import CBOWConfig, Doc2VecConfig
+from ...zoo.vectors.words import WordVectors
+from ..job import Batch, Job, State, Step
+from ..recipes.vectors import WindowRecipe
+from ..sparse import sparse_step
+from .pretrained import adopt, load_init, word_vectors_of
 
 log = logging.getLogger("lexax")
 
-_CENTRES = 16  # in a block
-_EPOCHS, _THRESHOLD = 5, 1e-4
+_SHARING = 128  # Centres that share a draw of noise, where each makes one prediction.
+_THRESHOLD = 1e-4
 _LARGEST_SOFTMAX = 20_000
 
 
-def prepare(recipe: SkipGramRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
-    if valid is not None:
-        raise UserError("word vectors take no --valid; score them afterwards with `lexax eval`")
-    text = read_corpus(data, recipe.encoding, recipe.fields)
-    corpus = encode_words(text, **dataclasses.asdict(recipe.vocab))
-    vocab_size, words = len(corpus.words), len(corpus.lines.values)
-    log.info(f"{words:,} words in a vocabulary of {vocab_size:,}")
-    if np.count_nonzero(corpus.lines.lengths) == words:
-        raise UserError(f"no line of {text.name} has two words of the vocabulary; put a sentence or more on each line")
-    if recipe.objective == "softmax" and vocab_size > _LARGEST_SOFTMAX:
-        raise UserError(f"the softmax takes up to {_LARGEST_SOFTMAX:,} words, not {vocab_size:,}; set --vocab.size")
-
-    # The choices depend on the device, which may change when a run resumes.
-    chosen = run_folder.read_config(resumed)["chosen"] if resumed else _choose(recipe, corpus)
-    windows = Windows(
-        corpus.lines,
-        keep_probabilities(corpus.counts, chosen["threshold"], recipe.subsampling),
-        window=recipe.window,
-        centres=_CENTRES,
-        blocks=-(-chosen["batch_words"] // _CENTRES),
-        words=max(2**18, 32 * chosen["batch_words"]),
-        seed=recipe.seed,
-    )
-    noise = Noise(corpus.counts, seed=recipe.seed)
-    # About four noise words for each negative keep a block's shared draw as good as separate ones. The count is
-    # rounded so that a block's output rows fill whole vector registers.
-    shared = 4 * recipe.negatives + -(_CENTRES + 2 * recipe.window + 4 * recipe.negatives) % 8
-
-    def batch(step: int) -> Batch:
-        blocks = windows(step)
-        return blocks | {"noise": noise.draw(step, (*blocks["words"].shape[:2], shared))}
-
-    if recipe.objective == "softmax":
-        objective = skipgram_softmax(recipe.window)
-    else:
-        objective = skipgram_negative_sampling(recipe.window, recipe.negatives)
-    module = architectures.build(recipe.model, vocab_size)
-    return Job(
-        init=lambda key: State(module.init(key, np.zeros(1, np.int32))["params"]),
-        step=sparse_step(objective, recipe.learning_rate),
-        batches=lambda start: map_ahead(batch, count(start)),
-        unit="words",
-        steps_per_epoch=windows.steps_per_epoch,
-        default_steps=windows.steps_per_epoch * _default_epochs(words),
-        split_batches=False,
-        config={
-            "data": {"data": text.digest},
-            "chosen": chosen,
-            "model": architectures.describe(module) | {"lowercase": recipe.vocab.lowercase},
-        },
-        files={run_folder.WORDS: json.dumps({"words": corpus.words, "counts": corpus.counts.tolist()})},
-    )
+def prepare(recipe: WindowRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
+    return WordTask(recipe, read_corpus(data, recipe.encoding, recipe.fields), resumed).job()
 
 
-def _default_epochs(words: int) -> int:
-    """Five passes over a tiny corpus leave its vectors where they began, so it is read until a million words are."""
-    return min(max(_EPOCHS, 1_000_000 // words), 500)
+class WordTask:
+    def __init__(self, recipe: WindowRecipe, text: Text, resumed: Path | None) -> None:
+        self.recipe, self.text = recipe, text
+        # A resumed run takes all that came from --init or from the device out of its own folder.
+        self.start: WordVectors | None = None
+        if resumed:
+            saved, self.vocabulary = run_folder.read_config(resumed), run_folder.read_json(resumed / run_folder.WORDS)
+            known, self.lowercase = self.vocabulary["words"][: saved["chosen"]["known"]], saved["model"]["lowercase"]
+        else:
+            self.start = None if recipe.init is None else word_vectors_of(load_init(recipe))
+            known = self.start.index_to_key if self.start else []
+            self.lowercase = recipe.vocab.lowercase or bool(self.start and self.start.lowercase)
+        self.corpus = encode_words(
+            text, **dataclasses.asdict(recipe.vocab) | {"lowercase": self.lowercase}, known=known
+        )
+        self.words, vocab_size = len(self.corpus.lines.values), len(self.corpus.words)
+        grown = f", {vocab_size - len(known):,} of them new" if known else ""
+        log.info(f"{self.words:,} words in a vocabulary of {vocab_size:,}{grown}")
+        if resumed:
+            self.chosen, self.module = saved["chosen"], architectures.described(saved["model"])
+        else:
+            self.vocabulary = {"words": self.corpus.words, "counts": self.corpus.counts.tolist()}
+            self.chosen = self._choose() | {"known": len(known)}
+            self.module = self.build()
 
+    def build(self, **attributes: Any) -> Any:
+        config = adopt(self.recipe.model, dim=self.start.vector_size) if self.start else self.recipe.model
+        attributes |= {"window": self.recipe.window, "negatives": self.recipe.negatives}
+        return architectures.build(attributes.pop("config", config), len(self.corpus.words), **attributes)
 
-def _choose(recipe: SkipGramRecipe, corpus: WordCorpus) -> dict[str, Any]:
-    """Values for the settings that the user left open."""
+    @property
+    def epochs(self) -> int:
+        """A few passes over a tiny corpus leave its vectors where they began, so it gets more."""
+        return self.recipe.epochs or int(min(self.recipe.default_epochs * max(1, 200_000 / self.words), 500))
 
-    def survivors(threshold: float) -> float:
-        return float(corpus.counts @ keep_probabilities(corpus.counts, threshold, recipe.subsampling))
+    @property
+    def blocks(self) -> int:
+        return -(-self.chosen["batch_words"] // self.module.block_centres)
 
-    threshold = _THRESHOLD if recipe.threshold is None else recipe.threshold
-    # In a tiny vocabulary every word is frequent, and subsampling would leave hardly a pair in any line.
-    while recipe.threshold is None and survivors(threshold) < corpus.counts.sum() / 4:
-        threshold *= 2
-    if recipe.threshold is None and threshold != _THRESHOLD:
-        log.info(f"Subsampling at {threshold:g}, since {_THRESHOLD:g} would drop over three quarters of this corpus")
-    largest = 1024 if jax.default_backend() == "cpu" else 32_768
-    # An epoch should have a few hundred updates.
-    fitting = 2 ** int(np.log2(max(survivors(threshold) / 256, 64)))
-    return {"threshold": threshold, "batch_words": recipe.batch_words or min(largest, fitting)}
+    @property
+    def noise_shape(self) -> tuple[int, int]:
+        """For one update: how many draws there are, and the words in each."""
+        blocks, negatives = self.blocks, self.recipe.negatives
+        if isinstance(self.module.config, CBOWConfig | Doc2VecConfig):
+            return blocks // math.gcd(blocks, _SHARING // self.module.block_centres), -(-9 * negatives // 8) * 8
+        # About four noise words for each negative keep a block's shared draw as good as separate ones. The count is
+        # rounded so that a block's output rows fill whole vector registers.
+        return blocks, 4 * negatives + -(self.module.block_centres + 2 * self.recipe.window + 4 * negatives) % 8
+
+    def step(self) -> Step:
+        gradients = self.module.gradients
+        if getattr(self.recipe, "objective", None) == "softmax":
+            if (size := self.module.vocab_size) > _LARGEST_SOFTMAX:
+                raise UserError(f"the softmax takes up to {_LARGEST_SOFTMAX:,} words, not {size:,}; set --vocab.size")
+            gradients = self.module.softmax_gradients
+        return sparse_step(gradients, self.recipe.learning_rate, self.chosen["known"] * self.recipe.freeze)
+
+    def finish_batch(self, batch: Batch) -> Batch:
+        return batch
+
+    def pretrained_rows(self, start: WordVectors, tables: dict[str, np.ndarray]) -> None:
+        """Write the vectors of `--init` into fresh tables."""
+        tables["inputs"][: len(start)] = start.vectors
+        if start.outputs is not None and start.outputs.shape[1] == tables["outputs"].shape[1]:
+            tables["outputs"][: len(start)] = start.outputs
+
+    def job(self, documents: bool = False) -> Job:
+        recipe, corpus, chosen = self.recipe, self.corpus, self.chosen
+        if not documents and np.count_nonzero(corpus.lines.lengths) == self.words:
+            raise UserError(f"no line of {self.text.name} has two words of the vocabulary; put a sentence on each line")
+        windows = Windows(
+            corpus.lines,
+            keep_probabilities(corpus.counts, chosen["threshold"], recipe.subsampling),
+            window=recipe.window,
+            centres=self.module.block_centres,
+            blocks=self.blocks,
+            words=max(2**18, 32 * chosen["batch_words"]),
+            documents=documents,
+            seed=recipe.seed,
+        )
+        noise = Noise(corpus.counts, seed=recipe.seed)
+
+        def batch(step: int) -> Batch:
+            blocks = windows(step)
+            sizes = {name: blocks.pop(name) for name in ("updates", "read")}
+            blocks["noise"] = noise.draw(step, (len(blocks["words"]), *self.noise_shape))
+            return self.finish_batch(sizes | {"blocks": blocks})
+
+        def warm_start(params: Any) -> Any:
+            assert self.start
+            tables = jax.tree.map(np.array, params)
+            self.pretrained_rows(self.start, tables)
+            return tables
+
+        return Job(
+            init=lambda key: State(self.module.init(key, method=lambda module: module.outputs)["params"]),
+            warm_start=warm_start if self.start else None,
+            step=self.step(),
+            batches=lambda start: map_ahead(batch, count(start)),
+            unit="words",
+            steps_per_epoch=windows.steps_per_epoch,
+            default_steps=windows.steps_per_epoch * self.epochs,
+            split_batches=False,
+            config={
+                "data": {"data": self.text.digest},
+                "chosen": chosen,
+                "model": architectures.describe(self.module) | {"lowercase": self.lowercase},
+            },
+            files={run_folder.WORDS: json.dumps(self.vocabulary)},
+        )
+
+    def _choose(self) -> dict[str, Any]:
+        """Values for the settings that the user left open."""
+        recipe, counts = self.recipe, self.corpus.counts
+
+        def survivors(threshold: float) -> float:
+            return float(counts @ keep_probabilities(counts, threshold, recipe.subsampling))
+
+        threshold = _THRESHOLD if recipe.threshold is None else recipe.threshold
+        # In a tiny vocabulary every word is frequent, and subsampling would leave hardly a pair in any line.
+        while recipe.threshold is None and survivors(threshold) < self.words / 4:
+            threshold *= 2
+        if recipe.threshold is None and threshold != _THRESHOLD:
+            log.info(
+                f"Subsampling at {threshold:g}, since {_THRESHOLD:g} would drop over three quarters of this corpus"
+            )
+        largest = 2048 if jax.default_backend() == "cpu" else 32_768
+        # An epoch should have a few hundred updates.
+        fitting = 2 ** int(np.log2(max(survivors(threshold) / 256, 64)))
+        return {"threshold": threshold, "batch_words": recipe.batch_words or min(largest, fitting)}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 # The share of the vectors' squared length that is taken to point one way, and so to add up in a row's curvature.
 _ALIGNMENT = 0.1
@@ -54,6 +54,40 @@ def negative_sampling_blocks(
 
 
 @jax.jit
+def negative_sampling_targets(
+    hidden: Float[Array, "blocks centres dim"],
+    table: Float[Array, "vocab dim"],
+    targets: Int[Array, "blocks centres"],
+    noise: Int[Array, "groups shared"],
+    real: Bool[Array, "blocks centres"],
+    negatives: int,
+) -> tuple[Float[Array, ""], RowGradients, tuple[Array, RowGradients]]:
+    """The mean loss where each hidden vector predicts one word, its gradients, and the rows of `table` to move.
+
+    With one pair for each centre and not six, a draw of noise can serve a group of several blocks.
+    """
+    (groups, shared), dim = noise.shape, hidden.shape[-1]
+    rows = jnp.concatenate([targets.ravel(), noise.ravel()])
+    true_rows, noise_rows = (table.at[part].get(mode="promise_in_bounds") for part in (targets.reshape(-1, 1), noise))
+    weights = real.astype(jnp.float32)
+    true_loss, toward, for_true = negative_sampling_blocks(
+        hidden.reshape(-1, 1, dim), true_rows, weights.reshape(-1, 1, 1), jnp.ones(1)
+    )
+    noise_loss, away, for_noise = negative_sampling_blocks(
+        hidden.reshape(groups, -1, dim), noise_rows, weights.reshape(groups, -1, 1) * (negatives / shared), jnp.zeros(1)
+    )
+    # The two kinds of error balance, and the noise's curvature does not depend on what else is in the batch.
+    for_hidden = RowGradients(
+        toward.gradient.reshape(hidden.shape) + away.gradient.reshape(hidden.shape),
+        2 * away.curvature.reshape(real.shape),
+    )
+    for_rows = jax.tree.map(
+        lambda *parts: jnp.concatenate([jax.lax.collapse(p, 0, 2) for p in parts]), for_true, for_noise
+    )
+    return (true_loss + noise_loss) / jnp.maximum(weights.sum(), 1), for_hidden, (rows, for_rows)
+
+
+@jax.jit
 def softmax_blocks(
     centres: Float[Array, "blocks centres dim"],
     table: Float[Array, "vocab dim"],
@@ -74,9 +108,9 @@ def row_gradients(
     """From the loss's derivatives in the dot products of some rows with `others`.
 
     A score's true curvature, p (1 - p), vanishes when it is badly wrong, just where its gradient is largest. The size
-    of the error bounds it from above, and does not. The others' squared length is judged from a few blocks.
+    of the error bounds it from above, and does not. The others' squared length is judged from a few of them.
     """
-    squared_length = jnp.square(others[:4]).sum(-1).mean()
+    squared_length = jnp.square(others.reshape(-1, others.shape[-1])[:64]).sum(-1).mean()
     return RowGradients(errors @ others, abs(errors).sum(-1) * (_ALIGNMENT * squared_length))
 
 

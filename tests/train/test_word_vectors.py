@@ -5,7 +5,7 @@ import pytest
 from toys import share_with_neighbour_in_topic, topic_lines
 
 from lexax import data, train
-from lexax.train.sparse import window_weights
+from lexax.zoo.layers.word_tables import window_weights
 
 
 def test_window_weights_are_the_chance_that_a_shrunken_window_reaches_a_word():
@@ -29,6 +29,29 @@ def test_vectors_are_finite_and_useful(lines, settings):
     assert np.linalg.norm(vectors.vectors, axis=1).max() < 20
     assert share_with_neighbour_in_topic(vectors) == 1
     assert vectors.similarity("a0", "a1") > vectors.similarity("a0", "b0") + 0.3
+
+
+@pytest.mark.parametrize("recipe", ["cbow", "fasttext"])
+@pytest.mark.parametrize(
+    ("lines", "settings"),
+    [(topic_lines(50, topics=4), {}), (topic_lines(30_000), {"batch_words": 32_768, "threshold": 0, "epochs": 12})],
+    ids=["tiny", "GPU-sized"],
+)
+def test_so_are_those_of_its_relatives(recipe, lines, settings):
+    vectors = train.fit(recipe, lines, **settings)
+    assert np.linalg.norm(vectors.vectors, axis=1).max() < 20
+    assert share_with_neighbour_in_topic(vectors) == 1
+
+
+def test_fasttext_places_unseen_and_misspelled_words():
+    stems = {"a": "walk", "b": "größ", "c": "ходи", "d": "think"}
+    lines = [[stems[word[0]] + word[1] * 2 for word in line.split()] for line in topic_lines(500, topics=4)]
+    vectors = train.fit("fasttext", lines, model={"min_n": 2, "max_n": 4})
+    for word, stem in ("walked", "walk"), ("größer", "größ"), ("ходит", "ходи"), ("thinnk", "think"):
+        assert word not in vectors and vectors.most_similar(word)[0][0].startswith(stem)
+    assert vectors.embed(["walked"])[0] == pytest.approx(vectors["walked"])
+    with pytest.raises(KeyError):
+        vectors["日本"]
 
 
 def test_the_seed_decides_the_vectors():

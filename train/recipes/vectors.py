@@ -1,0 +1,118 @@
+"""Vectors for words, sentences and documents."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+from ...zoo.configs import (
+    CBOWConfig,
+    Doc2VecConfig,
+    FastTextConfig,
+    SettingError,
+    SIFConfig,
+    SkipGramConfig,
+    require_not_negative,
+    require_positive,
+)
+from .base import Recipe
+
+
+@dataclass(frozen=True)
+class Words:
+    min_count: int = 5
+    """Leave out words seen fewer times than this."""
+    size: int | None = None
+    """Keep only this many of the most frequent words."""
+    lowercase: bool = False
+    split_punctuation: bool = False
+    """Make each punctuation mark a word of its own. Lists of tokens stay as given."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "min_count", "size")
+        if self.size == 1:
+            raise SettingError("size must be at least 2")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WindowRecipe(Recipe):
+    paper = "Mikolov et al. 2013"
+    expects = "text, split on whitespace"
+    task = "word_vectors"
+    default_epochs: ClassVar[int] = 5
+
+    model: Any
+    vocab: Words = field(default_factory=Words)
+    window: int = 5
+    """The farthest that a context is from its centre."""
+    negatives: int = 5
+    """Noise words for each true pair."""
+    threshold: float | None = None
+    """Words more frequent than this are subsampled; 0 keeps all. 1e-4 unless that would drop most of a tiny corpus."""
+    subsampling: Literal["word2vec", "paper"] = "word2vec"
+    """Keep a word of frequency f with probability sqrt(t/f) + t/f as word2vec does, or sqrt(t/f) as its paper says."""
+    learning_rate: float = 0.04
+    """It falls to zero over the run."""
+    batch_words: int | None = None
+    """Centre words in an update. By default 2,048 on a CPU and 32,768 on an accelerator, or fewer for a small text."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "window", "negatives", "learning_rate", "batch_words")
+        if self.threshold is not None:
+            require_not_negative(self, "threshold", below=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SkipGramRecipe(WindowRecipe):
+    """Word vectors by skip-gram. Trains for 5 epochs unless told otherwise, and for more on under 200,000 words."""
+
+    model: SkipGramConfig = field(default_factory=SkipGramConfig)
+    objective: Literal["negative-sampling", "softmax"] = "negative-sampling"
+    """The exact softmax is for vocabularies of up to 20,000 words."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CBOWRecipe(WindowRecipe):
+    """Word vectors by the continuous bag of words. Trains for 5 epochs, and for more on under 200,000 words."""
+
+    model: CBOWConfig = field(default_factory=CBOWConfig)
+    learning_rate: float = 0.05
+    """It falls to zero over the run."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FastTextRecipe(WindowRecipe):
+    """Word vectors with character n-grams. Trains for 5 epochs, and for more on under 200,000 words."""
+
+    paper = "Bojanowski et al. 2017"
+    task = "subword_vectors"
+
+    model: FastTextConfig = field(default_factory=FastTextConfig)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.freeze:
+            raise SettingError("freeze cannot hold a word still here, since new words share its n-grams")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Doc2VecRecipe(WindowRecipe):
+    """Document vectors. Trains for 20 epochs, and for more on under 200,000 words."""
+
+    paper = "Le and Mikolov 2014"
+    expects = "documents: lines, a table, JSON lines, a folder or an archive"
+    task = "document_vectors"
+    default_epochs = 20
+
+    model: Doc2VecConfig = field(default_factory=Doc2VecConfig)
+    vocab: Words = field(default_factory=lambda: Words(min_count=2, split_punctuation=True))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SIFRecipe(Recipe):
+    """Sentence vectors from the word vectors in --init. One pass over the sentences finds their common direction."""
+
+    paper = "Arora et al. 2017"
+    expects = "sentences, in any form that doc2vec takes; with --init VECTORS"
+    task = "sentence_vectors"
+
+    model: SIFConfig = field(default_factory=SIFConfig)

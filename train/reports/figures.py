@@ -1,0 +1,69 @@
+"""Plots, as Matplotlib figures."""
+
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from ...zoo.translator import Alignment
+
+
+def as_svg(figure: Figure) -> str:
+    """Labels stay text, escaped by Matplotlib and drawn by the browser, which has fonts for more scripts."""
+    svg = io.StringIO()
+    with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None, "Format": None, "Type": None})
+    return svg.getvalue()[svg.getvalue().index("<svg") :]
+
+
+def curve(name: str, runs: Mapping[str, Sequence[tuple[int, float]]]) -> Figure:
+    figure = Figure(figsize=(4.6, 3), layout="constrained")
+    axes = figure.subplots()
+    lines = [
+        axes.plot(*np.reshape(points, (-1, 2)).T, marker="." if len(points) < 30 else "")[0] for points in runs.values()
+    ]
+    axes.set(xlabel="step")
+    axes.set_title(name.replace("_", " "), parse_math=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    if len(runs) > 1:
+        for label in axes.legend(lines, list(runs), fontsize="small").get_texts():
+            label.set_parse_math(False)
+    return figure
+
+
+def attention_map(alignment: Alignment) -> Figure:
+    rows, columns = len(alignment.target), len(alignment.source)
+    figure = Figure(figsize=(2.2 + 0.26 * max(columns, 10), 1.6 + 0.24 * max(rows, 8)), layout="constrained")
+    axes = figure.subplots()
+    image = axes.imshow(alignment.weights[-1].mean(0), cmap="Blues", vmin=0)
+    source, target = ([_printable(token) for token in side] for side in (alignment.source, alignment.target))
+    axes.set_xticks(range(columns), source, rotation=55, ha="right", rotation_mode="anchor", parse_math=False)
+    axes.set_yticks(range(rows), target, parse_math=False)
+    axes.set_title("Last layer, mean of its heads", fontsize="medium")
+    figure.colorbar(image, shrink=0.7)
+    return figure
+
+
+def scatter(vectors: np.ndarray) -> Figure:
+    """A t-SNE map by cosine. Its points, in order, are the `use` elements of the group `points`."""
+    from sklearn.manifold import TSNE
+
+    perplexity = min(30, (len(vectors) - 1) / 3)
+    start = "pca" if vectors.shape[1] > 1 else "random"
+    places = TSNE(perplexity=perplexity, metric="cosine", init=start, max_iter=750, random_state=0).fit_transform(
+        vectors
+    )
+    figure = Figure(figsize=(10, 7))
+    axes = figure.add_axes((0.01, 0.01, 0.98, 0.98))
+    axes.plot(*places.T, "o", markersize=4.5, markeredgewidth=0, gid="points")
+    axes.set_axis_off()
+    return figure
+
+
+def _printable(token: str) -> str:
+    return token.strip() if token.isprintable() else ascii(token)[1:-1]

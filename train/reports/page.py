@@ -1,0 +1,91 @@
+"""`report`: run folders in, one HTML file out."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from ...data.errors import UserError
+from ...zoo import architectures, run_folder
+from .. import runtime
+from ..settings import flatten
+from . import figures
+from .panels import Panel, panels
+
+_MOST_POINTS = 2000  # on a curve
+
+
+def report(*runs: str | os.PathLike, out: str | os.PathLike | None = None) -> Path:
+    """Write the page, by default as report.html in the first run, and return its path. Several runs are compared."""
+    if not runs:
+        raise UserError("name at least one run folder")
+    runtime.set_up()
+    folders = {os.fspath(run): Path(run) for run in runs}
+    configs = {name: run_folder.read_config(folder) for name, folder in folders.items()}
+    metrics = {name: run_folder.read_json_lines(folder / run_folder.METRICS) for name, folder in folders.items()}
+    # Where the folders are is nobody else's business, and a page gets passed around.
+    short = {name: folder.resolve().name for name, folder in folders.items()}
+    titles = (
+        short
+        if len(set(short.values())) == len(short)
+        else {name: f"{short[name]} ({i})" for i, name in enumerate(short, 1)}
+    )
+
+    def side_by_side(title: str, values: dict[str, dict[str, Any]]) -> Panel:
+        keys = dict.fromkeys(key for run in values.values() for key in run)
+        rows = [[key, *(_cell(run.get(key, "")) for run in values.values())] for key in keys]
+        return Panel(title, "table.html", {"header": ["", *titles.values()], "rows": rows, "compared": len(titles) > 1})
+
+    names = dict.fromkeys(key for lines in metrics.values() for line in lines for key in line if key != "step")
+    curves = [
+        figures.curve(key, {titles[name]: _points(lines, key) for name, lines in metrics.items()}) for key in names
+    ]
+    shown = [
+        side_by_side("Scores", {name: _scores(folders[name], metrics[name]) for name in folders}),
+        Panel("Curves", "figures.html", {"figures": list(map(figures.as_svg, curves))}),
+    ]
+    for name, folder in folders.items():
+        prefix = f"{titles[name]}: " if len(folders) > 1 else ""
+        shown += [panel._replace(title=prefix + panel.title) for panel in _model_panels(folder, configs[name])]
+    shown.append(side_by_side("Settings", {name: _settings(config) for name, config in configs.items()}))
+
+    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True)
+    path = Path(runs[0], "report.html") if out is None else Path(out)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    page = templates.get_template("page.html").render(title=", ".join(titles.values()), panels=shown)
+    run_folder.write_whole(path, page)
+    return path
+
+
+def _model_panels(folder: Path, config: dict[str, Any]) -> list[Panel]:
+    if "model" not in config or not run_folder.has_checkpoint(folder):
+        return []
+    samples = folder / run_folder.SAMPLES
+    return panels(architectures.load(folder), run_folder.read_json(samples) if samples.exists() else [])
+
+
+def _points(lines: list[dict[str, Any]], key: str) -> list[tuple[int, float]]:
+    # The first step's rate is mostly compilation.
+    points = [(line["step"], line[key]) for line in lines[key.endswith("_per_second") :] if key in line]
+    return points[:: len(points) // _MOST_POINTS + 1]
+
+
+def _scores(folder: Path, lines: list[dict[str, Any]]) -> dict[str, Any]:
+    last = {key: value for line in lines for key, value in line.items() if key in ("step", "loss") or "valid" in key}
+    scores = {f"last {key.replace('_', ' ')}": value for key, value in last.items()}
+    for result in run_folder.read_json_lines(folder / run_folder.SCORES):
+        if result["step"] == last.get("step"):
+            scores |= {f"{result['data']}: {key}": value for key, value in result["scores"].items()}
+    return scores
+
+
+def _settings(config: dict[str, Any]) -> dict[str, Any]:
+    settings: dict[str, Any] = {"recipe": config.get("recipe")} | flatten(config.get("settings", {}))
+    settings |= flatten(config.get("model", {}).get("config", {}), "model.") | config.get("budget", {})
+    settings |= {key: value for key, value in config.get("chosen", {}).items() if key in settings}
+    return settings | ({"init": Path(settings["init"]).name} if settings.get("init") else {})
+
+
+def _cell(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else "" if value is None else str(value)

@@ -1,0 +1,110 @@
+"""Trained document vectors, and vectors for new documents."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from ...data.errors import UserError
+from ...data.noise import Noise
+from ...data.pipeline import map_ahead
+from ...data.ragged import Ragged
+from ...data.sources import append_corpus
+from ...data.text import Text
+from ...data.windows import keep_probabilities, side_by_side
+from ...data.words import split_lines
+from .. import run_folder
+from ..kernels.negative_sampling import descend
+from .search import normalized
+from .words import Keys, Neighbours, WordVectors
+
+_CENTRES, _UPDATES = 16, 16  # Words of each document in an update, and updates in one call to the device.
+
+
+class DocumentVectors(WordVectors):
+    """The training documents' vectors, with their ids for keys. `words` has the word vectors."""
+
+    def __init__(self, ids: Sequence[str], words: WordVectors, module: Any, params: Any, training: dict) -> None:
+        super().__init__(ids, params["documents"])
+        self.words, self.module, self.params, self._training = words, module, params, training
+
+    @classmethod
+    def from_run(cls, folder: Path, saved: dict[str, Any], module: Any, params: Any) -> WordVectors:
+        # The bag of words has no input vectors for words, only those that documents predict them by.
+        words = WordVectors.from_run(folder, saved, module, {"inputs": params["outputs"]} | params)
+        return cls(run_folder.read_json(folder / run_folder.DOCUMENTS), words, module, params, saved["inference"])
+
+    def encode(self, lines: Iterable[Any]) -> Ragged:
+        """Split as in training."""
+        if isinstance(lines, str):
+            raise UserError("give a list of documents")
+        text, parts = Text("the documents"), []
+        append_corpus(text, lines, ())
+        split = partial(
+            split_lines, lowercase=self.words.lowercase, split_punctuation=self._training["split_punctuation"]
+        )
+        for words, block in map_ahead(split, text.blocks()):
+            numbers = np.array([self.words.key_to_index.get(word, -1) for word in words], np.int32)
+            parts.append(Ragged(numbers.take(block.values), block.offsets).without_negatives())
+        return Ragged.joined(parts)
+
+    def embed(self, lines: Iterable[Any], epochs: int | None = None) -> np.ndarray:
+        """Train a vector for each new document, a string or a list of tokens, for as many epochs as the model had.
+
+        A document's vector does not depend on the others, and is zero if it has no known word.
+        """
+        documents, settings = self.encode(lines), self._training
+        epochs = epochs or settings["epochs"]
+        assert self.words.counts is not None
+        keep = keep_probabilities(self.words.counts, settings["threshold"], settings["subsampling"]).astype(np.float32)
+        noise = Noise(self.words.counts)
+        tables = jax.device_put({name: table for name, table in self.params.items() if name != "documents"})
+        rows = 128 if len(documents) > 32 else 8
+
+        def infer(chosen: np.ndarray) -> np.ndarray:
+            batch, vectors = documents.select(chosen), np.zeros((rows, self.vector_size), np.float32)
+            for epoch in range(epochs):
+                blocks = side_by_side(batch, keep, rows, self.module.window, _CENTRES, seed=epoch)
+                rate = np.float32(settings["learning_rate"] * (1 - epoch / epochs))
+                for start in range(0, len(blocks["words"]), _UPDATES):
+                    count = min(_UPDATES, len(blocks["words"]) - start)
+                    part = {
+                        name: np.resize(array[start:][:count], (_UPDATES, *array.shape[1:]))
+                        for name, array in blocks.items()
+                    }
+                    part["noise"] = noise.draw(epoch * 2**32 + start, (_UPDATES, 1, settings["noise_words"]))
+                    vectors = _train_documents(self.module, tables, vectors, part, count, rate)
+            return np.asarray(vectors)[: len(chosen)]
+
+        by_length = np.argsort(documents.lengths, kind="stable")
+        batches = [by_length[start : start + rows] for start in range(0, len(documents), rows)]
+        vectors = np.zeros((len(documents), self.vector_size), np.float32)
+        for chosen, inferred in zip(batches, map_ahead(infer, batches), strict=True):
+            vectors[chosen] = inferred
+        return vectors
+
+    def infer_vector(self, document: Any, epochs: int | None = None) -> np.ndarray:
+        return self.embed([document], epochs)[0]
+
+    def nearest_to_lines(self, lines: Sequence[Any], negative: Keys = (), topn: int = 10) -> list[Neighbours]:
+        """The training documents nearest to each new one. One with no known word has none."""
+        vectors = self.embed(lines)
+        found = self.most_similar_batch(normalized(vectors), [negative] * len(vectors), topn)
+        return [neighbours if vector.any() else [] for vector, neighbours in zip(vectors, found, strict=True)]
+
+
+@partial(jax.jit, static_argnums=0)
+def _train_documents(module: Any, tables: Any, vectors: Array, blocks: Any, count: Array, rate: Array) -> Array:
+    """Block `i` of each update belongs to document `i`."""
+
+    def update(index: Array, vectors: Array) -> Array:
+        part = {name: array[index] for name, array in blocks.items()}
+        documents = np.broadcast_to(np.arange(len(vectors))[:, None], part["words"].shape)
+        _, moves = module.gradients(tables | {"documents": vectors}, part | {"documents": documents})
+        return descend(vectors, *moves["documents"], rate)
+
+    return jax.lax.fori_loop(0, count, update, vectors)

@@ -1,0 +1,153 @@
+"""word2vec's text and binary formats. fastText's .vec is the text format, and GloVe's is that without its header.
+
+Tables grow with what is read. A header is only ever checked, so it cannot make a reader allocate.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ...data.errors import UserError
+from ...data.files import open_binary, read_lines
+from ...data.pipeline import map_ahead
+from .words import WordVectors
+
+MAX_WORDS, MAX_DIM, MAX_WORD_BYTES = 2**30, 2**16, 2**16
+
+_HEADER = r"\s*(\d+)[ \t]+(\d+)\s*"
+_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|nan|inf)", re.IGNORECASE)
+_ROWS_AT_ONCE = 8192
+
+
+def check_sizes(path: Path, words: int, dim: int) -> None:
+    if not (0 < words <= MAX_WORDS and 0 < dim <= MAX_DIM):
+        raise UserError(
+            f"{path}: its header claims {words:,} words of {dim:,} numbers; lexax reads from 1 to {MAX_WORDS:,} words "
+            f"of 1 to {MAX_DIM:,}"
+        )
+
+
+def decode_word(path: Path, word: bytes | bytearray, number: int, encoding: str) -> str:
+    try:
+        return word.decode(encoding)
+    except UnicodeError:
+        raise UserError(
+            f"{path}, word {number}: not valid {encoding}. Name its encoding, such as --encoding latin-1"
+        ) from None
+
+
+def is_binary(head: bytes) -> bool:
+    """Whether a header is followed by something other than a line of numbers in print."""
+    header, _, rest = head.partition(b"\n")
+    if not (sizes := re.fullmatch(_HEADER.encode(), header)) or not rest.strip():
+        return False
+    numbers = re.split(rb"[ \t]", rest.lstrip(), maxsplit=1)[-1][: 4 * int(sizes[2][:9])]
+    row = rest.lstrip().partition(b"\n")[0].decode("latin-1").split()
+    in_print = len(row) > int(sizes[2][:9]) and _NUMBER.fullmatch(row[-1])
+    return not in_print and bool(re.search(rb"[^\t\n\r -~]", numbers))
+
+
+def read_binary(path: Path, encoding: str) -> tuple[list[str], np.ndarray]:
+    words: list[str] = []
+    table, rest = bytearray(), b""
+    with open_binary(path) as file:
+        count, dim = map(int, file.readline().split())
+        check_sizes(path, count, dim)
+        width = 4 * dim
+        for more in iter(lambda: file.read(2**20), b""):
+            chunk, start = rest + more, 0
+            view, last = memoryview(chunk), len(chunk) - width
+            while (space := chunk.find(b" ", start, max(last, 0))) >= 0:
+                words.append(decode_word(path, chunk[start:space].lstrip(b"\n"), len(words) + 1, encoding))
+                start = space + 1 + width
+                table += view[space + 1 : start]
+            if len(rest := chunk[start:]) > width + MAX_WORD_BYTES:
+                raise UserError(f"{path} is not in word2vec's binary format: word {len(words) + 1} never ends")
+    _check_count(path, count, len(words))
+    if rest.strip():
+        raise UserError(f"{path} goes on after the {count:,} words that its header gives")
+    return words, np.frombuffer(table, "<f4").reshape(count, dim)
+
+
+def read_text(path: Path, encoding: str) -> tuple[list[str], np.ndarray]:
+    blocks = _numbered_blocks(path, encoding)
+    numbers, lines = next(blocks, ([], []))
+    if not lines:
+        raise UserError(f"{path} is empty")
+    if header := re.fullmatch(_HEADER, lines[0]):
+        count, dim = int(header[1][:99]), int(header[2][:99])
+        numbers, lines = numbers[1:], lines[1:]
+    else:
+        fields = lines[0].split(" ")[1:]
+        count, dim = (
+            None,
+            next((n for n, field in enumerate(fields[::-1]) if not _NUMBER.fullmatch(field)), len(fields)),
+        )
+        if not dim:
+            raise UserError(
+                f"{path} is not a word-vector file: its first line is neither two sizes nor a word and numbers"
+            )
+    check_sizes(path, 1 if count is None else count, dim)
+
+    words: list[str] = []
+    table = bytearray()
+    for more_words, rows in map_ahead(lambda block: _parse(path, *block, dim), chain([(numbers, lines)], blocks)):
+        words += more_words
+        table += rows.data
+    if count is not None:
+        _check_count(path, count, len(words))
+    return words, np.frombuffer(table, np.float32).reshape(len(words), dim)
+
+
+def _numbered_blocks(path: Path, encoding: str) -> Iterator[tuple[list[int], list[str]]]:
+    """The lines that are not blank, with their numbers. A word can be any space but a plain one or a tab."""
+    before = 0
+    for block in read_lines(path, encoding):
+        kept = [(number, line) for number, raw in enumerate(block, before + 1) if (line := raw.rstrip(" \t"))]
+        before += len(block)
+        if kept:
+            yield [number for number, _ in kept], [line.replace("\t", " ") for _, line in kept]
+
+
+def _parse(path: Path, numbers: list[int], lines: list[str], dim: int) -> tuple[list[str], np.ndarray]:
+    """The last `dim` fields of a line are its vector, so a word may hold spaces."""
+    fields = pc.split_pattern(pa.array(lines, pa.string()), " ", max_splits=dim, reverse=True)
+    try:
+        table = pc.list_slice(fields, 1).flatten().cast(pa.float32()).to_numpy().reshape(len(lines), dim)
+        words = pc.list_element(fields, 0).to_pylist()
+        # A spare number would otherwise pass for the end of a word.
+        if not any(" " in word and re.search(r" -?\d+\.\d+(e-?\d+)?$", word) for word in words):
+            return words, table.ravel()
+    except (pa.ArrowInvalid, ValueError):
+        pass
+    if len(lines) > 1:
+        for number, line in zip(numbers, lines, strict=True):
+            _parse(path, [number], [line], dim)
+    raise UserError(f"{path}, line {numbers[0]}: expected a word and {dim} numbers; the file is truncated or damaged")
+
+
+def _check_count(path: Path, promised: int, found: int) -> None:
+    if found != promised:
+        cause = "is truncated" if found < promised else "has too many rows"
+        raise UserError(f"{path} {cause}: its header gives {promised:,} words, and it has {found:,}")
+
+
+def write(file: IO[bytes], vectors: WordVectors, header: bool, binary: bool) -> None:
+    """Numbers in print read back to the same bits."""
+    if header:
+        file.write(b"%d %d\n" % vectors.vectors.shape)
+    for start in range(0, len(vectors), _ROWS_AT_ONCE):
+        words, block = (part[start : start + _ROWS_AT_ONCE] for part in (vectors.index_to_key, vectors.vectors))
+        if binary:
+            rows = [row.tobytes() for row in np.asarray(block, "<f4")]
+        else:
+            numbers = pa.array(np.ravel(block)).cast(pa.string())
+            lists = pa.ListArray.from_arrays(np.arange(len(block) + 1) * vectors.vector_size, numbers)
+            rows = pc.binary_join(lists, " ").cast(pa.binary()).to_pylist()
+        file.write(b"".join(b"%s %s\n" % (word.encode(), row) for word, row in zip(words, rows, strict=True)))
