@@ -76,11 +76,9 @@ def negative_sampling_targets(
     noise_loss, away, for_noise = negative_sampling_blocks(
         hidden.reshape(groups, -1, dim), noise_rows, weights.reshape(groups, -1, 1) * (negatives / shared), jnp.zeros(1)
     )
-    # The two kinds of error balance, and the noise's curvature does not depend on what else is in the batch.
-    for_hidden = RowGradients(
-        toward.gradient.reshape(hidden.shape) + away.gradient.reshape(hidden.shape),
-        2 * away.curvature.reshape(real.shape),
-    )
+    # The true pair's error is at most 1. Only the noise is used to judge lengths, since it is the same in any batch.
+    curvature = away.curvature.reshape(real.shape) + weights * _stiffness(noise_rows)
+    for_hidden = RowGradients(toward.gradient.reshape(hidden.shape) + away.gradient.reshape(hidden.shape), curvature)
     for_rows = jax.tree.map(
         lambda *parts: jnp.concatenate([jax.lax.collapse(p, 0, 2) for p in parts]), for_true, for_noise
     )
@@ -108,10 +106,14 @@ def row_gradients(
     """From the loss's derivatives in the dot products of some rows with `others`.
 
     A score's true curvature, p (1 - p), vanishes when it is badly wrong, just where its gradient is largest. The size
-    of the error bounds it from above, and does not. The others' squared length is judged from a few of them.
+    of the error bounds it from above, and does not.
     """
-    squared_length = jnp.square(others.reshape(-1, others.shape[-1])[:64]).sum(-1).mean()
-    return RowGradients(errors @ others, abs(errors).sum(-1) * (_ALIGNMENT * squared_length))
+    return RowGradients(errors @ others, abs(errors).sum(-1) * _stiffness(others))
+
+
+def _stiffness(others: Float[Array, "*rows dim"]) -> Float[Array, ""]:
+    """How much a row's scores change as it moves toward `others`, judged from a few of them."""
+    return _ALIGNMENT * jnp.square(others.reshape(-1, others.shape[-1])[:48]).sum(-1).mean()
 
 
 @jax.jit

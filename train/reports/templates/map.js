@@ -36,7 +36,9 @@ for (const map of document.querySelectorAll(".map")) {
   function hover(event) {
     const at = new DOMPoint(event.clientX, event.clientY).matrixTransform(svg.getScreenCTM().inverse());
     const distance = (point) => Math.hypot(point.x - at.x, point.y - at.y);
-    const nearest = points.reduce((a, b) => (distance(b) < distance(a) ? b : a));
+    // Among points that overlap, one that the search found comes first.
+    const rank = (point) => distance(point) - (point.mark.classList.contains("match") ? 4 : 0);
+    const nearest = points.reduce((a, b) => (rank(b) < rank(a) ? b : a));
     svg.querySelector(".near")?.classList.remove("near");
     tip.hidden = event.type === "pointerleave" || distance(nearest) > 12;
     if (tip.hidden) return;
