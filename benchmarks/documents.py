@@ -18,14 +18,17 @@ def doc2vec(bench: Bench) -> list[Row]:
     """
     ids, reviews = data.read_documents([bench.data / f"imdb/aclImdb-{part}.tar.xz" for part in ("train", "test")])
     lines = [" ".join(re.findall(r"\w+|[^\w\s]", review.replace("<br />", " ").lower())) + "\n" for review in reviews]
+    positive = np.array(["/pos/" in name for name in ids])
+    # The archives are sorted by label, and gensim trains in the order given.
+    order = np.random.default_rng(0).permutation(len(lines))
     everything, test, run, saved, vectors, inferred = (
         bench.scratch / name for name in ("all.txt", "test.txt", "run", "gensim", "vectors.npy", "inferred.npy")
     )
-    everything.write_text("".join(lines), encoding="utf-8")
+    everything.write_text("".join(lines[i] for i in order), encoding="utf-8")
     test.write_text("".join(lines[25_000:]), encoding="utf-8")
-    positive = np.array(["/pos/" in name for name in ids])
 
     def row(name: str, training: Row, inference: float, trained: np.ndarray) -> Row:
+        trained = trained[order.argsort()]
         probe = LogisticRegression(max_iter=1000).fit(trained[:25_000], positive[:25_000])
         error, again = (100 - 100 * probe.score(x, positive[25_000:]) for x in (trained[25_000:], np.load(inferred)))
         return {"": name} | training | {"error %": error, "inference seconds": inference, "error %, inferred": again}

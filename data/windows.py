@@ -43,15 +43,22 @@ class Windows:
         blocks: int,
         words: int,
         documents: bool = False,
+        align: int = 1,
         seed: int = 0,
     ) -> None:
-        """A step reads about `words` words of the corpus, and an update has `blocks` blocks."""
+        """A step reads about `words` words of the corpus, and an update has `blocks` blocks.
+
+        Each line starts at a multiple of `align` centres.
+        """
         self._corpus, self._window, self._centres, self._blocks, self._seed = corpus, window, centres, blocks, seed
         self._keep, self._documents = keep.astype(np.float32), documents
         spans = -(-len(corpus.values) // _SPAN)
         self.steps_per_epoch = max(-(-len(corpus.values) // words), min(_FEWEST_STEPS, spans // 32), 1)
         self._spans = spans
         most_words = min(-(-spans // self.steps_per_epoch) * _SPAN, len(corpus.values))
+        self._align = align
+        lines_in_span = np.diff(np.searchsorted(corpus.offsets, np.arange(spans + 1) * _SPAN)) + 1
+        most_words += (align - 1) * int(np.sort(lines_in_span)[-(most_words // _SPAN + 1) :].sum())
         self._capacity = -(-most_words // (centres * blocks))
         self._plan = functools.lru_cache(2)(self._plan_epoch)
 
@@ -95,7 +102,11 @@ class Windows:
         places = np.searchsorted(starts, run_starts - run_starts % _SPAN) * _SPAN + run_starts % _SPAN
         sizes = np.diff(np.searchsorted(kept, places), append=len(kept))
         runs = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
-        return words.take(kept), runs, np.searchsorted(offsets, run_starts, "right") - 1
+        words = words.take(kept)
+        if self._align > 1:
+            gaps = np.repeat(sizes.cumsum(), -sizes % self._align)
+            words, runs = np.insert(words, gaps, 0), np.insert(runs, gaps, -1)
+        return words, runs, np.searchsorted(offsets, run_starts, "right") - 1
 
 
 def side_by_side(

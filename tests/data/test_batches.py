@@ -101,14 +101,17 @@ def test_every_word_is_a_centre_once_and_windows_stop_at_line_ends():
     assert len(neighbours) > 0.998 * len(within_lines)
 
 
-def test_windows_know_each_words_document():
+@pytest.mark.parametrize("align", [1, 4])
+def test_windows_know_each_words_document(align):
     offsets = np.array([0, 0, 5, 5, 1024, 3000, 3001, 9000, 9000])
     corpus = data.Ragged(np.repeat(np.arange(8, dtype=np.int32), np.diff(offsets)), offsets)
     for batch in epoch(
-        data.Windows(corpus, np.full(8, 0.5), window=2, centres=8, blocks=4, words=3000, documents=True), 0
+        data.Windows(corpus, np.full(8, 0.5), window=2, centres=8, blocks=4, words=3000, documents=True, align=align), 0
     ):
         real = batch["lines"] >= 0
         assert real.any() and np.array_equal(batch["documents"][real], batch["words"][real])
+        runs, in_runs = (array[..., 2:-2].reshape(-1, align) for array in (batch["documents"], real))
+        assert (runs == runs[:, :1])[in_runs].all()
 
 
 def test_windows_subsample():

@@ -56,14 +56,17 @@ def test_blocks_match_the_plain_loss_pair_by_pair():
     assert_close_in_scale((loss, [r.gradient for r in rows]), value_and_gradients(plain, centres, outputs), 1e-5)
 
 
-def test_targets_match_the_plain_loss():
-    hidden, table = normal((4, 3, 8), (20, 8))
+@pytest.mark.parametrize("run", [1, 3])
+def test_targets_match_the_plain_loss(run):
+    hidden, table = normal((4, 3 // run, 8), (20, 8))
     random = np.random.default_rng(1)
     targets, noise, real = random.integers(0, 20, (4, 3)), random.integers(0, 20, (2, 5)), random.random((4, 3)) < 0.7
     negatives = np.repeat(noise, 6, axis=0).reshape(4, 3, 5)
 
     def plain(hidden, table):
-        return negative_sampling_loss(hidden[real], table[targets[real]], table[negatives[real]])
+        return negative_sampling_loss(
+            jnp.repeat(hidden, run, axis=1)[real], table[targets[real]], table[negatives[real]]
+        )
 
     loss, for_hidden, (rows, for_rows) = negative_sampling_targets(hidden, table, targets, noise, real, 5)
     summed = for_hidden.gradient, jnp.zeros_like(table).at[rows].add(for_rows.gradient)

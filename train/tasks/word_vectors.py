@@ -81,7 +81,7 @@ class WordTask:
         """For one update: how many draws there are, and the words in each."""
         blocks, negatives = self.blocks, self.recipe.negatives
         if isinstance(self.module.config, CBOWConfig | Doc2VecConfig):
-            return blocks // math.gcd(blocks, _SHARING // self.module.block_centres), -(-9 * negatives // 8) * 8
+            return blocks // math.gcd(blocks, _SHARING // self.module.block_centres), -(-6 * negatives // 8) * 8
         # About four noise words for each negative keep a block's shared draw as good as separate ones. The count is
         # rounded so that a block's output rows fill whole vector registers.
         return blocks, 4 * negatives + -(self.module.block_centres + 2 * self.recipe.window + 4 * negatives) % 8
@@ -115,6 +115,7 @@ class WordTask:
             blocks=self.blocks,
             words=max(2**18, 32 * chosen["batch_words"]),
             documents=documents,
+            align=self.module.run if documents else 1,
             seed=recipe.seed,
         )
         noise = Noise(corpus.counts, seed=recipe.seed)

@@ -57,30 +57,30 @@ def negative_sampling_blocks(
 def negative_sampling_targets(
     hidden: Float[Array, "blocks centres dim"],
     table: Float[Array, "vocab dim"],
-    targets: Int[Array, "blocks centres"],
+    targets: Int[Array, "blocks targets"],
     noise: Int[Array, "groups shared"],
-    real: Bool[Array, "blocks centres"],
+    real: Bool[Array, "blocks targets"],
     negatives: int,
 ) -> tuple[Float[Array, ""], RowGradients, tuple[Array, RowGradients]]:
-    """The mean loss where each hidden vector predicts one word, its gradients, and the rows of `table` to move.
+    """The mean loss where each target is predicted once, its gradients, and the rows of `table` to move.
 
-    With one pair for each centre and not six, a draw of noise can serve a group of several blocks.
+    Each hidden vector predicts an equal run of its block's targets, often just one. With one pair for each target and
+    not six, a draw of noise can serve a group of several blocks.
     """
-    (groups, shared), dim = noise.shape, hidden.shape[-1]
+    (groups, shared), dim, run = noise.shape, hidden.shape[-1], targets.shape[1] // hidden.shape[1]
     rows = jnp.concatenate([targets.ravel(), noise.ravel()])
-    true_rows, noise_rows = (table.at[part].get(mode="promise_in_bounds") for part in (targets.reshape(-1, 1), noise))
-    weights = real.astype(jnp.float32)
-    true_loss, toward, for_true = negative_sampling_blocks(
-        hidden.reshape(-1, 1, dim), true_rows, weights.reshape(-1, 1, 1), jnp.ones(1)
-    )
+    true_rows, noise_rows = (table.at[ids].get(mode="promise_in_bounds") for ids in (targets.reshape(-1, run), noise))
+    weights = real.astype(jnp.float32).reshape(-1, 1, run)
+    pairs = weights.sum(-1).reshape(groups, -1, 1)
+    true_loss, toward, for_true = negative_sampling_blocks(hidden.reshape(-1, 1, dim), true_rows, weights, jnp.ones(1))
     noise_loss, away, for_noise = negative_sampling_blocks(
-        hidden.reshape(groups, -1, dim), noise_rows, weights.reshape(groups, -1, 1) * (negatives / shared), jnp.zeros(1)
+        hidden.reshape(groups, -1, dim), noise_rows, pairs * (negatives / shared), jnp.zeros(1)
     )
-    # The true pair's error is at most 1. Only the noise is used to judge lengths, since it is the same in any batch.
-    curvature = away.curvature.reshape(real.shape) + weights * _stiffness(noise_rows)
+    # A true pair's error is at most 1. Only the noise is used to judge lengths, since it is the same in any batch.
+    curvature = (away.curvature + pairs[..., 0] * _stiffness(noise_rows)).reshape(hidden.shape[:2])
     for_hidden = RowGradients(toward.gradient.reshape(hidden.shape) + away.gradient.reshape(hidden.shape), curvature)
     for_rows = jax.tree.map(
-        lambda *parts: jnp.concatenate([jax.lax.collapse(p, 0, 2) for p in parts]), for_true, for_noise
+        lambda *parts: jnp.concatenate([jax.lax.collapse(part, 0, 2) for part in parts]), for_true, for_noise
     )
     return (true_loss + noise_loss) / jnp.maximum(weights.sum(), 1), for_hidden, (rows, for_rows)
 
@@ -113,7 +113,7 @@ def row_gradients(
 
 def _stiffness(others: Float[Array, "*rows dim"]) -> Float[Array, ""]:
     """How much a row's scores change as it moves toward `others`, judged from a few of them."""
-    return _ALIGNMENT * jnp.square(others.reshape(-1, others.shape[-1])[:48]).sum(-1).mean()
+    return _ALIGNMENT * jnp.square(others.reshape(-1, others.shape[-1])[:32]).sum(-1).mean()
 
 
 @jax.jit

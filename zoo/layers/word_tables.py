@@ -82,16 +82,17 @@ def share_with_contexts(for_means: RowGradients, lines: Int[Array, "blocks width
     The result is flat: it has a row for each of `words.ravel()`.
     """
     # Windows are symmetric, so this too is a sum over neighbours: the centres. Their margins keep the blocks apart.
-    numbers = np.arange(for_means.curvature.size).reshape(for_means.curvature.shape)
-    centre = np.pad(np.pad(numbers, ((0, 0), (window, window)), constant_values=-1).ravel(), window, constant_values=-1)
-    centre_lines = jnp.where(centre >= 0, jnp.pad(lines.ravel(), window), -1)
+    places = np.arange(lines.size).reshape(lines.shape)[:, window:-window] + window
 
-    def spread(part: Array) -> Array:
-        # Padding the vectors would fuse into a slow loop, where gathering whole rows is fast.
-        with_margins = gather(jax.lax.collapse(part, 0, 2), jnp.asarray(centre.clip(0)))
-        return _sum_neighbours(with_margins, centre_lines, lines.ravel(), np.arange(window, 0, -1) / window)
+    def with_margins(part: Array, fill: int = 0) -> Array:
+        # A pad or a gather would be fused into the sum, and done again for each of its terms.
+        empty = jnp.full((lines.size + 2 * window, *part.shape[2:]), fill, part.dtype)
+        return empty.at[places].set(part, unique_indices=True, mode="promise_in_bounds")
 
-    return jax.tree.map(spread, for_means)
+    centre_lines, chances = with_margins(lines[:, window:-window], -1), np.arange(window, 0, -1) / window
+    return jax.tree.map(
+        lambda part: _sum_neighbours(with_margins(part), centre_lines, lines.ravel(), chances), for_means
+    )
 
 
 def _sum_neighbours(values: Array, value_lines: Array, own_lines: Array, by_distance: np.ndarray) -> Array:

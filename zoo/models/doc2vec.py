@@ -19,6 +19,11 @@ from ..layers.word_tables import Blocks, Moves, Tables, WordTables, gather, shar
 class Doc2Vec(WordTables):
     document_count: int = 1
 
+    @property
+    def run(self) -> int:
+        """The bag of words looks a document's vector up once for this many words, so documents start at multiples."""
+        return 8 if self.config.mode == "dbow" else 1
+
     def setup(self) -> None:
         mode, dim = self.config.mode, self.config.dim
         self.documents = self.random_table("documents", self.document_count)
@@ -38,7 +43,7 @@ class Doc2Vec(WordTables):
     @nn.nowrap
     def gradients(self, tables: Tables, blocks: Blocks) -> tuple[Array, Moves]:
         """`blocks["documents"]` has each word's document."""
-        words, lines, documents = blocks["words"], blocks["lines"], self.centres(blocks["documents"])
+        words, lines, documents = blocks["words"], blocks["lines"], self.centres(blocks["documents"])[:, :: self.run]
         document = gather(tables["documents"], documents)
 
         def predict(hidden: Array) -> tuple[Array, RowGradients, tuple[Array, RowGradients]]:
