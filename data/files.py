@@ -46,6 +46,8 @@ def decode_lines(chunks: Iterable[bytes], name: str, encoding: str, fold: bool) 
             raise _not_text(name, number + text.count("\n", 0, text.index("\0")), encoding, binary=True)
         if number == 1:
             text = text.removeprefix("\ufeff")
+            if (not chunk or len(text) > MAX_LINE) and "\n" not in text and text.count("\r") > 1:
+                raise UserError(f"{name} ends its lines with a lone carriage return; save it with LF or CRLF line ends")
         if text and not chunk:
             text += "\n"
         *lines, partial = text.replace("\r\n", "\n").split("\n")
@@ -101,6 +103,6 @@ def _fold(line: str, name: str, number: int) -> list[str]:
 def _not_text(name: str, line: int, encoding: str, binary: bool) -> UserError:
     if binary:
         return UserError(
-            f"{name}, line {line}: this is a binary file, not text. If it is UTF-16, add --encoding utf-16"
+            f"{name}, line {line}: a NUL byte, as in a binary file. If it is UTF-16, add --encoding utf-16"
         )
     return UserError(f"{name}, line {line}: not valid {encoding}. Name its encoding, such as --encoding latin-1")

@@ -65,7 +65,7 @@ def _read_without_header(path: str | os.PathLike, encoding: str) -> list[Analogy
 
 
 def _rated(path: str | os.PathLike, number: int, row: list[str]) -> RatedPair:
-    if len(row) != 3 or (rating := _number(row[2])) is None:
+    if len(row) != 3 or not all(map(str.strip, row)) or (rating := _number(row[2])) is None:
         raise UserError(
             f"{path}, line {number}: expected two texts and a rating such as 7.5, not {' | '.join(row)[:80]!r}. "
             "For a table, name its columns with --fields"

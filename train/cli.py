@@ -1,5 +1,6 @@
 """The command line: choosing a command, parsing its flags, and turning mistakes into one message."""
 
+import io
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -59,6 +60,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
 
 def main(arguments: Sequence[str] | None = None) -> None:
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         if name in ("-h", "--help"):
             print("usage: lexax COMMAND [--help]\n")

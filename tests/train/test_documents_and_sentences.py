@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from toys import topic_lines
 
-from lexax import train, zoo
+from lexax import data, train, zoo
 
 
 @pytest.mark.parametrize("mode", ["dbow", "dm-mean", "dm-concat"])
@@ -16,8 +16,14 @@ def test_doc2vec_groups_documents_and_places_new_ones(mode, messages):
     new = [*topic_lines(40, topics=4, seed=1), "", "a0 " * 900]
     found = model.nearest_to_lines(new, topn=1)
     assert np.mean([row[0][0][0] == line[0] for row, line in zip(found[:40], new, strict=False)]) > 0.9
-    assert found[40] == []
+    assert found[40] == [] and model.embed([]).shape == (0, 16)
     np.testing.assert_allclose(model.infer_vector(new[3].split()), model.embed(new)[3], atol=1e-4)
+
+
+def test_doc2vec_does_not_resume_under_other_ids(tmp_path):
+    train.fit("doc2vec", topic_lines(20), tmp_path, steps=1)
+    with pytest.raises(data.UserError, match="--data is other text"):
+        train.fit("doc2vec", dict(enumerate(topic_lines(20), 1)), tmp_path, steps=2)
 
 
 @pytest.mark.parametrize(("weighting", "components"), [("sif", 1), ("plain", 2), ("sif", 0)])

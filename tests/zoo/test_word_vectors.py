@@ -50,9 +50,10 @@ def test_analogies_and_word_pairs(tmp_path):
     assert train.evaluate(VECTORS, path) == {"accuracy": 0.5, "coverage": 2 / 3}
     path.write_text("# ratings\nking\tman\t9\nking\tqueen\t5.5\nking\twoman\t1\nking\tduke\t8\n")
     assert train.evaluate(VECTORS, path) == pytest.approx({"spearman": 1, "pearson": 1, "coverage": 0.75}, abs=0.01)
-    path.write_text("king man 9\nking queen high\n")
-    with pytest.raises(data.UserError, match="line 2"):
-        train.evaluate(VECTORS, path)
+    for text in "king man 9\nking queen high\n", "king,man,9\nTotal,,9\n":
+        path.write_text(text)
+        with pytest.raises(data.UserError, match="line 2"):
+            train.evaluate(VECTORS, path)
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ def as_svg(figure: Figure) -> str:
 
 
 def curve(name: str, runs: Mapping[str, Sequence[tuple[int, float]]]) -> Figure:
-    figure = Figure(figsize=(4.6, 3), layout="constrained")
+    figure = Figure(figsize=(3.65, 2.6), layout="constrained")
     axes = figure.subplots()
     lines = [
         axes.plot(*np.reshape(points, (-1, 2)).T, marker="." if len(points) < 30 else "")[0] for points in runs.values()

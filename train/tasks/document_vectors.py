@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from ...data.documents import Documents, read_documents
 from ...data.errors import UserError
@@ -45,6 +46,7 @@ def prepare(recipe: Doc2VecRecipe, data: Any, valid: Any, resumed: Path | None) 
     }
     job.config["model"]["inference"] = inference
     files = {run_folder.DOCUMENTS: json.dumps(documents.ids), run_folder.SAMPLES: samples_of(documents)}
+    job.config["data"]["data"] += xxhash.xxh3_64_hexdigest(files[run_folder.DOCUMENTS].encode())
     return dataclasses.replace(job, init=init, files=job.files | files)
 
 

@@ -49,7 +49,7 @@ def write_vectors(vectors: WordVectors, path: Path, format: Format) -> None:
     if format not in get_args(Format):
         raise UserError(f"the format must be one of {', '.join(get_args(Format))}, not {format!r}")
     as_fasttext = format == "fasttext" and ".vec" not in path.suffixes
-    if unwritable := list(filter(re.compile("\0" if as_fasttext else "[ \n]").search, vectors.index_to_key)):
+    if unwritable := list(filter(re.compile("\0" if as_fasttext else "[ \t\n]").search, vectors.index_to_key)):
         raise UserError(
             f"the {format} format cannot hold {len(unwritable)} of the words, such as {unwritable[0]!r}. "
             "Join the parts of such tokens with _, or use fastText's .bin, which takes spaces"
