@@ -103,7 +103,7 @@ every_recipe, every_decoder = pytest.mark.parametrize("name", RECIPES), pytest.m
 def starting_vectors(tmp_path_factory):
     words, path = sorted(set(" ".join(topic_lines(400)).split())), tmp_path_factory.mktemp("init") / "vectors"
     zoo.WordVectors(words, np.random.default_rng(0).normal(2, 1, (len(words), 32)).astype("f")).save(path)
-    RECIPES["sif"] = override(RECIPES["sif"], {"init": path})
+    RECIPES["sif"] = override(RECIPES["sif"], {"init": path, "model.components": 1})
 
 
 def fit(name, out, **settings):

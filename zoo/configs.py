@@ -67,12 +67,13 @@ class SIFConfig(VectorConfig):
     weighting: Literal["sif", "plain"] = "sif"
     """Weight a word of frequency p by smoothing / (smoothing + p), or weight all alike."""
     smoothing: float = 1e-3
-    components: int = 1
-    """How many common directions to remove."""
+    components: int | None = None
+    """Common directions to remove; the paper's is 1. By default a tenth of dim, or fewer for few sentences."""
 
     def __post_init__(self) -> None:
         require_positive(self, "dim", "smoothing")
-        require_not_negative(self, "components", below=self.dim)
+        if self.components is not None:
+            require_not_negative(self, "components", below=self.dim)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Sentence vectors by smooth inverse frequency. Each step adds sentences to a running sum; nothing descends."""
 
+import dataclasses
 import json
 from itertools import count
 from pathlib import Path
@@ -41,7 +42,11 @@ def prepare(recipe: SIFRecipe, data: Any, valid: Any, resumed: Path | None) -> J
     if words.counts is not None and words.counts.sum() > counts.sum():
         counts = words.counts
     frequencies = (counts / counts.sum()).astype(np.float32)
-    module = architectures.build(adopt(recipe.model, dim=words.vector_size), len(words))
+    config = adopt(recipe.model, dim=words.vector_size)
+    if config.components is None:
+        # Directions found from few sentences would be those sentences' own meaning.
+        config = dataclasses.replace(config, components=max(1, min(config.dim // 10, len(lines) // 500)))
+    module = architectures.build(config, len(words))
     steps, weights, dim = -(-len(lines) // _SENTENCES), module.weights(frequencies), words.vector_size
 
     def batch(step: int) -> Batch:

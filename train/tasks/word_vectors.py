@@ -81,7 +81,9 @@ class WordTask:
         """For one update: how many draws there are, and the words in each."""
         blocks, negatives = self.blocks, self.recipe.negatives
         if isinstance(self.module.config, CBOWConfig | Doc2VecConfig):
-            return blocks // math.gcd(blocks, _SHARING // self.module.block_centres), -(-6 * negatives // 8) * 8
+            # Noise is cheap where a run of words has one hidden vector, so there is more of it.
+            words = -(-6 * negatives // 8) * 8 * (4 if getattr(self.module, "run", 1) > 1 else 1)
+            return blocks // math.gcd(blocks, _SHARING // self.module.block_centres), words
         # About four noise words for each negative keep a block's shared draw as good as separate ones. The count is
         # rounded so that a block's output rows fill whole vector registers.
         return blocks, 4 * negatives + -(self.module.block_centres + 2 * self.recipe.window + 4 * negatives) % 8

@@ -1,7 +1,8 @@
 """Smooth inverse frequency (Arora, Liang and Ma 2017).
 
 A sentence's vector is the mean of its words' vectors, each weighted by a / (a + p), where p is the word's frequency.
-All such means share a direction that says little about meaning, and it is removed. Nothing is learned by gradient.
+All such means share a few directions that say little about meaning, and these are removed. Nothing is learned by
+gradient.
 """
 
 import flax.linen as nn
@@ -21,7 +22,7 @@ class SIF(nn.Module):
         self.inputs = self.param("inputs", nn.initializers.zeros, (self.vocab_size, self.config.dim))
         self.frequencies = self.param("frequencies", nn.initializers.zeros, (self.vocab_size,))
         # One row stays zero, since a checkpoint cannot hold an empty array.
-        self.common = self.param("common", nn.initializers.zeros, (max(self.config.components, 1), self.config.dim))
+        self.common = self.param("common", nn.initializers.zeros, (self.config.components or 1, self.config.dim))
 
     def __call__(self, means: Float[Array, "batch dim"]) -> Float[Array, "batch dim"]:
         """From weighted means of `inputs` to sentence vectors."""

@@ -10,7 +10,7 @@ from ...data.errors import UserError
 from ...data.files import open_binary
 from ..configs import FastTextConfig
 from .subwords import SubwordVectors
-from .word2vec_files import MAX_DIM, MAX_WORD_BYTES, check_sizes, decode_word
+from .word2vec_files import MAX_DIM, MAX_WORD_BYTES, check_sizes, decode_words
 from .words import WordVectors
 
 _MAGIC, _VERSION = struct.pack("<i", 793712314), 12
@@ -101,7 +101,7 @@ def read(path: Path, encoding: str) -> WordVectors:
             raise UserError(f"{path} is damaged: the sizes in its header do not agree")
 
         dictionary = [(reader.word(), reader.unpack("<qb", "dictionary")[0]) for _ in range(entries)][:count]
-        words = [decode_word(path, word, number, encoding) for number, (word, _) in enumerate(dictionary, 1)]
+        words = [decode_words(path, word, number, encoding) for number, (word, _) in enumerate(dictionary, 1)]
         reader.take(8 * max(pruned, 0), "dictionary")
         supervised = settings.model == _SUPERVISED
         inputs = reader.table(count + settings.buckets, settings.dim, version > 0, "input table")

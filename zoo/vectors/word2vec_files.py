@@ -1,6 +1,6 @@
 """word2vec's text and binary formats. fastText's .vec is the text format, and GloVe's is that without its header.
 
-Tables grow with what is read. A header is only ever checked, so it cannot make a reader allocate.
+Memory follows what a file really holds, whatever its header claims.
 """
 
 import re
@@ -33,10 +33,12 @@ def check_sizes(path: Path, words: int, dim: int) -> None:
         )
 
 
-def decode_word(path: Path, word: bytes | bytearray, number: int, encoding: str) -> str:
+def decode_words(path: Path, words: bytes | bytearray, first: int, encoding: str) -> str:
+    """`words` are separated by spaces, and `first` is the first one's number."""
     try:
-        return word.decode(encoding)
-    except UnicodeError:
+        return words.decode(encoding)
+    except UnicodeDecodeError as error:
+        number = first + words.count(b" ", 0, error.start)
         raise UserError(
             f"{path}, word {number}: not valid {encoding}. Name its encoding, such as --encoding latin-1"
         ) from None
@@ -55,24 +57,35 @@ def is_binary(head: bytes) -> bool:
 
 def read_binary(path: Path, encoding: str) -> tuple[list[str], np.ndarray]:
     words: list[str] = []
-    table, rest = bytearray(), b""
+    rest = b""
     with open_binary(path) as file:
         count, dim = map(int, file.readline().split())
         check_sizes(path, count, dim)
         width = 4 * dim
+        # A plain file cannot hold more rows than this. A compressed one can, and the table then grows.
+        table = np.empty((min(count, path.stat().st_size // width), width), np.uint8)
+        # It captures a word with its space and skips the vector, or else takes the unfinished end as nothing.
+        record = re.compile(rb"([^ ]*+ ).{%d}|.+" % width, re.DOTALL)
         for more in iter(lambda: file.read(2**20), b""):
-            chunk, start = rest + more, 0
-            view, last = memoryview(chunk), len(chunk) - width
-            while (space := chunk.find(b" ", start, max(last, 0))) >= 0:
-                words.append(decode_word(path, chunk[start:space].lstrip(b"\n"), len(words) + 1, encoding))
-                start = space + 1 + width
-                table += view[space + 1 : start]
-            if len(rest := chunk[start:]) > width + MAX_WORD_BYTES:
-                raise UserError(f"{path} is not in word2vec's binary format: word {len(words) + 1} never ends")
+            chunk = rest + more
+            heads = list(filter(None, record.findall(chunk)))
+            ends = np.cumsum([0, *map(len, heads)]) + width * np.arange(len(heads) + 1)
+            if len(rest := chunk[ends[-1] :]) > width + MAX_WORD_BYTES:
+                raise UserError(
+                    f"{path} is not in word2vec's binary format: word {len(words) + len(heads) + 1} never ends"
+                )
+            if heads:
+                if len(words) + len(heads) > len(table):
+                    table.resize((2 * (len(words) + len(heads)), width), refcheck=False)
+                windows = np.lib.stride_tricks.sliding_window_view(np.frombuffer(chunk, np.uint8), width)
+                table[len(words) :][: len(heads)] = windows[ends[1:] - width]
+                text = decode_words(path, b"".join(heads), len(words) + 1, encoding)
+                words += f" {text}".replace(" \n", " ").split(" ")[1:-1]
     _check_count(path, count, len(words))
     if rest.strip():
         raise UserError(f"{path} goes on after the {count:,} words that its header gives")
-    return words, np.frombuffer(table, "<f4").reshape(count, dim)
+    table.resize((count, width), refcheck=False)
+    return words, table.view("<f4")
 
 
 def read_text(path: Path, encoding: str) -> tuple[list[str], np.ndarray]:
