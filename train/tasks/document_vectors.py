@@ -51,8 +51,8 @@ def prepare(recipe: Doc2VecRecipe, data: Any, valid: Any, resumed: Path | None) 
 
 
 class DocumentTask(WordTask):
-    def build(self, **attributes: Any) -> Any:
-        return super().build(document_count=len(self.text))
+    def build(self, config: Any, **attributes: Any) -> Any:
+        return super().build(config, document_count=len(self.text))
 
 
 def samples_of(documents: Documents) -> str:

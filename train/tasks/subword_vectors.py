@@ -25,18 +25,15 @@ def prepare(recipe: FastTextRecipe, data: Any, valid: Any, resumed: Path | None)
 
 
 class SubwordTask(WordTask):
-    def build(self, **attributes: Any) -> Any:
-        config = self.recipe.model
+    def build(self, config: Any, **attributes: Any) -> Any:
         if isinstance(self.start, SubwordVectors):
             config = adopt(config, **dataclasses.asdict(self.start.config))
-        elif self.start:
-            config = adopt(config, dim=self.start.vector_size)
         in_use = np.zeros(config.buckets, bool)
         in_use[self._ngrams(config).values] = True
         if isinstance(self.start, SubwordVectors):
             in_use[self.start.buckets] = True
         self.vocabulary["buckets"] = np.flatnonzero(in_use).tolist()
-        return super().build(config=config, ngrams=len(self.vocabulary["buckets"]))
+        return super().build(config, ngrams=len(self.vocabulary["buckets"]))
 
     @cached_property
     def spellings(self) -> Spellings:

@@ -60,12 +60,11 @@ class WordTask:
         else:
             self.vocabulary = {"words": self.corpus.words, "counts": self.corpus.counts.tolist()}
             self.chosen = self._choose() | {"known": len(known)}
-            self.module = self.build()
+            self.module = self.build(adopt(recipe.model, dim=self.start.vector_size) if self.start else recipe.model)
 
-    def build(self, **attributes: Any) -> Any:
-        config = adopt(self.recipe.model, dim=self.start.vector_size) if self.start else self.recipe.model
+    def build(self, config: Any, **attributes: Any) -> Any:
         attributes |= {"window": self.recipe.window, "negatives": self.recipe.negatives}
-        return architectures.build(attributes.pop("config", config), len(self.corpus.words), **attributes)
+        return architectures.build(config, len(self.corpus.words), **attributes)
 
     @property
     def epochs(self) -> int:
@@ -81,9 +80,10 @@ class WordTask:
         """For one update: how many draws there are, and the words in each."""
         blocks, negatives = self.blocks, self.recipe.negatives
         if isinstance(self.module.config, CBOWConfig | Doc2VecConfig):
-            # Noise is cheap where a run of words has one hidden vector, so there is more of it.
-            words = -(-6 * negatives // 8) * 8 * (4 if getattr(self.module, "run", 1) > 1 else 1)
-            return blocks // math.gcd(blocks, _SHARING // self.module.block_centres), words
+            # Where a run of words has one hidden vector, scoring noise is cheap: more words share a larger draw.
+            scale = 4 if getattr(self.module, "run", 1) > 1 else 1
+            sharing = math.gcd(blocks, scale * _SHARING // self.module.block_centres)
+            return blocks // sharing, scale * -(-6 * negatives // 8) * 8
         # About four noise words for each negative keep a block's shared draw as good as separate ones. The count is
         # rounded so that a block's output rows fill whole vector registers.
         return blocks, 4 * negatives + -(self.module.block_centres + 2 * self.recipe.window + 4 * negatives) % 8

@@ -22,7 +22,7 @@ class Doc2Vec(WordTables):
     @property
     def run(self) -> int:
         """The bag of words looks a document's vector up once for this many words, so documents start at multiples."""
-        return 8 if self.config.mode == "dbow" else 1
+        return 16 if self.config.mode == "dbow" else 1
 
     def setup(self) -> None:
         mode, dim = self.config.mode, self.config.dim
