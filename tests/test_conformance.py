@@ -27,7 +27,9 @@ def pad_rows_and_columns(batch):
 
 def pad_blocks(batch):
     def pad(name, array):
-        return np.pad(array, ((0, 1), (0, array.shape[1]), (0, 0)), constant_values=-1 if name == "lines" else 0)
+        # As in real batches, empty blocks have noise words like any others.
+        fill = {"mode": "wrap"} if name == "noise" else {"constant_values": -1 if name == "lines" else 0}
+        return np.pad(array, ((0, 1), (0, array.shape[1]), (0, 0)), **fill)
 
     return batch | {"blocks": {name: pad(name, array) for name, array in batch["blocks"].items()}}
 

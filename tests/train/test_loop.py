@@ -118,7 +118,11 @@ def test_non_finite_weights_are_never_saved_and_the_folder_can_be_used_again(tmp
     assert [figures["step"] for figures in read_metrics(tmp_path)] == [1, 2]
 
 
-def test_ctrl_c_saves_first(tmp_path):
+def test_ctrl_c_saves_first(tmp_path, request):
+    # A shell starts background jobs with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
     def press(figures):
         if figures["step"] == 20:
             signal.raise_signal(signal.SIGINT)

@@ -113,7 +113,7 @@ def row_gradients(
 
 def _stiffness(others: Float[Array, "*rows dim"]) -> Float[Array, ""]:
     """How much a row's scores change as it moves toward `others`, judged from a few of them."""
-    return _ALIGNMENT * jnp.square(others.reshape(-1, others.shape[-1])[:32]).sum(-1).mean()
+    return _ALIGNMENT * jnp.square(others.reshape(-1, others.shape[-1])[:64]).sum(-1).mean()
 
 
 @jax.jit
