@@ -46,7 +46,7 @@ class Layer(nn.Module):
 class Transformer(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.table = nn.Parameter(torch.randn(model["vocab_size"], DIM) * DIM**-0.5)
+        self.table = nn.Parameter(torch.randn(model["attributes"]["vocab_size"], DIM) * DIM**-0.5)
         angles = torch.arange(256)[:, None] / 10000 ** (torch.arange(0, DIM, 2) / DIM)
         self.register_buffer("positions", torch.cat([angles.sin(), angles.cos()], 1))
         self.encoder = nn.ModuleList(Layer(False) for _ in range(model["config"]["encoder_layers"]))
