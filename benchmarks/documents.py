@@ -1,14 +1,14 @@
-"""Document vectors on IMDB reviews, and sentence vectors on STS-B."""
+"""Document vectors on IMDB reviews, and sentence vectors on STS-B and under probes."""
 
-import json
 import re
 
+import jax
 import numpy as np
 from harness import Bench, Row
 from sklearn.linear_model import LogisticRegression
 from word_vectors import lower_cased_words
 
-from lexax import data, zoo
+from lexax import data, train, zoo
 
 
 def doc2vec(bench: Bench) -> list[Row]:
@@ -50,6 +50,38 @@ def sif(bench: Bench) -> list[Row]:
     bench.lexax("train", "sif", "--init", words, "--data", pairs / "train.tsv", "--fields", "sentence1", "--out", run)
     rows = []
     for name, model in ("plain mean", words), ("sif", run):
-        scores = json.loads(bench.lexax("eval", model, "--data", pairs / "dev.tsv", "--json").output)
+        scores = bench.scores(model, "--data", pairs / "dev.tsv")
         rows.append({"": name, "Spearman": 100 * scores["spearman"], "Pearson": 100 * scores["pearson"]})
     return rows
+
+
+def skip_thought(bench: Bench) -> list[Row]:
+    """Linear probes on an encoder trained on novels, on the same one untrained, and on the mean of word vectors."""
+    run, novels, words = bench.scratch / "run", bench.scratch / "novels", bench.scratch / "words"
+    cost = bench.lexax("train", "skip-thought", "--data", bench.data / "gutenberg", "--out", run).cost
+    trained = zoo.load(run)
+    fresh = jax.jit(trained.module.init)(jax.random.key(0), np.ones((1, 8), np.int32))["params"]
+    encoders = {"skip-thought": trained, "untrained": zoo.ThoughtVectors(trained.module, fresh, trained.tokenizer)}
+    vocab = {"lowercase": True, "split_punctuation": True}
+    sentences = data.read_prose(bench.data / "gutenberg").sentences
+    for name, corpus, out in (
+        ("novels", sentences, novels),
+        ("Wikipedia", bench.data / "enwiki/enwiki-17m.txt.xz", words),
+    ):
+        encoders[f"mean of skip-gram, {name}"] = train.fit("skipgram", corpus, out, vocab=vocab, model={"dim": 300})
+
+    trec, mr, sick = (bench.data / name for name in ("trec", "mr", "sick"))
+    tasks = {
+        "TREC": ("classification", trec / "train_5500.label", trec / "TREC_10.label", "accuracy"),
+        "MR": ("classification", None, [mr / "rt-polarity.pos", mr / "rt-polarity.neg"], "accuracy"),
+        "SICK": ("relatedness", sick / "SICK_train.txt", sick / "SICK_test_annotated.txt", "pearson"),
+    }
+    rows = [
+        {"": name}
+        | {
+            task: 100 * train.evaluate(encoder, test, probe=probe, train=known, encoding="latin-1")[key]
+            for task, (probe, known, test, key) in tasks.items()
+        }
+        for name, encoder in encoders.items()
+    ]
+    return [rows[0] | cost, *rows[1:]]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -32,6 +33,9 @@ class Bench:
     def lexax(self, *arguments: object) -> Finished:
         return self.python("-m", "lexax.train", *arguments)
 
+    def scores(self, model: object, *flags: object) -> Row:
+        return json.loads(self.lexax("eval", model, *flags, "--json").output)
+
     def python(self, *arguments: object) -> Finished:
         with tempfile.TemporaryDirectory() as cache:
             return _measure([sys.executable, *arguments], os.environ | {"LEXAX_CACHE": cache})
@@ -53,6 +57,11 @@ class Bench:
 
 def read_metrics(run: Path) -> list[Row]:
     return [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def steady_rate(run: Path) -> int:
+    """Tokens a second. The median leaves out the stretches that compiled a new shape."""
+    return round(statistics.median(line["tokens_per_second"] for line in read_metrics(run)[2:-1]))
 
 
 # A child's peak memory starts at its parent's, so a small process stands between the benchmark and what it measures.

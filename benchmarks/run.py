@@ -7,20 +7,32 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
+import claims
 import documents
+import language_models
+import replies
 import translation
 import tyro
 import vector_files
 import word_vectors
 from harness import Bench
 
+TRANSLATORS = "transformer", "rnnsearch", "gnmt", "encoder-decoder", "sutskever"
 BENCHMARKS = {
     **{recipe: partial(word_vectors.training, recipe) for recipe in ("skipgram", "cbow", "fasttext")},
     "sif": documents.sif,
     "doc2vec": documents.doc2vec,
     "vector-files": vector_files.loading_and_search,
-    "transformer-steps": translation.steps,
-    "transformer-bleu": translation.bleu,
+    "skip-thought": documents.skip_thought,
+    "transformer-steps": translation.transformer_steps,
+    "rnnsearch-steps": translation.rnnsearch_steps,
+    "rnn-lm-steps": language_models.steps,
+    **{f"{recipe}-bleu": partial(translation.bleu, recipe) for recipe in TRANSLATORS},
+    "rnn-lm": language_models.perplexity,
+    "large-vocabulary": language_models.large_vocabulary,
+    "summaries": replies.summaries,
+    "chat": replies.chat,
+    "claims": claims.claims,
 }
 
 
@@ -36,7 +48,7 @@ def main(
         only: The benchmarks to run.
         data: The folder of data sets.
         peer_python: An interpreter that has the peers. One that it lacks is reported as absent.
-        minutes: The budget for transformer-bleu.
+        minutes: The budget of each run that is given a time: translators, large-vocabulary, summaries and chat.
     """
     if not data.is_dir():
         sys.exit(f"{data} is missing; docs/performance.md says what it must hold")

@@ -1,11 +1,13 @@
 from .batches import Batches as Batches
 from .documents import read_documents as read_documents
 from .errors import UserError as UserError
+from .labelled import read_labelled as read_labelled
+from .pairs import read_pairs as read_pairs
 from .parallel import encode_pairs as encode_pairs
 from .pipeline import prefetch as prefetch
+from .prose import read_prose as read_prose
 from .ragged import Ragged as Ragged
 from .sources import read_corpus as read_corpus
-from .sources import read_pairs as read_pairs
 from .tokenizer import Tokenizer as Tokenizer
 from .windows import Windows as Windows
 from .words import encode_words as encode_words

@@ -78,11 +78,15 @@ class Batches:
         for (name, field), width in zip(self._sequences.items(), bucket.widths, strict=True):
             examples = field.select(example_in_slot[rows.values])
             places = ranges(row * width + examples.offsets[:-1] - examples.offsets[first_in_row], examples.lengths)
-            tokens, segments = np.zeros((2, height, width), np.int32)
-            tokens.put(places, examples.values)
+            tokens = np.zeros((height, width, *field.values.shape[1:]), np.int32)
+            segments = np.zeros((height, width), np.int32)
+            tokens[np.divmod(places, width)] = examples.values
             segments.put(places, np.repeat(np.arange(len(row)) - first_in_row + 1, examples.lengths))
             batch |= {name: tokens, f"{name}_segments": segments}
         return batch
+
+    def epoch(self) -> list[dict[str, np.ndarray]]:
+        return [self(step) for step in range(self.steps_per_epoch)]
 
     def _plan_epoch(self, epoch: int) -> tuple[np.ndarray, list[tuple[_Bucket, np.ndarray]]]:
         random = np.random.default_rng([self._seed, epoch])

@@ -17,7 +17,8 @@ from .tf_sources import TFDS_PREFIX, tfds_examples
 
 MAX_DOCUMENT = 2**26  # characters of a file in a folder or an archive
 
-_TEXT = Column(["text", "document", "content", "body", "review", "sentence", "abstract", "article"])
+TEXT_NAMES = "text", "document", "content", "body", "review", "sentence", "abstract", "article"
+_TEXT = Column(TEXT_NAMES)
 _ID = Column(["id", "doc id", "document id"], required=False)
 
 
@@ -26,8 +27,13 @@ class Documents(NamedTuple):
     text: Text
 
 
-def read_documents(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> Documents:
-    """`fields` is the text's column, then the id's. A document that has no id gets its number, counted from 0."""
+def read_documents(
+    data: Any, encoding: str = "utf-8", fields: Sequence[str] = (), whole_files: bool = False
+) -> Documents:
+    """`fields` is the text's column, then the id's. A document that has no id gets its number, counted from 0.
+
+    A plain file holds a document on each line, or with `whole_files` is one.
+    """
     if len(fields) > 2:
         raise UserError("--fields takes the text's column, and then the id's if there is one")
     columns = [*(Column([name]) for name in fields), *(_TEXT, _ID)[len(fields) :]]
@@ -40,7 +46,9 @@ def read_documents(data: Any, encoding: str = "utf-8", fields: Sequence[str] = (
             ids.append(str(len(ids)) if name is None else name.decode() if isinstance(name, bytes) else str(name))
             yield document
 
-    for documents in [_from_path(path, columns, encoding) for path in paths] or [_from_python(data, columns)]:
+    for documents in [_from_path(path, columns, encoding, whole_files) for path in paths] or [
+        _from_python(data, columns)
+    ]:
         append_corpus(text, without_ids(documents), fields)
     not_empty(text)
     repeated, count = Counter(ids).most_common(1)[0]
@@ -58,29 +66,40 @@ def _from_python(data: Any, columns: list[Column]) -> Iterator[tuple[Any, Any]]:
             yield record if isinstance(record, tuple) and len(record) == 2 else (None, record)
 
 
-def _from_path(path: str, columns: list[Column], encoding: str) -> Iterator[tuple[Any, str]]:
-    if path.startswith(TFDS_PREFIX):
-        yield from _from_python(tfds_examples(path, (), count=1), columns)
-    elif os.path.isdir(path):
+def is_collection(path: str) -> bool:
+    return os.path.isdir(path) or format_suffix(path) in (".zip", ".tar", ".tgz")
+
+
+def files_in(path: str, encoding: str) -> Iterator[tuple[str, str]]:
+    """The name and the text of each file in a folder or an archive."""
+    if os.path.isdir(path):
         for name in sorted(file.relative_to(path).as_posix() for file in Path(path).rglob("*") if file.is_file()):
             if not _is_hidden(name):
-                lines = read_lines(Path(path, name), encoding, fold=True)
-                yield name, _join(lines, f"{path}/{name}")
-    elif format_suffix(path) in (".zip", ".tar", ".tgz"):
-        try:
-            for name, member in _members(path):
-                if not _is_hidden(name):
-                    chunks = iter(lambda member=member: member.read(2**20), b"")  # type: ignore[misc]
-                    yield name, _join(decode_lines(chunks, f"{path}/{name}", encoding, fold=True), f"{path}/{name}")
-        except UserError:
-            raise
-        except Exception as error:  # Each archive and decompressor has error types of its own.
-            raise UserError(f"cannot read the archive {path}: {error}") from error
+                yield name, _join(read_lines(Path(path, name), encoding, fold=True), f"{path}/{name}")
+        return
+    try:
+        for name, member in _members(path):
+            if not _is_hidden(name):
+                chunks = iter(lambda member=member: member.read(2**20), b"")  # type: ignore[misc]
+                yield name, _join(decode_lines(chunks, f"{path}/{name}", encoding, fold=True), f"{path}/{name}")
+    except UserError:
+        raise
+    except Exception as error:  # Each archive and decompressor has error types of its own.
+        raise UserError(f"cannot read the archive {path}: {error}") from error
+
+
+def _from_path(path: str, columns: list[Column], encoding: str, whole_files: bool) -> Iterator[tuple[Any, str]]:
+    if path.startswith(TFDS_PREFIX):
+        yield from _from_python(tfds_examples(path, (), count=1), columns)
+    elif is_collection(path):
+        yield from files_in(path, encoding)
     elif is_table(path):
         for number, (document, name) in read_table(path, columns, encoding):
             if name is not None and not name.strip():
                 raise UserError(f"{path}, line {number}: the id is blank")
             yield name and name.strip(), document
+    elif whole_files:
+        yield None, _join(read_lines(path, encoding, fold=True), path)
     else:
         yield from ((None, line) for block in read_lines(path, encoding) for line in block)
 

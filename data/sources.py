@@ -4,8 +4,6 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
-import numpy as np
-
 from .errors import UserError
 from .files import MAX_LINE, read_lines
 from .text import Text
@@ -24,40 +22,11 @@ def read_corpus(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) 
         if path.startswith(TFDS_PREFIX):
             append_corpus(text, tfds_examples(path, fields, count=1), fields)
         else:
-            _append_file(text, path, encoding, fold=True)
+            append_file(text, path, encoding, fold=True)
     return not_empty(text)
 
 
-def read_pairs(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> tuple[Text, Text]:
-    """Parallel text: a source and a target file, `tfds:NAME[:SPLIT]`, or an iterable or dataset of pairs."""
-    paths = as_paths(data)
-    from_tfds = len(paths) == 1 and paths[0].startswith(TFDS_PREFIX)
-    if paths and not from_tfds:
-        return _read_parallel_files(paths, encoding)
-    name = paths[0] if from_tfds else "the data"
-    source, target = Text(name), Text(name)
-    for block in _blocks(tfds_examples(name, fields, count=2) if from_tfds else as_records(data)):
-        pairs = [_pick(record, fields, count=2) for record in block]
-        source.append([pair[0] for pair in pairs])
-        target.append([pair[1] for pair in pairs])
-    return not_empty(source), target
-
-
-def _read_parallel_files(paths: list[str], encoding: str) -> tuple[Text, Text]:
-    if len(paths) != 2:
-        raise UserError(f"parallel text is two files, SOURCE and TARGET, but got {len(paths)}: {', '.join(paths)}")
-    source, target = map(Text, paths)
-    for text in source, target:
-        _append_file(text, text.name, encoding, fold=False)
-    if len(source) != len(target):
-        raise UserError(
-            f"parallel files must be equally long: {source.name} has {len(source)} lines, "
-            f"and {target.name} has {len(target)}"
-        )
-    return source, target
-
-
-def _append_file(text: Text, path: str, encoding: str, fold: bool) -> None:
+def append_file(text: Text, path: str, encoding: str, fold: bool) -> None:
     before = len(text)
     for lines in read_lines(path, encoding, fold):
         text.append(lines)
@@ -66,8 +35,8 @@ def _append_file(text: Text, path: str, encoding: str, fold: bool) -> None:
 
 
 def append_corpus(text: Text, records: Iterable[Any], fields: Sequence[str]) -> None:
-    for block in _blocks(records):
-        lines = [_pick(record, fields, count=1)[0] if isinstance(record, Mapping) else record for record in block]
+    for block in in_blocks(records):
+        lines = [_text_of(record, fields) if isinstance(record, Mapping) else record for record in block]
         tokens = not isinstance(lines[0], str | bytes)
         # Arrow would take a string among lists for a list of characters.
         if tokens and any(isinstance(line, str | bytes) for line in lines):
@@ -98,7 +67,7 @@ def as_records(data: Any) -> Iterable[Any]:
     return data
 
 
-def _blocks(records: Iterable[Any]) -> Iterator[list[Any]]:
+def in_blocks(records: Iterable[Any]) -> Iterator[list[Any]]:
     block, size = [], 0
     for record in records:
         block.append(record)
@@ -110,16 +79,19 @@ def _blocks(records: Iterable[Any]) -> Iterator[list[Any]]:
         yield block
 
 
-def _pick(record: Any, fields: Sequence[str], count: int) -> Sequence[Any]:
-    """The `count` parts of a record that are to be trained on."""
-    if isinstance(record, Mapping):
-        names = fields or (("text",) if count == 1 else ("source", "target"))
-        if len(names) != count or not all(name in record for name in names):
-            raise UserError(f"name {count} of the data's fields with --fields; it has {', '.join(map(str, record))}")
-        return [record[name] for name in names]
-    if not isinstance(record, tuple | list | np.ndarray) or len(record) != count:
-        raise UserError(f"each item must be a (source, target) pair, as from zip(), but one is {record!r:.80}")
-    return list(record)
+def _text_of(record: Mapping[str, Any], fields: Sequence[str]) -> Any:
+    name, *others = fields or ["text"]
+    if others or name not in record:
+        raise UserError(f"name 1 of the data's fields with --fields; it has {', '.join(map(str, record))}")
+    return record[name]
+
+
+def as_strings(lines: Iterable[str]) -> list[str]:
+    """The inputs of a trained model. One string by itself would otherwise be taken for many of one character."""
+    texts = [] if isinstance(lines, str) else list(lines)
+    if isinstance(lines, str) or not all(isinstance(text, str) for text in texts):
+        raise UserError("give a list of strings, one for each input")
+    return texts
 
 
 def not_empty(text: Text) -> Text:

@@ -21,6 +21,10 @@ class Column(NamedTuple):
     names: Sequence[str]
     """Any of these, in any letter case and spacing."""
     required: bool = True
+    first_wins: bool = False
+    """Whether the first name settles it when others are present too."""
+    lists: bool = False
+    """Whether JSON may have a list of strings here."""
 
 
 class NoHeaderError(UserError):
@@ -38,13 +42,22 @@ def is_table(path: str | os.PathLike) -> bool:
 
 def read_table(path: str | os.PathLike, columns: Sequence[Column], encoding: str) -> Iterator[tuple[int, list[Any]]]:
     """Each row's line number, and its value for each of `columns`: None for an optional one that the table lacks."""
+    return table_rows(spool(path, encoding), columns)
+
+
+def spool(path: str | os.PathLike, encoding: str) -> Text:
+    """A file's lines, to be read more than once."""
     text = Text(os.fspath(path))
     for block in read_lines(path, encoding):
         text.append(block)
-    first = next((line for line in text if line.strip()), None)
-    if first is None:
+    if not any(line.strip() for line in text):
         raise UserError(f"{path} is empty")
-    is_json = first.lstrip().startswith("{") or format_suffix(path) in (".jsonl", ".ndjson", ".json")
+    return text
+
+
+def table_rows(text: Text, columns: Sequence[Column]) -> Iterator[tuple[int, list[Any]]]:
+    first = next(line for line in text if line.strip())
+    is_json = first.lstrip().startswith("{") or format_suffix(text.name) in (".jsonl", ".ndjson", ".json")
     return _json_rows(text, columns) if is_json else _separated_rows(text, columns)
 
 
@@ -66,7 +79,8 @@ def _json_rows(text: Text, columns: Sequence[Column]) -> Iterator[tuple[int, lis
             raise UserError(f"{where}: each line must be a JSON object, not a {type(record).__name__}")
         values = pick(record, columns, where)
         for value, column in zip(values, columns, strict=True):
-            if not isinstance(value, str) and (value is not None or column.required):
+            parts = value if column.lists and isinstance(value, list) else [value]
+            if not all(isinstance(part, str) for part in parts) and (value is not None or column.required):
                 raise UserError(f"{where}: {json.dumps(value)[:40]} stands where text should be")
         yield number, values
 
@@ -142,6 +156,8 @@ def _matches(header: list[str], column: Column) -> list[int]:
         return re.sub(r"[\s_#-]", "", name).casefold()
 
     names = set(map(plain, column.names))
+    if column.first_wins and plain(column.names[0]) in map(plain, header):
+        names = {plain(column.names[0])}
     return [index for index, name in enumerate(header) if plain(name) in names]
 
 

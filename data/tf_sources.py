@@ -31,7 +31,10 @@ def import_tensorflow() -> Any:
 
 
 def tfds_examples(spec: str, fields: Sequence[str], count: int) -> Iterator[Any]:
-    """The examples of `tfds:NAME[:SPLIT]`, in a fixed order. Pairs default to the set's supervised keys."""
+    """The examples of `tfds:NAME[:SPLIT]`, in a fixed order, with classes by name.
+
+    Pairs default to the set's supervised keys.
+    """
     if not has_tensorflow():
         raise UserError(f"{spec} needs TensorFlow: pip install tensorflow-cpu tensorflow-datasets")
     import_tensorflow()
@@ -46,4 +49,12 @@ def tfds_examples(spec: str, fields: Sequence[str], count: int) -> Iterator[Any]
         dataset = builder.as_dataset(split=split or "train", as_supervised=supervised)
     except Exception as error:  # TFDS has no common error type, and some messages list every data set.
         raise UserError(f"cannot load {spec}: {str(error).partition(chr(10))[0]}") from error
-    return dataset.as_numpy_iterator()
+    features = () if supervised else builder.info.features.items()
+    classes = {field: kind.names for field, kind in features if isinstance(kind, tfds.features.ClassLabel)}
+    if not classes:
+        return dataset.as_numpy_iterator()
+    # A hidden label, as in GLUE's test splits, is -1.
+    return (
+        example | {field: names[example[field]] if example[field] >= 0 else "" for field, names in classes.items()}
+        for example in dataset.as_numpy_iterator()
+    )

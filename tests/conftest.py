@@ -1,3 +1,4 @@
+import io
 import logging
 import os
 from importlib import import_module
@@ -74,3 +75,16 @@ def vectors_run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "topics"
     train.fit("skipgram", topic_lines(2000), folder, epochs=10, model={"dim": 16})
     return folder
+
+
+@pytest.fixture
+def lexax(capsys, monkeypatch):
+    """Runs the command line in this process, and gives the lines that it prints."""
+    from lexax.train.cli import main
+
+    def run(*arguments, stdin=b""):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        main([str(argument) for argument in arguments])
+        return capsys.readouterr().out.split("\n")[:-1]
+
+    return run

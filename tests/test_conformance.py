@@ -3,6 +3,7 @@
 import dataclasses
 import shutil
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from toys import Interruption, interrupt_at, read_metrics, reversal_pairs, topic_lines
+from toys import Interruption, interrupt_at, read_metrics, reversal_pairs, topic_documents, topic_lines
 
 from lexax import train, zoo
 from lexax.data.tokenizer import END, START
@@ -45,6 +46,9 @@ class Task(NamedTuple):
 WINDOWS = Task(topic_lines(400), pad_blocks, 1.7)
 TASKS = {
     "translation": Task(reversal_pairs(400), pad_rows_and_columns, 0.05),
+    # Windows that start with the same token cannot be told apart at first.
+    "language_modelling": Task(topic_lines(400), pad_rows_and_columns, 0.1),
+    "neighbours": Task(topic_documents(40), pad_rows_and_columns, 0.05),
     "word_vectors": WINDOWS,
     "subword_vectors": WINDOWS,
     "document_vectors": WINDOWS,
@@ -58,7 +62,12 @@ SHAPES = {
     zoo.FastTextConfig: ([(2, 20)], (2, 1000)),
     zoo.Doc2VecConfig: ([(2,), (2, 10)], (2, 1000)),
     zoo.SIFConfig: ([(2, 100)], (2, 100)),
-    zoo.TransformerConfig: ([(2, 7), (2, 5)], (2, 5, 1000)),
+    zoo.SkipThoughtConfig: ([(2, 7)], (2, 512)),
+    zoo.RecurrentLMConfig: ([(2, 7)], (2, 7, 1000)),
+    **dict.fromkeys(
+        (zoo.TransformerConfig, zoo.SutskeverConfig, zoo.EncoderDecoderConfig, zoo.RNNSearchConfig, zoo.GNMTConfig),
+        ([(2, 7), (2, 5)], (2, 5, 1000)),
+    ),
 }
 SMALL = {
     "model.dim": 32,
@@ -66,6 +75,8 @@ SMALL = {
     "model.hidden": 64,
     "model.encoder_layers": 1,
     "model.decoder_layers": 2,
+    "model.layers": 2,
+    "model.decoder_hidden": 64,
     "vocab.kind": "word",
     "optimizer.warmup": 5,
     "optimizer.learning_rate": 0.01,
@@ -203,23 +214,37 @@ def test_save_and_load_change_nothing(name, trained, tmp_path):
 SOURCE = np.array([[5, 6, 7, 8, END], [9, 4, END, 0, 0]], np.int32)
 
 
+TARGET = np.array([[START, 7, 5, 9], [START, 4, 4, 6]], np.int32)
+
+
+def inputs_and_logits(model):
+    """What a decoder starts from, and the logits of a full pass over `TARGET` after it."""
+    apply = partial(jax.jit(model.module.apply), {"params": model.params})
+    if isinstance(model, zoo.Translator):
+        return SOURCE, apply(SOURCE, TARGET)
+    lengths = np.count_nonzero(SOURCE, axis=1)
+    whole = [
+        apply(np.append(SOURCE[row, :length], TARGET[row])[None])[0, length:] for row, length in enumerate(lengths)
+    ]
+    return (SOURCE, lengths), np.stack(whole)
+
+
 @every_decoder
 def test_cached_decoding_equals_the_full_pass(name, trained):
     model = trained(name)[1]
-    target = np.array([[START, 7, 5, 9], [START, 4, 4, 6]], np.int32)
-    full = jax.jit(model.module.apply)({"params": model.params}, SOURCE, target)
+    inputs, full = inputs_and_logits(model)
     decoder = decoding.decoder_of(model.module, 6, START, END)
-    context, carry = jax.jit(decoder.start)(model.params, SOURCE)
+    context, carry = jax.jit(decoder.start)(model.params, inputs)
     chex.assert_tree_shape_prefix((context, carry), (2,))
     advance = jax.jit(decoder.advance)
     for position in range(4):
-        logits, carry = advance(model.params, context, carry, target[:, position])
+        logits, carry = advance(model.params, context, carry, TARGET[:, position])
         np.testing.assert_allclose(logits[:, END:], full[:, position, END:], atol=1e-4)
 
 
 @every_decoder
 def test_beam_one_equals_greedy(name, trained):
     model = trained(name)[1]
-    task = decoding.decoder_of(model.module, 8, START, END), model.params, SOURCE
+    task = decoding.decoder_of(model.module, 8, START, END), model.params, inputs_and_logits(model)[0]
     greedy, beam = jax.jit(lambda: (decoding.greedy(*task), decoding.beam_search(*task, beam=1)))()
     chex.assert_trees_all_equal((greedy.tokens, greedy.lengths), (beam.tokens, beam.lengths))

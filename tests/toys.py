@@ -28,6 +28,12 @@ def topic_lines(count, topics=8, size=5, seed=0):
     return [" ".join(f"{letter}{chance.randrange(size)}" for _ in range(10)) for letter in letters]
 
 
+def topic_documents(count):
+    """Prose in which a document's five sentences share a topic."""
+    lines = sorted(topic_lines(5 * count), key=lambda line: line[0])
+    return [" ".join(f"{line.capitalize()}." for line in lines[top : top + 5]) for top in range(0, len(lines), 5)]
+
+
 def share_with_neighbour_in_topic(vectors):
     return np.mean([vectors.most_similar(word, topn=1)[0][0][0] == word[0] for word in vectors.index_to_key])
 

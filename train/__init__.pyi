@@ -3,8 +3,15 @@ from .fitting import fit as fit
 from .own_models import loop as loop
 from .recipes import RECIPES as RECIPES
 from .recipes.base import Optimizer as Optimizer
+from .recipes.recurrent import EncoderDecoderRecipe as EncoderDecoderRecipe
+from .recipes.recurrent import GNMTRecipe as GNMTRecipe
+from .recipes.recurrent import RecurrentLMRecipe as RecurrentLMRecipe
+from .recipes.recurrent import RNNSearchRecipe as RNNSearchRecipe
+from .recipes.recurrent import SkipThoughtRecipe as SkipThoughtRecipe
+from .recipes.recurrent import SutskeverRecipe as SutskeverRecipe
+from .recipes.text import Softmax as Softmax
+from .recipes.text import Tokens as Tokens
 from .recipes.transformer import TransformerRecipe as TransformerRecipe
-from .recipes.translation import Tokens as Tokens
 from .recipes.vectors import CBOWRecipe as CBOWRecipe
 from .recipes.vectors import Doc2VecRecipe as Doc2VecRecipe
 from .recipes.vectors import FastTextRecipe as FastTextRecipe

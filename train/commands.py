@@ -13,6 +13,7 @@ from ..data.errors import UserError
 from ..zoo import run_folder
 from ..zoo.configs import Search
 from .recipes import RECIPES
+from .settings import as_cell
 
 SearchFlags = Annotated[Search, tyro.conf.arg(name="")]
 _DEFAULT_SEARCH = Search()
@@ -45,23 +46,30 @@ def evaluate(
     encoding: str = "utf-8",
     fields: tuple[str, ...] = (),
     bleu_tokenizer: Literal["13a", "intl", "zh", "char", "none"] = "13a",
+    stride: int | None = None,
+    probe: Literal["classification", "relatedness"] | None = None,
+    train: list[Path] | None = None,
     search: SearchFlags = _DEFAULT_SEARCH,
 ) -> None:
     """Score a model on test data.
 
     Args:
         model: A run folder or a word-vector file.
-        data: For a translator, SOURCE TARGET or tfds:NAME[:SPLIT]. For vectors, files of analogies or of rated pairs.
+        data: As in training; a translator may have several references. For vectors, analogies or rated pairs.
         json: Print each result as one JSON object.
         encoding: The encoding of the files.
         fields: The fields to read, where records have named ones.
         bleu_tokenizer: How sacreBLEU splits words. Use zh for Chinese, and char for other scripts with no spaces.
+        stride: Tokens between the windows that a language model reads. By default half a window.
+        probe: Score sentence vectors by a linear model fitted on them, to labelled texts or to rated pairs.
+        train: What the probe is fitted on. Without it, the probe is cross-validated on --data in 10 folds.
     """
     from . import evaluation
 
     loaded = _load(model, encoding=encoding)
     options: dict[str, Any] = {"encoding": encoding, "fields": fields, "bleu_tokenizer": bleu_tokenizer}
-    for paths in [data] if hasattr(loaded, "generate") else data:
+    options |= {"stride": stride, "probe": probe, "train": train}
+    for paths in data if hasattr(loaded, "embed") and not probe else [data]:
         result = evaluation.evaluate(loaded, paths, **options, **dataclasses.asdict(search))
         name = " ".join(path.name for path in paths) if isinstance(paths, list) else paths.name
         _record_scores(model, name, result)
@@ -70,7 +78,7 @@ def evaluate(
             print(json_module.dumps(result))
         else:
             for key, value in result.items():
-                _print_row(key, f"{value:.4g}" if isinstance(value, float) else str(value))
+                _print_row(key, as_cell(value))
 
 
 def generate(
@@ -82,7 +90,7 @@ def generate(
     encoding: str = "utf-8",
     search: SearchFlags = _DEFAULT_SEARCH,
 ) -> None:
-    """Translate each line of the input, one output a line.
+    """Translate, summarize, answer or continue each line of the input, one output a line.
 
     Args:
         model: A run folder.

@@ -78,6 +78,11 @@ def dense_step(
     return step
 
 
+def evaluation_tokens(vocab_size: int) -> int:
+    """Tokens in an evaluation batch: fewer for a large vocabulary, since each has a logit for all of it."""
+    return min(2048, 2**26 // vocab_size)
+
+
 def mean_loss(module: nn.Module, loss: Loss) -> Callable[[PyTree, Any], float]:
     """A function from variables and an iterable of batches to the loss over all of them."""
     sums = jax.jit(lambda variables, batch: nn.apply(loss, module)(variables, batch, False))

@@ -3,18 +3,37 @@
 import math
 import os
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from functools import singledispatch
+from typing import Any, Literal
 
+import numpy as np
+
+from ..data.encoding import encode_lines
 from ..data.errors import UserError
-from ..data.parallel import encode_pairs
+from ..data.pairs import read_examples
 from ..data.ratings import Analogy, read_ratings
-from ..data.sources import read_pairs
+from ..data.sources import read_corpus
+from ..data.streams import strided
+from ..data.tokenizer import UNKNOWN
 from ..zoo import architectures
+from ..zoo.generator import as_search
+from ..zoo.language_model import LanguageModel
 from ..zoo.translator import Translator
 from ..zoo.vectors.words import WordVectors
-from . import runtime, scores
-from .dense import mean_loss
-from .tasks.translation import one_epoch, translation_loss
+from . import runtime, scores, text_scores
+from .dense import evaluation_tokens, mean_loss
+from .tasks.language_modelling import next_token_loss
+from .tasks.translation import one_epoch, pairs_for, translation_loss
+
+
+@dataclass(frozen=True)
+class _Options:
+    encoding: str
+    fields: Sequence[str]
+    bleu_tokenizer: str
+    stride: int | None
+    search: dict[str, Any]
 
 
 def evaluate(
@@ -24,34 +43,81 @@ def evaluate(
     encoding: str = "utf-8",
     fields: Sequence[str] = (),
     bleu_tokenizer: str = "13a",
+    stride: int | None = None,
+    probe: Literal["classification", "relatedness"] | None = None,
+    train: Any = None,
     **search: Any,
 ) -> dict[str, Any]:
-    """Score a model, or what `zoo.load` opens as one.
+    """Score a model, or what `zoo.load` opens as one. The keywords are the flags of `lexax eval`.
 
-    A translator takes parallel text, and the keywords of `generate`. Vectors take one file: analogies, or rated pairs
-    of words or of sentences.
+    A translator takes sources with their references, and the keywords of `generate`. A language model takes text.
+    Vectors take one file of analogies or of rated pairs, or with `probe` labelled texts or rated pairs to learn from.
     """
     runtime.set_up()
+    as_search(search)
     if isinstance(model, str | os.PathLike):
         model = architectures.load(model)
-    if not isinstance(model, Translator):
-        return _evaluate_vectors(model, data, encoding, fields)
+    if probe is None:
+        if train is not None:
+            raise UserError("--train is for a probe; add --probe classification or --probe relatedness")
+        return _score(model, data, _Options(encoding, fields, bleu_tokenizer, stride, search))
+    if not hasattr(model, "embed"):
+        raise UserError(f"a probe needs sentence vectors, which a {type(model).__name__} does not give")
+    from . import probes  # scikit-learn is slow to import.
 
-    source, target = read_pairs(data, encoding, fields)
-    pairs = encode_pairs(source, target, model.tokenizer, model.module.config.max_length, "the perplexity")
-    loss = mean_loss(model.module, translation_loss)({"params": model.params}, one_epoch(pairs, pairs.usable))
-    outputs = model.generate(source, **search)
-    figures = scores.text_scores(outputs, list(target), model.tokenizer.lowercases, bleu_tokenizer)
-    return figures | {"perplexity": math.exp(loss), "examples": len(outputs)}
+    return probes.probe(model, probe, data, train, encoding, fields)
 
 
-def _evaluate_vectors(model: Any, path: Any, encoding: str, fields: Sequence[str]) -> dict[str, Any]:
+@singledispatch
+def _score(model: Any, path: Any, options: _Options) -> dict[str, Any]:
     if not isinstance(path, str | os.PathLike):
         raise UserError("vectors are scored on one file at a time; give its path")
-    items: Any = read_ratings(path, encoding, fields)
-    words: WordVectors = getattr(model, "words", model)
+    items: Any = read_ratings(path, options.encoding, options.fields)
+    words = getattr(model, "words", model)
     if isinstance(items[0], Analogy):
+        if not isinstance(words, WordVectors):
+            raise UserError(f"analogies need word vectors, which a {type(model).__name__} does not have")
         return scores.analogy_scores(words, items)
-    if sum(" " in pair.first or " " in pair.second for pair in items) > len(items) / 2:
+    sentences = sum(" " in pair.first or " " in pair.second for pair in items) > len(items) / 2
+    if sentences or not isinstance(words, WordVectors):
         return scores.sentence_pair_scores(model, items)
     return scores.word_pair_scores(words, items)
+
+
+@_score.register
+def _translations(model: Translator, data: Any, options: _Options) -> dict[str, Any]:
+    examples = read_examples(data, options.encoding, options.fields)
+    examples = examples._replace(items=list(examples.items))
+    pairs = pairs_for(model.module, model.tokenizer, examples.as_pairs(), "the perplexity")
+    batches = one_epoch(model.module, pairs, pairs.usable)
+    loss = mean_loss(model.module, translation_loss)({"params": model.params}, batches)
+
+    sources, references = zip(*examples.items, strict=True)
+    outputs = model.generate(sources, **options.search)
+    words = model.tokenizer.lowercases, options.bleu_tokenizer
+    return {
+        **text_scores.overlap_scores(outputs, references, *words),
+        **text_scores.rouge_scores(outputs, references),
+        "bleu_by_length": text_scores.bleu_by_length(sources, outputs, references, *words),
+        "perplexity": math.exp(loss),
+        "examples": len(outputs),
+    }
+
+
+@_score.register
+def _perplexity(model: LanguageModel, data: Any, options: _Options) -> dict[str, Any]:
+    text, window = read_corpus(data, options.encoding, options.fields), model.module.config.window
+    stride = -(-window // 2) if options.stride is None else options.stride
+    if not 0 < stride <= window:
+        raise UserError(f"--stride must be from 1 to the model's window of {window} tokens, not {stride}")
+    stream = encode_lines(text, model.tokenizer, after_end=True).values
+    batches = strided(stream, window, stride, evaluation_tokens(model.module.vocab_size))
+    loss, tokens = mean_loss(model.module, next_token_loss)({"params": model.params}, batches), len(stream) - 1
+    words = sum(len(line.split()) + 1 for line in text)
+    return {
+        "perplexity": math.exp(loss),
+        "loss": loss,
+        "word_perplexity": math.exp(min(loss * tokens / words, 700)),
+        "tokens": tokens,
+        "unknown": float(np.mean(stream[1:] == UNKNOWN)),
+    }

@@ -17,7 +17,7 @@ def build_optimizer(settings: Optimizer, dtype: DTypeLike) -> optax.GradientTran
     """Updates for a learning rate of 1, which the schedule then scales."""
 
     def rule_for(path: tuple[Any, ...], leaf: Array) -> str:
-        return "muon" if path[-1].key == "kernel" and leaf.ndim == 2 else "adam"
+        return "muon" if path[-1].key.endswith("kernel") and leaf.ndim == 2 else "adam"
 
     direction = optax.scale_by_adam(b1=0.9, b2=0.98, eps=1e-9)
     if settings.kind == "muon":

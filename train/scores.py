@@ -1,28 +1,15 @@
-"""The usual metrics of each task."""
+"""The usual metrics of word and sentence vectors."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import sacrebleu
 
 from ..data.ratings import Analogy, RatedPair
 from ..zoo.vectors.search import nearest, normalized
 from ..zoo.vectors.words import WordVectors
 
 _ANALOGY_VOCABULARY = 30_000
-
-
-def text_scores(
-    outputs: Sequence[str], references: Sequence[str], lowercase: bool = False, tokenize: str = "13a"
-) -> dict[str, Any]:
-    """sacreBLEU's BLEU and chrF, against references as they were written."""
-    bleu = sacrebleu.BLEU(lowercase, force=True, tokenize=tokenize)
-    return {
-        "bleu": bleu.corpus_score(outputs, [references]).score,
-        "chrf": sacrebleu.CHRF(lowercase=lowercase).corpus_score(outputs, [references]).score,
-        "signature": str(bleu.get_signature()),
-    }
 
 
 def analogy_scores(vectors: WordVectors, questions: Sequence[Analogy]) -> dict[str, Any]:
@@ -71,21 +58,25 @@ def sentence_pair_scores(model: Any, pairs: Sequence[RatedPair]) -> dict[str, An
     """The same over all pairs. A sentence with no vector has a cosine of 0 with everything."""
     vectors = model.embed([sentence for pair in pairs for sentence in (pair.first, pair.second)])
     first, second = vectors[::2], vectors[1::2]
-    tokens = [token for pair in pairs for token in f"{pair.first} {pair.second}".split()]
-    return _agreement(first, second, pairs, np.ones(len(pairs), bool)) | {
-        "coverage": float((first.any(1) & second.any(1)).mean()),
-        "token_coverage": float((model.encode(tokens).lengths > 0).mean()),
-    }
+    figures = _agreement(first, second, pairs, np.ones(len(pairs), bool))
+    figures["coverage"] = float((first.any(1) & second.any(1)).mean())
+    if hasattr(model, "encode"):
+        tokens = [token for pair in pairs for token in f"{pair.first} {pair.second}".split()]
+        figures["token_coverage"] = float((model.encode(tokens).lengths > 0).mean())
+    return figures
+
+
+def correlations(predicted: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
+    from scipy.stats import pearsonr, spearmanr  # Slow to import, and training seldom needs it.
+
+    if len(truth) < 2 or not np.ptp(predicted) or not np.ptp(truth):
+        return {"spearman": None, "pearson": None}
+    return {"spearman": float(spearmanr(predicted, truth)[0]), "pearson": float(pearsonr(predicted, truth)[0])}
 
 
 def _agreement(first: np.ndarray, second: np.ndarray, pairs: Sequence[RatedPair], chosen: np.ndarray) -> dict[str, Any]:
-    from scipy.stats import pearsonr, spearmanr  # Slow to import, and training never needs it.
-
-    cosines = (normalized(first) * normalized(second)).sum(1)[chosen]
-    ratings = np.array([pair.rating for pair in pairs])[chosen]
-    if len(cosines) < 2 or not np.ptp(cosines) or not np.ptp(ratings):
-        return {"spearman": None, "pearson": None}
-    return {"spearman": float(spearmanr(cosines, ratings)[0]), "pearson": float(pearsonr(cosines, ratings)[0])}
+    cosines = (normalized(first) * normalized(second)).sum(1)
+    return correlations(cosines[chosen], np.array([pair.rating for pair in pairs])[chosen])
 
 
 def _index_ignoring_case(words: Sequence[str]) -> dict[str, int]:

@@ -79,3 +79,10 @@ def differences(saved: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]
     return [
         f"{name} was {before[name]!r}, not {after.get(name)!r}" for name in before if before[name] != after.get(name)
     ]
+
+
+def as_cell(value: Any) -> str:
+    """A setting or a score, for people to read."""
+    if isinstance(value, list | tuple):
+        return (", " if any(isinstance(each, list | tuple) for each in value) else " ").join(map(as_cell, value))
+    return f"{value:.4g}" if isinstance(value, float) else "" if value is None else str(value)

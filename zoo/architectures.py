@@ -22,13 +22,22 @@ class Architecture:
     """What `load` returns."""
 
 
+_TRANSLATOR = "translator.Translator"
 ARCHITECTURES = {
     "skipgram": Architecture(configs.SkipGramConfig, "skipgram.SkipGram", "vectors.words.WordVectors"),
     "cbow": Architecture(configs.CBOWConfig, "cbow.CBOW", "vectors.words.WordVectors"),
     "fasttext": Architecture(configs.FastTextConfig, "fasttext.FastText", "vectors.subwords.SubwordVectors"),
     "doc2vec": Architecture(configs.Doc2VecConfig, "doc2vec.Doc2Vec", "vectors.documents.DocumentVectors"),
     "sif": Architecture(configs.SIFConfig, "sif.SIF", "vectors.sentences.SentenceVectors"),
-    "transformer": Architecture(configs.TransformerConfig, "transformer.Transformer", "translator.Translator"),
+    "transformer": Architecture(configs.TransformerConfig, "transformer.Transformer", _TRANSLATOR),
+    "sutskever": Architecture(configs.SutskeverConfig, "sutskever.Sutskever", _TRANSLATOR),
+    "encoder-decoder": Architecture(configs.EncoderDecoderConfig, "encoder_decoder.EncoderDecoder", _TRANSLATOR),
+    "rnnsearch": Architecture(configs.RNNSearchConfig, "rnnsearch.RNNSearch", _TRANSLATOR),
+    "gnmt": Architecture(configs.GNMTConfig, "gnmt.GNMT", _TRANSLATOR),
+    "rnn-lm": Architecture(configs.RecurrentLMConfig, "rnn_lm.RecurrentLM", "language_model.LanguageModel"),
+    "skip-thought": Architecture(
+        configs.SkipThoughtConfig, "skip_thought.SkipThought", "vectors.thoughts.ThoughtVectors"
+    ),
 }
 
 

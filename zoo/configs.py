@@ -1,7 +1,7 @@
 """Each architecture's settings. They live apart from the models so that reading them imports no jax."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 
 class SettingError(ValueError):
@@ -76,8 +76,17 @@ class SIFConfig(VectorConfig):
             require_not_negative(self, "components", below=self.dim)
 
 
+Embedding = Literal["table", "char-cnn"]
+Cell = Literal["rnn", "gru", "lstm"]
+Score = Literal["additive", "bilinear", "dot", "cosine"]
+
+
 @dataclass(frozen=True)
 class TransformerConfig:
+    packs: ClassVar[bool] = True
+    """Whether a row may hold several examples."""
+    attends: ClassVar[bool] = True
+
     dim: int = 256
     """The width of the embeddings and of every layer."""
     heads: int = 4
@@ -93,12 +102,126 @@ class TransformerConfig:
     """Use one table for the source, the target and the output layer."""
     max_length: int = 256
     """The most tokens in a source or a target, its end symbol included."""
+    embedding: Embedding = "table"
+    """Look up the source's tokens, or read each of its words' characters with a CNN."""
 
     def __post_init__(self) -> None:
         require_positive(self, "dim", "heads", "hidden", "encoder_layers", "decoder_layers", "max_length")
         require_not_negative(self, "dropout", below=1)
         if self.dim % self.heads:
             raise SettingError(f"dim ({self.dim}) must be a multiple of heads ({self.heads})")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecurrentConfig:
+    packs: ClassVar[bool] = False
+    attends: ClassVar[bool] = False
+
+    dim: int = 256
+    """The width of the embeddings, which the output layer shares."""
+    hidden: int = 512
+    """The width of a recurrent layer. A bidirectional one has half for each direction."""
+    layers: int = 1
+    cell: Cell = "lstm"
+    residual: bool = False
+    """Add each layer's input to its output, where their widths agree."""
+    dropout: float = 0.3
+
+    def __post_init__(self) -> None:
+        require_positive(self, "dim", "hidden", "layers")
+        require_not_negative(self, "dropout", below=1)
+        if self.hidden % 2:
+            raise SettingError(f"hidden must be even, not {self.hidden}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecurrentLMConfig(RecurrentConfig):
+    context: int = 32
+    """Tokens in a training window, which is how far gradients reach back."""
+
+    @property
+    def window(self) -> int:
+        """Tokens that evaluation reads at a stretch."""
+        return 8 * self.context
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "context")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecurrentEncoderConfig(RecurrentConfig):
+    embedding: Embedding = "table"
+    """Look up the source's tokens, or read each of its words' characters with a CNN."""
+    max_length: int = 256
+    """The most tokens in a source or a target, its end symbol included."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "max_length")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SutskeverConfig(RecurrentEncoderConfig):
+    hidden: int = 384
+    layers: int = 2
+    dropout: float = 0.2
+    reverse: bool = True
+    """Read the source from its last word to its first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderDecoderConfig(RecurrentEncoderConfig):
+    cell: Cell = "gru"
+    bidirectional: bool = False
+    """Read the source in both directions."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RNNSearchConfig(RecurrentEncoderConfig):
+    attends: ClassVar[bool] = True
+
+    hidden: int = 256
+    cell: Cell = "gru"
+    score: Score = "additive"
+    """How attention compares the decoder's state with each of the encoder's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GNMTConfig(RecurrentEncoderConfig):
+    attends: ClassVar[bool] = True
+    coverage_penalty: ClassVar[float] = 0.2
+
+    hidden: int = 256
+    layers: int = 2
+    residual: bool = True
+    dropout: float = 0.2
+    score: Score = "additive"
+    """How attention compares the decoder's state with each of the encoder's."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.layers < 2:
+            raise SettingError("layers must be at least 2, since attention feeds those above the first")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SkipThoughtConfig(RecurrentEncoderConfig):
+    dim: int = 128
+    cell: Cell = "gru"
+    dropout: float = 0.0
+    bidirectional: bool = True
+    """Read the sentence in both directions."""
+    decoder_hidden: int = 192
+    """The width of the two decoders, which only training uses."""
+    max_length: int = 32
+    """Training splits a longer sentence into pieces of this many tokens. Embedding takes it whole."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "decoder_hidden")
+        if self.max_length < 2:
+            raise SettingError("max_length must be at least 2")
 
 
 @dataclass(frozen=True)
@@ -118,6 +241,8 @@ class Search:
     max_new_tokens: int | None = None
     """The most tokens in an output. By default it follows from the input's length."""
     seed: int = 0
+    coverage_penalty: float | None = None
+    """Beam search adds this times the log of each source token's attention, up to 1. 0.2 for gnmt, else 0."""
 
     @property
     def samples(self) -> bool:
@@ -130,6 +255,8 @@ class Search:
     def __post_init__(self) -> None:
         require_positive(self, "beam", "temperature", "top_k", "top_p", "max_new_tokens")
         require_not_negative(self, "length_penalty")
+        if self.coverage_penalty is not None:
+            require_not_negative(self, "coverage_penalty")
         require_not_negative(self, "seed", below=2**32)
         if self.top_p is not None and self.top_p > 1:
             raise SettingError(f"top_p must be at most 1, not {self.top_p}")

@@ -2,16 +2,15 @@
 
 import json
 import sys
-import time
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch_steps import tokens_a_second
 
-batches, model, mode = np.load(sys.argv[1]), json.loads(sys.argv[2]), sys.argv[3]
+arrays, model, mode = np.load(sys.argv[1]), json.loads(sys.argv[2]), sys.argv[3]
 DIM, HEADS, HIDDEN, DROPOUT = (model["config"][name] for name in ("dim", "heads", "hidden", "dropout"))
-DEVICE, WARM_UP = "cuda" if torch.cuda.is_available() else "cpu", 20
 
 
 class Attention(nn.Module):
@@ -73,19 +72,6 @@ class Transformer(nn.Module):
         return functional.cross_entropy(logits.flatten(0, 1), target.flatten(), ignore_index=0, label_smoothing=0.1)
 
 
-network = Transformer().to(DEVICE)
-optimizer = torch.optim.AdamW(network.parameters(), 1e-3, fused=True)
-loss_of = torch.compile(network) if mode == "compiled" else network
-fields = [torch.tensor(batches[name]).long() for name in ("source", "source_segments", "target", "target_segments")]
-for step, batch in enumerate(zip(*fields, strict=True)):
-    with torch.autocast(DEVICE, torch.bfloat16):
-        loss = loss_of(*(field.to(DEVICE) for field in batch))
-    loss.backward()
-    nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-    optimizer.step()
-    optimizer.zero_grad()
-    if step == WARM_UP - 1:
-        loss.item()  # Waits for the device.
-        start = time.perf_counter()
-assert loss.isfinite()
-print(round(fields[2][WARM_UP:].count_nonzero().item() / (time.perf_counter() - start)))
+network = Transformer()
+batches = [tuple(arrays[f"arr_{index + field}"] for field in range(4)) for index in range(0, len(arrays), 4)]
+print(tokens_a_second(network, torch.compile(network) if mode == "compiled" else network, batches, target=2))

@@ -1,5 +1,4 @@
 import gzip
-import io
 import json
 
 import numpy as np
@@ -10,16 +9,6 @@ from toys import reversal_pairs, topic_lines, write_lines
 from lexax import train, zoo
 from lexax.train import commands
 from lexax.train.cli import main
-
-
-@pytest.fixture
-def lexax(capsys, monkeypatch):
-    def run(*arguments, stdin=b""):
-        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin)))
-        main([str(argument) for argument in arguments])
-        return capsys.readouterr().out.split("\n")[:-1]
-
-    return run
 
 
 def test_list(lexax):

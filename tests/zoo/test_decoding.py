@@ -1,5 +1,6 @@
 """Search, on a model whose next token depends on a table of its last two."""
 
+from dataclasses import replace
 from itertools import product
 
 import chex
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from lexax.zoo.decoding import Decoder, beam_search, greedy, sample
+from lexax.zoo.decoding import Decoder, beam_search, greedy, partly_forced, sample
 from lexax.zoo.decoding.sampling import keep_likeliest
 
 VOCAB, START, END = 4, 1, 2
@@ -91,3 +92,25 @@ def test_samples_follow_the_distribution(temperature):
 def test_top_k_and_top_p(top_k, top_p, kept):
     logits = keep_likeliest(jnp.log(jnp.array([[0.05, 0.5, 0.15, 0.3]])), top_k, top_p)
     assert np.flatnonzero(np.isfinite(logits[0])).tolist() == kept
+
+
+def test_the_coverage_penalty_agrees_with_exhaustive_search():
+    looks = np.asarray(jax.nn.softmax(2 * np.random.default_rng(1).normal(size=(VOCAB, 3))))
+    plain, mask = decoder(4), np.array([[True, True, False]] * 6)
+    attending = replace(plain, attend=lambda *inputs: (*plain.advance(*inputs), jnp.asarray(looks)[inputs[-1]]))
+    found = beam_search(attending, TABLES, ROWS, beam=128, length_penalty=0, coverage_penalty=2, source_mask=mask)
+    whole = {t[: t.index(END) + 1] if END in t else t for t in product(range(VOCAB), repeat=4)}
+    for row in range(6):
+        covered = {t: np.log(np.minimum(looks[[START, *t[:-1]], :2].sum(0), 1)).sum() for t in whole}
+        scores = {t: log_probability(row, t) + 2 * covered[t] for t in whole}
+        assert outputs(found, row) == [max(scores, key=scores.get)]
+        assert found.scores[row, 0] == pytest.approx(max(scores.values()), rel=1e-5)
+    assert not np.array_equal(found.tokens, beam_search(plain, TABLES, ROWS, beam=128, length_penalty=0).tokens)
+
+
+def test_partly_forced_reads_the_truth_or_its_own_choice():
+    truth, forced = np.full((6, 4), 3), np.tile([True, False, True, False], (6, 1))
+    truth[:, 0] = START
+    for row, read in enumerate(partly_forced(decoder(4), TABLES, ROWS, truth, forced).tolist()):
+        first = TABLES[row, 0, START].argmax()
+        assert read == [START, first, 3, TABLES[row, first, 3].argmax()]

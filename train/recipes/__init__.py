@@ -1,6 +1,6 @@
 """The list of recipes. A bare name is sized for a laptop; a suffix names a preset."""
 
-from . import transformer, vectors
+from . import recurrent, transformer, vectors
 from .base import Recipe
 
 RECIPES: dict[str, Recipe] = {
@@ -9,6 +9,13 @@ RECIPES: dict[str, Recipe] = {
     "fasttext": vectors.FastTextRecipe(),
     "doc2vec": vectors.Doc2VecRecipe(),
     "sif": vectors.SIFRecipe(),
+    "skip-thought": recurrent.SkipThoughtRecipe(),
+    "sutskever": recurrent.SutskeverRecipe(),
+    "encoder-decoder": recurrent.EncoderDecoderRecipe(),
+    "rnnsearch": recurrent.RNNSearchRecipe(),
+    "gnmt": recurrent.GNMTRecipe(),
+    "gnmt-8": recurrent.GNMT_8,
+    "rnn-lm": recurrent.RecurrentLMRecipe(),
     "transformer": transformer.TransformerRecipe(),
     "transformer-tiny": transformer.TINY,
     "transformer-base": transformer.BASE,

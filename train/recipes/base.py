@@ -1,7 +1,7 @@
 """Settings that recipes share. Nothing in this package imports jax."""
 
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
 
 from ...zoo.configs import SettingError, require_not_negative, require_positive
 
@@ -90,3 +90,23 @@ class Optimizer:
         require_positive(self, "learning_rate")
         require_not_negative(self, "warmup", "weight_decay", "clip")
         require_not_negative(self, "average", below=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkRecipe(Recipe, DenseOptions):
+    """A recipe that trains by a loss and an optimizer."""
+
+    default_epochs: ClassVar[int]
+    fewest_steps: ClassVar[int] = 400
+    """In a run with no budget, however small its data."""
+
+    model: Any
+    optimizer: Optimizer = field(default_factory=Optimizer)
+    batch_tokens: int = 2048
+    """Tokens in a batch, on its wider side if it has two, over all devices."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the operands of matrix products in training. Auto is bfloat16 where the device has it."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "batch_tokens")

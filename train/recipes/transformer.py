@@ -2,7 +2,8 @@ from dataclasses import dataclass, field
 
 from ...zoo.configs import TransformerConfig
 from .base import Optimizer
-from .translation import Tokens, TranslationRecipe
+from .text import Tokens
+from .translation import TranslationRecipe
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,13 +20,13 @@ def as_svg(figure: Figure) -> str:
     return svg.getvalue()[svg.getvalue().index("<svg") :]
 
 
-def curve(name: str, runs: Mapping[str, Sequence[tuple[int, float]]]) -> Figure:
+def curve(name: str, runs: Mapping[str, Sequence[tuple[float, float]]], across: str = "step") -> Figure:
     figure = Figure(figsize=(3.65, 2.6), layout="constrained")
     axes = figure.subplots()
     lines = [
         axes.plot(*np.reshape(points, (-1, 2)).T, marker="." if len(points) < 30 else "")[0] for points in runs.values()
     ]
-    axes.set(xlabel="step")
+    axes.set(xlabel=across)
     axes.set_title(name.replace("_", " "), parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
@@ -44,7 +44,8 @@ def attention_map(alignment: Alignment) -> Figure:
     source, target = ([_printable(token) for token in side] for side in (alignment.source, alignment.target))
     axes.set_xticks(range(columns), source, rotation=55, ha="right", rotation_mode="anchor", parse_math=False)
     axes.set_yticks(range(rows), target, parse_math=False)
-    axes.set_title("Last layer, mean of its heads", fontsize="medium")
+    if alignment.weights.shape[:2] != (1, 1):
+        axes.set_title("Last layer, mean of its heads", fontsize="medium")
     figure.colorbar(image, shrink=0.7)
     return figure
 

@@ -9,11 +9,12 @@ import jinja2
 from ...data.errors import UserError
 from ...zoo import architectures, run_folder
 from .. import runtime
-from ..settings import flatten
+from ..settings import as_cell, flatten
 from . import figures
 from .panels import Panel, panels
 
 _MOST_POINTS = 2000  # on a curve
+_BY_LENGTH = ": bleu_by_length"
 
 
 def report(*runs: str | os.PathLike, out: str | os.PathLike | None = None) -> Path:
@@ -34,17 +35,23 @@ def report(*runs: str | os.PathLike, out: str | os.PathLike | None = None) -> Pa
 
     def side_by_side(title: str, values: dict[str, dict[str, Any]]) -> Panel:
         keys = dict.fromkeys(key for run in values.values() for key in run)
-        rows = [[key, *(_cell(run.get(key, "")) for run in values.values())] for key in keys]
+        rows = [[key, *(as_cell(run.get(key, "")) for run in values.values())] for key in keys]
         return Panel(title, "table.html", {"header": ["", *titles.values()], "rows": rows, "compared": len(titles) > 1})
 
     names = dict.fromkeys(key for lines in metrics.values() for line in lines for key in line if key != "step")
     curves = [
         figures.curve(key, {titles[name]: _points(lines, key) for name, lines in metrics.items()}) for key in names
     ]
-    shown = [
-        side_by_side("Scores", {name: _scores(folders[name], metrics[name]) for name in folders}),
-        Panel("Curves", "figures.html", {"figures": list(map(figures.as_svg, curves))}),
-    ]
+    scores = {name: _scores(folders[name], metrics[name]) for name in folders}
+    by_length: dict[str, dict[str, Any]] = {}
+    for name, run in scores.items():
+        for key in [key for key in run if key.endswith(_BY_LENGTH)]:
+            by_length.setdefault(key.removesuffix(_BY_LENGTH), {})[titles[name]] = run.pop(key)
+    shown = [side_by_side("Scores", scores)]
+    if by_length:
+        plots = [figures.curve(data, runs, "words in the source") for data, runs in by_length.items()]
+        shown.append(Panel("BLEU against source length", "figures.html", {"figures": list(map(figures.as_svg, plots))}))
+    shown.append(Panel("Curves", "figures.html", {"figures": list(map(figures.as_svg, curves))}))
     for name, folder in folders.items():
         prefix = f"{titles[name]}: " if len(folders) > 1 else ""
         shown += [panel._replace(title=prefix + panel.title) for panel in _model_panels(folder, configs[name])]
@@ -85,7 +92,3 @@ def _settings(config: dict[str, Any]) -> dict[str, Any]:
     settings |= flatten(config.get("model", {}).get("config", {}), "model.") | config.get("budget", {})
     settings |= {key: value for key, value in config.get("chosen", {}).items() if key in settings}
     return settings | ({"init": Path(settings["init"]).name} if settings.get("init") else {})
-
-
-def _cell(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else "" if value is None else str(value)

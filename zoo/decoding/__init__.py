@@ -1,7 +1,7 @@
 """Greedy, sampled and beam decoding, written once for every model. Each runs under `jax.jit` as one device loop."""
 
 from .beam import beam_search
-from .decoder import Decoder, Hypotheses, decoder_of
-from .sampling import greedy, sample
+from .decoder import Decoder, Hypotheses, decoder_of, source_weights
+from .sampling import greedy, partly_forced, sample
 
-__all__ = ["Decoder", "Hypotheses", "beam_search", "decoder_of", "greedy", "sample"]
+__all__ = ["Decoder", "Hypotheses", "beam_search", "decoder_of", "greedy", "partly_forced", "sample", "source_weights"]

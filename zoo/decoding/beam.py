@@ -1,10 +1,10 @@
-"""Beam search, with the length penalty of Wu et al. 2016."""
+"""Beam search, with the length and coverage penalties of Wu et al. 2016."""
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from .decoder import Decoder, Hypotheses, row_limits
 
@@ -15,6 +15,7 @@ class _Search(NamedTuple):
     last: Int[Array, "batch beam"]
     tokens: Int[Array, "batch beam steps"]
     log_probabilities: Float[Array, "batch beam"]
+    coverage: Float[Array, "batch beam source"]
     finished: Hypotheses
 
 
@@ -27,8 +28,12 @@ def beam_search(
     beam: int,
     n_best: int = 1,
     length_penalty: float = 1.0,
+    coverage_penalty: float = 0.0,
+    source_mask: Bool[Array, "batch source"] | None = None,
 ) -> Hypotheses:
     """The `n_best` outputs by `log p / ((5 + length) / 6) ** length_penalty`, for a penalty of 0 or more.
+
+    A coverage penalty adds its multiple of `log(min(attention received, 1))` for each position in `source_mask`.
 
     Each step keeps the `beam` likeliest extensions and sets aside those that end. The search stops only when no live
     one could still win, so its result does not depend on `n_best` or on the other rows. A beam of 1 is greedy.
@@ -38,16 +43,21 @@ def beam_search(
     limit = row_limits(decoder, limits, batch)[:, None]
     context, carry = jax.tree.map(lambda leaf: jnp.repeat(leaf, beam, axis=0), (context, carry))
     rows = jnp.arange(batch)[:, None]
+    if coverage_penalty and (decoder.attend is None or source_mask is None):
+        raise ValueError("a coverage penalty needs a decoder that attends, and a source_mask")
+    to_cover = jnp.asarray(source_mask)[:, None] if coverage_penalty else jnp.zeros((batch, 1, 0), bool)
 
     def penalized(log_probabilities: Array, length: Array) -> Array:
         return log_probabilities / ((5 + length) / 6) ** length_penalty
 
     def can_improve(search: _Search) -> Array:
-        # A log-probability only falls, so the best case is to lose nothing more and grow to the limit.
+        # A log-probability only falls, so the best case is to lose nothing more, cover all and grow to the limit.
         return (penalized(search.log_probabilities, limit) > search.finished.scores[:, -1:]).any()
 
     def extend(search: _Search) -> _Search:
-        logits, carry = decoder.advance(params, context, search.carry, search.last.ravel())
+        advance: Any = decoder.attend if coverage_penalty else decoder.advance
+        logits, carry, *attention = advance(params, context, search.carry, search.last.ravel())
+        coverage = search.coverage + (attention[0].reshape(batch, beam, -1) if attention else 0)
         extensions = search.log_probabilities[..., None] + jax.nn.log_softmax(logits).reshape(batch, beam, -1)
         log_probabilities, chosen = jax.lax.top_k(extensions.reshape(batch, -1), beam)
         parent, token = jnp.divmod(chosen, logits.shape[-1])
@@ -55,7 +65,9 @@ def beam_search(
 
         length = search.step + 1
         ends = (token == decoder.end_token) | (length >= limit)
-        scores = jnp.where(ends, penalized(log_probabilities, length), -jnp.inf)
+        coverage = coverage[rows, parent]
+        neglect = jnp.where(to_cover, jnp.log(coverage.clip(1e-10, 1)), 0).sum(-1)
+        scores = jnp.where(ends, penalized(log_probabilities, length) + coverage_penalty * neglect, -jnp.inf)
         ended = Hypotheses(tokens, jnp.full_like(token, length), scores)
         pool = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), search.finished, ended)
         best = jax.lax.top_k(pool.scores, n_best)[1]
@@ -65,16 +77,18 @@ def beam_search(
             last=token,
             tokens=tokens,
             log_probabilities=jnp.where(ends, -jnp.inf, log_probabilities),
+            coverage=coverage,
             finished=jax.tree.map(lambda part: part[rows, best], pool),
         )
 
     search = _Search(
         step=jnp.int32(0),
         carry=carry,
-        last=jnp.full((batch, beam), decoder.start_token, jnp.int32),
+        last=jnp.zeros((batch, beam), jnp.int32) + jnp.reshape(decoder.start_token, (-1, 1)),
         tokens=jnp.zeros((batch, beam, decoder.steps), jnp.int32),
         # The beams start alike, so only the first is live.
         log_probabilities=jnp.where((jnp.arange(beam) == 0) & (limit > 0), jnp.float32(0), -jnp.inf),
+        coverage=jnp.zeros((batch, beam, to_cover.shape[-1])),
         finished=Hypotheses(
             jnp.zeros((batch, n_best, decoder.steps), jnp.int32),
             jnp.zeros((batch, n_best), jnp.int32),

@@ -1,11 +1,13 @@
 """What a search needs from a model, and what it gives back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Float, Int, PyTree
 
 
@@ -19,8 +21,11 @@ class Decoder:
     """`(params, context, carry, tokens) -> (logits, carry)`."""
     steps: int
     """The most tokens that the carry has room for."""
-    start_token: int
+    start_token: int | Int[Array, " batch"]
+    """What `advance` is given first. For a language model, it is each prompt's last token."""
     end_token: int
+    attend: Callable[[PyTree, PyTree, PyTree, Array], tuple[Array, PyTree, Array]] | None = None
+    """`advance`, also giving the attention to the source, of shape (batch, source)."""
 
 
 class Hypotheses(NamedTuple):
@@ -34,19 +39,42 @@ class Hypotheses(NamedTuple):
     """Log-probabilities, which beam search divides by its length penalty."""
 
 
-def decoder_of(module: nn.Module, steps: int, start_token: int, end_token: int) -> Decoder:
-    """The Decoder of a module with methods `start(inputs, steps)` and `advance(context, carry, tokens)`."""
+def decoder_of(
+    module: nn.Module, steps: int, start_token: Any, end_token: int, never: Sequence[int] | None = None
+) -> Decoder:
+    """The Decoder of a module with methods `start(inputs, steps)` and `advance(context, carry, tokens)`.
+
+    `never` are tokens that it must not write: by default padding and the start symbol, to which label smoothing gives
+    some probability.
+    """
+
+    def allowed(logits: Array) -> Array:
+        return jnp.where(
+            np.isin(np.arange(logits.shape[-1]), (0, start_token) if never is None else never), -jnp.inf, logits
+        )
 
     def start(params: PyTree, inputs: Any) -> Any:
         return module.apply({"params": params}, inputs, steps, method="start")
 
-    def advance(params: PyTree, context: PyTree, carry: PyTree, tokens: Array) -> tuple[Array, PyTree]:
-        logits, carry = module.apply({"params": params}, context, carry, tokens, method="advance")
-        # Label smoothing gives padding and the start symbol some probability, but neither is ever an output.
-        token = jnp.arange(logits.shape[-1])
-        return jnp.where((token == 0) | (token == start_token), -jnp.inf, logits), carry
+    def advance(params: PyTree, *arguments: PyTree) -> tuple[Array, PyTree]:
+        logits, carry = module.apply({"params": params}, *arguments, method="advance")
+        return allowed(logits), carry
 
-    return Decoder(start, advance, steps, start_token, end_token)
+    def attend(params: PyTree, *arguments: PyTree) -> tuple[Array, PyTree, Array]:
+        (logits, carry), seen = module.apply({"params": params}, *arguments, method="advance", mutable="intermediates")
+        return allowed(logits), carry, source_weights(seen)[-1].mean(1)[:, 0]
+
+    return Decoder(start, advance, steps, start_token, end_token, attend)
+
+
+def source_weights(variables: PyTree) -> list[Float[Array, "batch heads target source"]]:
+    """The weights that modules named `source_attention` have sown, from the lowest layer up."""
+    sown = {
+        path[0]: each[0]
+        for path, each in flatten_dict(variables["intermediates"]).items()
+        if "source_attention" in path
+    }
+    return [sown[name] for name in sorted(sown, key=lambda name: (len(name), name))]
 
 
 def row_limits(decoder: Decoder, limits: Int[Array, " batch"] | None, batch: int) -> Int[Array, " batch"]:

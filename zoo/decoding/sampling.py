@@ -37,6 +37,25 @@ def sample(
     return _follow(decoder, params, inputs, limits, draw)
 
 
+def partly_forced(
+    decoder: Decoder, params: PyTree, inputs: Any, truth: Int[Array, "batch steps"], forced: Bool[Array, "batch steps"]
+) -> Int[Array, "batch steps"]:
+    """What a decoder reads if it is given `truth` where `forced`, and elsewhere its own last choice.
+
+    No gradient passes through a choice, so teacher forcing on the result is scheduled sampling (Bengio et al. 2015).
+    """
+    params = jax.lax.stop_gradient(params)
+    context, carry = decoder.start(params, inputs)
+
+    def feed(before: tuple[PyTree, Array], now: tuple[Array, Array]) -> tuple[tuple[PyTree, Array], Array]:
+        (carry, choice), (true, force) = before, now
+        token = jnp.where(force, true, choice)
+        logits, carry = decoder.advance(params, context, carry, token)
+        return (carry, logits.argmax(-1).astype(token.dtype)), token
+
+    return jax.lax.scan(feed, (carry, truth[:, 0]), (truth.T, forced.T))[1].T
+
+
 def keep_likeliest(logits: Logits, top_k: int | None, top_p: float | None) -> Logits:
     """Rule out all but the `top_k` likeliest tokens, then all but the fewest of those that hold `top_p` of the mass."""
     if top_k is None and top_p is None:

@@ -81,19 +81,20 @@ def attention(
 
 def _plain_attention(query: Array, key: Array, value: Array, allowed: Array) -> tuple[Array, Array]:
     scores = jnp.einsum("bqhd,bkhd->bhqk", query, key, preferred_element_type=jnp.float32) * query.shape[-1] ** -0.5
-    weights = _masked_softmax(scores, allowed[:, None])
+    weights = masked_softmax(scores, allowed[:, None])
     return jnp.einsum("bhqk,bkhd->bqhd", weights.astype(value.dtype), value), weights
 
 
 @jax.custom_jvp
-def _masked_softmax(scores: Array, allowed: Array) -> Array:
+def masked_softmax(scores: Array, allowed: Array) -> Array:
+    """The softmax over the allowed entries of the last axis, or zeros if there are none."""
     scores = jnp.where(allowed, scores, jnp.finfo(scores.dtype).min)
     odds = jnp.where(allowed, jnp.exp(scores - scores.max(-1, keepdims=True)), 0)
     # The largest odds are 1, so only an empty row sums to less.
     return odds * (1 / jnp.maximum(odds.sum(-1, keepdims=True), 1))
 
 
-@_masked_softmax.defjvp
+@masked_softmax.defjvp
 def _masked_softmax_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    weights = _masked_softmax(*primals)
+    weights = masked_softmax(*primals)
     return weights, weights * (tangents[0] - (weights * tangents[0]).sum(-1, keepdims=True))

@@ -17,10 +17,9 @@ from ..configs import TransformerConfig
 from ..kernels.attention import KeyValueCache
 from ..kernels.matmul import matmul
 from ..layers.basic import Dropout
+from ..layers.embeddings import CharacterCNN, Source, Tokens, look_up, new_table, not_padding
 from ..layers.positions import positions_in_segments, sinusoids
 from ..layers.transformer import Memory, Segments, States, TransformerLayer
-
-Tokens = Int[Array, "batch length"]
 
 
 class Transformer(nn.Module):
@@ -32,7 +31,7 @@ class Transformer(nn.Module):
         config = self.config
 
         def table(name: str, rows: int) -> Array:
-            return self.param(name, nn.initializers.normal(config.dim**-0.5), (rows, config.dim))
+            return new_table(self, name, rows, config.dim)
 
         def stack(layers: int, causal: bool) -> list[TransformerLayer]:
             sizes = config.dim, config.heads, config.hidden
@@ -55,11 +54,12 @@ class Transformer(nn.Module):
         # Post-norm layers already end in a norm.
         self.encoder_norm = nn.LayerNorm() if pre_norm else lambda states: states
         self.decoder_norm = nn.LayerNorm() if pre_norm else lambda states: states
+        self.spelling = CharacterCNN(config.dim, self.dtype)
         self.drop = Dropout(config.dropout)
 
     def __call__(
         self,
-        source: Tokens,
+        source: Source,
         target: Tokens,
         source_segments: Segments | None = None,
         target_segments: Segments | None = None,
@@ -70,7 +70,7 @@ class Transformer(nn.Module):
 
     def features(
         self,
-        source: Tokens,
+        source: Source,
         target: Tokens,
         source_segments: Segments | None = None,
         target_segments: Segments | None = None,
@@ -83,7 +83,7 @@ class Transformer(nn.Module):
             states, _ = layer(states, segments, memory, train=train)
         return self.decoder_norm(states)
 
-    def encode(self, source: Tokens, segments: Segments | None = None, train: bool = False) -> list[Memory]:
+    def encode(self, source: Source, segments: Segments | None = None, train: bool = False) -> list[Memory]:
         """The source as each decoder layer attends to it."""
         segments = _or_one_example(segments, source)
         states = self._embed(self.source_embedding, source, positions_in_segments(segments), train)
@@ -95,7 +95,7 @@ class Transformer(nn.Module):
     def logits(self, features: Float[Array, "*batch dim"]) -> Float[Array, "*batch vocab"]:
         return matmul(features, self.output_embedding.T, self.dtype)
 
-    def start(self, source: Tokens, steps: int) -> tuple[list[Memory], list[KeyValueCache]]:
+    def start(self, source: Source, steps: int) -> tuple[list[Memory], list[KeyValueCache]]:
         """The context and the first carry for decoding up to `steps` tokens."""
         heads = self.config.heads
         return self.encode(source), [
@@ -113,11 +113,10 @@ class Transformer(nn.Module):
             caches.append(longer)
         return self.logits(self.decoder_norm(states[:, 0])), caches
 
-    def _embed(self, table: Float[Array, "vocab dim"], tokens: Tokens, positions: Tokens, train: bool) -> States:
-        # `take` gives NaN past the table's end, where indexing would quietly repeat its last row.
-        words, places = jnp.take(table, tokens, axis=0), jnp.take(self.position_embedding, positions, axis=0)
-        return self.drop(words * self.config.dim**0.5 + places, train)
+    def _embed(self, table: Float[Array, "vocab dim"], tokens: Source, positions: Tokens, train: bool) -> States:
+        words = self.spelling(tokens) if tokens.ndim == 3 else look_up(table, tokens)
+        return self.drop(words + jnp.take(self.position_embedding, positions, axis=0), train)
 
 
-def _or_one_example(segments: Segments | None, tokens: Tokens) -> Segments:
-    return (tokens != 0).astype(jnp.int32) if segments is None else segments
+def _or_one_example(segments: Segments | None, tokens: Source) -> Segments:
+    return not_padding(tokens).astype(jnp.int32) if segments is None else segments

@@ -1,0 +1,118 @@
+"""Sources with their targets: parallel files, a table, JSON lines, TFDS or Python objects."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .errors import UserError
+from .sources import append_file, as_paths, as_records, in_blocks, not_empty
+from .tables import Column, NoHeaderError, format_suffix, is_table, pick, read_table
+from .text import Text
+from .tf_sources import TFDS_PREFIX, tfds_examples
+
+_SOURCES = "source", "src", "input", "article", "document", "dialogue", "prompt", "question", "text"
+_TARGETS = "target", "tgt", "output", "summary", "highlights", "response", "reply", "completion", "answer", "answers"
+
+Example = tuple[Any, list[Any]]
+
+
+class Examples(NamedTuple):
+    name: str
+    items: Iterable[Example]
+    """Each source, with one or more targets."""
+
+    def as_pairs(self) -> tuple[Text, Text]:
+        """A source is repeated for each of its targets."""
+        sources, targets = Text(self.name), Text(self.name)
+        for block in in_blocks((source, target) for source, several in self.items for target in several):
+            sources.append([source for source, _ in block])
+            targets.append([target for _, target in block])
+        return not_empty(sources), targets
+
+
+def read_pairs(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> tuple[Text, Text]:
+    """Parallel text. The last of `fields` is the target, and those before it are joined into the source."""
+    paths = as_paths(data)
+    if not _are_parallel_files(paths, encoding, fields):
+        return read_examples(data, encoding, fields).as_pairs()
+    if len(paths) > 2:
+        raise _not_parallel(paths)
+    source, target = _read_parallel_files(paths, encoding)
+    return source, target
+
+
+def read_examples(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> Examples:
+    """The same with several references: more files after SOURCE TARGET, or a list in the target's field."""
+    paths = as_paths(data)
+    if _are_parallel_files(paths, encoding, fields):
+        lines = zip(*_read_parallel_files(paths, encoding), strict=True)
+        return Examples(paths[0], ((source, targets) for source, *targets in lines))
+    name, columns = ", ".join(paths) or "the data", _columns(fields)
+
+    def rows(path: str) -> Iterable[Any]:
+        if path.startswith(TFDS_PREFIX):
+            return tfds_examples(path, fields, count=2)
+        return (row for _, row in read_table(path, columns, encoding))
+
+    def examples() -> Iterator[Example]:
+        for record in (row for path in paths for row in rows(path)) if paths else as_records(data):
+            if isinstance(record, Mapping):
+                record = pick(record, columns, name)
+            elif not isinstance(record, tuple | list | np.ndarray) or len(record) not in (2, len(columns)):
+                raise UserError(f"each item must be a (source, target) pair, as from zip(), but one is {record!r:.80}")
+            source = " ".join(text for part in record[:-1] for text in _strings(part, name))
+            yield source, _strings(record[-1], name) or [""]
+
+    return Examples(name, examples())
+
+
+def _columns(fields: Sequence[str]) -> list[Column]:
+    if len(fields) == 1:
+        raise UserError("--fields takes the source's fields, and then the target's")
+    return [Column(names, first_wins=True, lists=True) for names in [[name] for name in fields] or (_SOURCES, _TARGETS)]
+
+
+def _strings(value: Any, name: str) -> list[str]:
+    if isinstance(value, Mapping) and "text" in value:  # As SQuAD has its answers.
+        value = value["text"]
+    values = list(value) if isinstance(value, list | tuple | np.ndarray) else [value]
+    try:
+        return [each if isinstance(each, str) else each.decode() for each in values]
+    except (AttributeError, UnicodeError):
+        raise UserError(f"{name}: {value!r:.60} stands where text should be, in UTF-8 if it is bytes") from None
+
+
+def _are_parallel_files(paths: list[str], encoding: str, fields: Sequence[str]) -> bool:
+    if all(path.startswith(TFDS_PREFIX) for path in paths) or (fields and len(paths) == 1):
+        return False
+    if not all(map(is_table, paths)):
+        if len(paths) == 1:
+            raise _not_parallel(paths)
+        return True
+    # Two columns, each saved from a spreadsheet by itself, have a table's suffix and no header.
+    if len(paths) == 2 and not fields and format_suffix(paths[0]) in (".csv", ".tsv"):
+        try:
+            next(read_table(paths[0], _columns(()), encoding), None)
+        except NoHeaderError:
+            return True
+    return False
+
+
+def _not_parallel(paths: list[str]) -> UserError:
+    return UserError(
+        f"parallel text is two files, SOURCE and TARGET, or a .csv, .tsv or .jsonl table, "
+        f"but got {len(paths)}: {', '.join(paths)}"
+    )
+
+
+def _read_parallel_files(paths: list[str], encoding: str) -> list[Text]:
+    texts = list(map(Text, paths))
+    for text in texts:
+        append_file(text, text.name, encoding, fold=False)
+        if len(text) != len(texts[0]):
+            raise UserError(
+                f"parallel files must be equally long: {texts[0].name} has {len(texts[0])} lines, "
+                f"and {text.name} has {len(text)}"
+            )
+    return texts

@@ -1,0 +1,36 @@
+"""Parts of the corpus that each use few distinct tokens (Jean et al. 2015), as a pure function of the step."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+Batch = dict[str, np.ndarray]
+
+
+def with_sub_vocabularies(
+    batches: Callable[[int], Batch], fields: Sequence[str], size: int, steps_per_epoch: int
+) -> Callable[[int], Batch]:
+    """Each batch gains `vocabulary`, the distinct tokens in `fields` of its part, and that part's `part_steps`.
+
+    A part is the longest run of 1, 2, 4... steps, starting at a multiple of its length, that has at most `size` tokens.
+    Zeros fill the vocabulary up. Every row has a copy, so that the batch can be split by rows.
+    """
+
+    @functools.lru_cache(256)
+    def distinct(steps: int, index: int) -> np.ndarray:
+        if steps > 1:
+            return np.union1d(distinct(steps // 2, 2 * index), distinct(steps // 2, 2 * index + 1))
+        batch = batches(index)
+        return np.setdiff1d(np.concatenate([batch[field].ravel() for field in fields]), 0)
+
+    def batch_with_part(step: int) -> Batch:
+        steps = 1
+        while 2 * steps <= min(steps_per_epoch, 64) and len(distinct(2 * steps, step // (2 * steps))) <= size:
+            steps *= 2
+        tokens, batch = distinct(steps, step // steps), batches(step)
+        rows = len(batch[fields[0]])
+        vocabulary = np.tile(np.pad(tokens, (0, size - len(tokens))), (rows, 1))
+        return batch | {"vocabulary": vocabulary, "part_steps": np.full(rows, steps, np.int32)}
+
+    return batch_with_part

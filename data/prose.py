@@ -1,0 +1,75 @@
+"""Raw prose as sentences, and each sentence with its two neighbours."""
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import sentencex
+
+from .documents import read_documents
+from .encoding import encode_lines
+from .errors import UserError
+from .ragged import Ragged, ranges
+from .sources import in_blocks
+from .spelling import source_tokenizer
+from .text import Text
+from .tokenizer import Tokenizer
+
+log = logging.getLogger("lexax")
+
+
+class Prose(NamedTuple):
+    sentences: Text
+    counts: np.ndarray
+    """Sentences in each document."""
+
+
+class Triples(NamedTuple):
+    sequences: dict[str, Ragged]
+    """`sentence`, `previous` and `following`."""
+    usable: np.ndarray
+    """Those that lie within one document."""
+
+
+def read_prose(data: Any, encoding: str = "utf-8", fields: Sequence[str] = (), language: str = "en") -> Prose:
+    """Documents in any form, but a plain file is one document. A blank line ends a paragraph; a line end does not."""
+    documents = read_documents(data, encoding, fields, whole_files=True).text
+    sentences, counts = Text(documents.name), []
+
+    def split() -> Iterator[str]:
+        for document in documents:
+            if not isinstance(document, str):
+                raise UserError(f"{documents.name}: each document must be a string, not a list")
+            paragraphs = (" ".join(paragraph.split()) for paragraph in re.split(r"\n\s*\n", document))
+            found = [each.strip() for paragraph in paragraphs for each in sentencex.segment(language, paragraph)]
+            counts.append(sum(map(bool, found)))
+            yield from filter(None, found)
+
+    for block in in_blocks(split()):
+        sentences.append(block)
+    if max(counts) < 3:
+        raise UserError(f"{documents.name}: no document has three sentences, so none has both its neighbours")
+    if short := sum(count < 3 for count in counts):
+        log.warning(f"{documents.name}: {short:,} of {len(counts):,} documents have under three sentences")
+    return Prose(sentences, np.array(counts))
+
+
+def encode_triples(prose: Prose, tokenizer: Tokenizer, max_length: int, embedding: str = "table") -> Triples:
+    """A sentence over `max_length` tokens becomes several even pieces, which are one another's neighbours."""
+    read, written = (
+        encode_lines(prose.sentences, each) for each in (source_tokenizer(tokenizer, embedding), tokenizer)
+    )
+    pieces = -(-np.maximum(read.lengths, written.lengths) // max_length)
+    if long := np.count_nonzero(pieces > 1):
+        log.info(f"{long:,} of {len(pieces):,} sentences have over {max_length} tokens, and are taken in pieces")
+    sentence, place = np.repeat(np.arange(len(pieces)), pieces), ranges(np.zeros_like(pieces), pieces)
+
+    def shifted(side: Ragged, by: int) -> Ragged:
+        starts = side.offsets[sentence] + side.lengths[sentence] * place // pieces[sentence]
+        return Ragged(side.values, np.append(starts, side.offsets[-1])[by : len(starts) - 1 + by])
+
+    document = np.repeat(np.arange(len(prose.counts)), prose.counts)[sentence]
+    sequences = {"previous": shifted(written, 0), "sentence": shifted(read, 1), "following": shifted(written, 2)}
+    return Triples(sequences, np.flatnonzero(document[:-2] == document[2:]))

@@ -1,0 +1,51 @@
+"""Windows over one long run of tokens, for language models. The run's first token is read, and never predicted."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+Batch = dict[str, np.ndarray]
+"""`inputs`, the `target` that follows each, and whether that is `scored`."""
+
+
+class StreamBatches:
+    """Call it with a step. Each epoch scores every token once, in windows that are cut and ordered anew."""
+
+    def __init__(self, stream: np.ndarray, context: int, tokens: int, seed: int = 0, row_multiple: int = 1) -> None:
+        self._stream, self._context, self._seed = stream, context, seed
+        self._windows = -(-(len(stream) - 2) // context) + 1
+        self.steps_per_epoch = -(-self._windows // max(1, tokens // context))
+        rows = -(-self._windows // self.steps_per_epoch)
+        self._rows = -(-rows // row_multiple) * row_multiple
+        self._plan = functools.lru_cache(2)(self._plan_epoch)
+
+    def __call__(self, step: int) -> Batch:
+        epoch, position = divmod(step, self.steps_per_epoch)
+        ends = self._plan(epoch)[position :: self.steps_per_epoch]
+        starts = np.maximum(ends - self._context, 0)
+        return _windows(self._stream, starts, starts, ends, (self._rows, self._context))
+
+    def _plan_epoch(self, epoch: int) -> np.ndarray:
+        random = np.random.default_rng([self._seed, epoch])
+        return 1 + random.integers(self._context) + self._context * random.permutation(self._windows)
+
+
+def strided(stream: np.ndarray, window: int, stride: int, tokens: int) -> Iterator[Batch]:
+    """Windows `stride` apart, each scoring only what the one before did not reach."""
+    starts = np.arange(0, max(len(stream) - 1 - window, 0) + stride, stride)
+    firsts, rows = np.where(starts, starts + window - stride, 0), min(max(1, tokens // window), len(starts))
+    for top in range(0, len(starts), rows):
+        chosen = slice(top, top + rows)
+        yield _windows(stream, starts[chosen], firsts[chosen], starts[chosen] + window, (rows, window))
+
+
+def _windows(
+    stream: np.ndarray, starts: np.ndarray, firsts: np.ndarray, ends: np.ndarray, shape: tuple[int, int]
+) -> Batch:
+    """Rows that read from `starts`, and score the predictions made from `firsts` up to `ends`."""
+    starts, firsts, ends = (np.pad(edge, (0, shape[0] - len(edge)))[:, None] for edge in (starts, firsts, ends))
+    places = starts + np.arange(shape[1] + 1)
+    tokens = stream.take(places, mode="clip")
+    scored = (firsts <= places) & (places < np.minimum(ends, len(stream) - 1))
+    return {"inputs": tokens[:, :-1], "target": tokens[:, 1:], "scored": scored[:, :-1]}

@@ -1,0 +1,76 @@
+"""From a sentence to the sentences before and after it."""
+
+import json
+import logging
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ...data.batches import Batches
+from ...data.prose import Prose, Triples, encode_triples, read_prose
+from ...zoo import run_folder
+from ..dense import evaluation_tokens, mean_loss
+from ..job import Batch, Job
+from ..recipes.recurrent import SkipThoughtRecipe
+from .networks import begin, hold_out, network_job, row_multiple
+from .softmax import OutputLoss, choose_softmax, exact_loss
+from .translation import one_token_late
+
+log = logging.getLogger("lexax")
+
+_SIDES = "previous", "following"
+_SAMPLES, _MOST_VALIDATED = 1500, 2000
+
+
+def neighbours_loss(model: Any, batch: Batch, train: bool, output_loss: OutputLoss = exact_loss) -> tuple[Array, Array]:
+    inputs = [one_token_late(batch[side], batch[f"{side}_segments"]) for side in _SIDES]
+    features = jnp.concatenate(model.features(batch["sentence"], *inputs, train), axis=1)
+    labels = jnp.concatenate([batch[side] for side in _SIDES], axis=1)
+    return jnp.where(labels != 0, output_loss(model, features, labels, batch), 0).sum(), (labels != 0).sum()
+
+
+def prepare(recipe: SkipThoughtRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
+    read = partial(read_prose, encoding=recipe.encoding, fields=recipe.fields, language=recipe.language)
+    prose, valid_prose = read(data), None if valid is None else read(valid)
+    beginning = begin(recipe, (prose.sentences,), resumed)
+    exact, tokenizer = beginning.exact, beginning.tokenizer
+
+    def encode(prose: Prose) -> Triples:
+        return encode_triples(prose, tokenizer, exact.config.max_length, exact.config.embedding)
+
+    valid_triples = triples = encode(prose)
+    if valid_prose is None:
+        # Neighbouring triples share sentences, so those held out are in one stretch.
+        examples, held_out = np.split(triples.usable, [len(hold_out(triples.usable)[0])])
+    else:
+        valid_triples = encode(valid_prose)
+        examples, held_out = triples.usable, valid_triples.usable[:_MOST_VALIDATED]
+    log.info(f"{len(examples):,} sentences to train on, {len(held_out):,} to validate on, {len(tokenizer):,} tokens")
+
+    options: dict[str, Any] = {"seed": recipe.seed, "examples": examples, "row_multiple": row_multiple(recipe)}
+    plain = Batches(triples.sequences, recipe.batch_tokens, "bucketed", **options)
+    output_loss, batches = choose_softmax(recipe, len(tokenizer), triples.sequences["previous"].values, plain, _SIDES)
+    evaluate = mean_loss(exact, neighbours_loss)
+
+    def validate(variables: dict[str, Any]) -> dict[str, float]:
+        tokens = evaluation_tokens(len(tokenizer))
+        return {
+            "loss": evaluate(variables, Batches(valid_triples.sequences, tokens, "bucketed", examples=held_out).epoch())
+        }
+
+    shown = np.arange(0, len(prose.sentences), len(prose.sentences) // _SAMPLES + 1)
+    samples = [[str(number), text[:200]] for number, text in zip(shown, prose.sentences.take(shown), strict=True)]
+    return network_job(
+        recipe,
+        beginning,
+        partial(neighbours_loss, output_loss=output_loss),
+        batches,
+        plain.steps_per_epoch,
+        validate=validate if len(held_out) else None,
+        data={"data": prose.sentences.digest, "valid": valid_prose and valid_prose.sentences.digest},
+        files={run_folder.SAMPLES: json.dumps(samples)},
+    )

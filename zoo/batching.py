@@ -1,0 +1,32 @@
+"""Inputs of any lengths in a few padded shapes, since each shape costs a compilation."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+
+class Padded(NamedTuple):
+    chosen: np.ndarray
+    """Which sequence is in each of the first rows. The other rows are empty."""
+    tokens: np.ndarray
+    lengths: np.ndarray
+
+
+def padded_batches(sequences: Sequence[Any], narrowest: int, copies: int = 1) -> Iterator[Padded]:
+    """The sequences that are not empty, longest first. A row takes the room of `copies`, as a beam does."""
+    # Beyond this many tokens, a CPU's caches no longer hold a batch.
+    room = 4096 if jax.default_backend() == "cpu" else 65536
+    lengths = np.array([len(sequence) for sequence in sequences], np.int32)
+    count = np.count_nonzero(lengths)
+    waiting = np.argsort(-lengths, kind="stable")[:count]
+    while len(waiting):
+        width = max(narrowest, 2 ** math.ceil(math.log2(lengths[waiting[0]])))
+        rows = min(max(1, room // (width * copies)), 4 ** math.ceil(math.log(count, 4)))
+        chosen, waiting = waiting[:rows], waiting[rows:]
+        tokens = np.zeros((rows, width, *np.shape(sequences[chosen[0]])[1:]), np.int32)
+        for row, index in enumerate(chosen):
+            tokens[row, : lengths[index]] = sequences[index]
+        yield Padded(chosen, tokens, np.pad(lengths[chosen], (0, rows - len(chosen))))

@@ -1,0 +1,44 @@
+"""From what an encoder is given, token ids or each word's characters, to vectors of about unit variance."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float, Int
+
+from .basic import Dense
+from .convolution import MaxOverTime
+
+Tokens = Int[Array, "batch length"]
+Spellings = Int[Array, "batch length letters"]
+Source = Tokens | Spellings
+
+_ALPHABET = 2048  # Characters beyond Latin, Greek, Cyrillic, Hebrew and Arabic share rows.
+
+
+def not_padding(source: Source) -> Bool[Array, "batch length"]:
+    return (source if source.ndim == 2 else source[..., 0]) != 0
+
+
+def look_up(table: Float[Array, "vocab dim"], tokens: Int[Array, "*batch"]) -> Float[Array, "*batch dim"]:
+    """Rows start at unit length, which suits an output layer that shares them, and are scaled up for the input."""
+    # `take` gives NaN past the table's end, where indexing would quietly repeat its last row.
+    return jnp.take(table, tokens, axis=0) * table.shape[1] ** 0.5
+
+
+def new_table(module: nn.Module, name: str, rows: int, dim: int) -> Float[Array, "rows dim"]:
+    return module.param(name, nn.initializers.normal(dim**-0.5), (rows, dim))
+
+
+class CharacterCNN(nn.Module):
+    """A word's vector from its spelling (Kim et al. 2016): convolutions, the maximum over time, and a highway layer."""
+
+    dim: int
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, spellings: Spellings) -> Float[Array, "batch length dim"]:
+        letters = look_up(new_table(self, "letters", _ALPHABET, 16), spellings % _ALPHABET)
+        found = MaxOverTime((2, 3, 4, 5), self.dim // 2, self.dtype, name="convolutions")(letters, spellings != 0)
+        words = Dense(self.dim, self.dtype, name="projection")(nn.LayerNorm(name="norm")(found))
+        gate, changed = jnp.split(Dense(2 * self.dim, self.dtype, name="highway")(words), 2, -1)
+        return words + nn.sigmoid(gate - 2) * (nn.relu(changed) - words)
