@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers
 
-.PHONY: demo test lint types benchmark lock
+.PHONY: demo test lint types benchmark peers lock
 
 demo: .venv/installed
 	$(BIN)/lexax demo
@@ -22,6 +22,9 @@ types: .venv/installed
 
 benchmark: .venv/installed $(PEERS)/installed
 	$(BIN)/python benchmarks/run.py --peer-python $(PEERS)/bin/python $(ARGS)
+
+# PyTorch, transformers and the other peers, apart from lexax. Tests that compare with transformers skip without them.
+peers: $(PEERS)/installed
 
 lock: .venv/installed
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate --custom-compile-command "make lock" \

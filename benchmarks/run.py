@@ -7,11 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
+import checkpoints
 import claims
 import documents
 import language_models
 import replies
 import translation
+import tuning
 import tyro
 import vector_files
 import word_vectors
@@ -33,6 +35,13 @@ BENCHMARKS = {
     "summaries": replies.summaries,
     "chat": replies.chat,
     "claims": claims.claims,
+    "parity": checkpoints.parity,
+    "checkpoint-scores": checkpoints.scores,
+    "generation": checkpoints.generation,
+    "mrpc": tuning.mrpc,
+    "sts-b": tuning.sts_b,
+    "shakespeare": tuning.shakespeare,
+    "pretraining": tuning.pretraining,
 }
 
 

@@ -14,8 +14,8 @@ Batching = Literal["packed", "bucketed", "shuffled"]
 
 # The widths that rows may have. Each one in use costs a compilation.
 _WIDTHS = {
-    "packed": 2 ** np.arange(6, 31),
-    "bucketed": np.append(8, np.outer(2 ** np.arange(27), [16, 24])),
+    "packed": 2 ** np.arange(4, 31),
+    "bucketed": np.append([8, 12, 16, 20, 24], np.outer(2 ** np.arange(26), [32, 48])),
     "shuffled": np.array([2**31]),
 }
 
@@ -43,6 +43,8 @@ class Batches:
             length. `shuffled` does so at one width, that of the longest.
         examples: The indices to use, if not all.
         row_multiple: Empty rows are added up to a multiple of this, so that a batch divides among devices.
+        narrowest: No packed row is narrower than this, rounded down to a power of two.
+        values: Arrays with an entry for each example. A batch has it at each token of the example's last field.
     """
 
     def __init__(
@@ -54,12 +56,15 @@ class Batches:
         seed: int = 0,
         examples: np.ndarray | None = None,
         row_multiple: int = 1,
+        narrowest: int = 64,
+        values: Mapping[str, np.ndarray] | None = None,
     ) -> None:
+        self._values = values or {}
         self._sequences, self._seed, self._row_multiple = sequences, seed, row_multiple
         lengths = np.stack([field.lengths for field in sequences.values()], axis=1)
         self._examples = np.arange(len(lengths)) if examples is None else examples
         lengths = lengths[self._examples]
-        self._buckets = list(_lay_out(lengths, tokens, batching))
+        self._buckets = list(_lay_out(lengths, tokens, batching, narrowest))
         # Examples with equal lengths can trade slots, so one packing serves every epoch.
         self._kinds = np.ravel_multi_index(tuple(lengths.T), tuple(lengths.max(0) + 1))
         self._plan = functools.lru_cache(2)(self._plan_epoch)
@@ -83,6 +88,9 @@ class Batches:
             tokens[np.divmod(places, width)] = examples.values
             segments.put(places, np.repeat(np.arange(len(row)) - first_in_row + 1, examples.lengths))
             batch |= {name: tokens, f"{name}_segments": segments}
+        for name, values in self._values.items():
+            batch[name] = np.zeros((height, width), np.float32 if values.dtype.kind == "f" else np.int32)
+            batch[name].put(places, np.repeat(values[example_in_slot[rows.values]], examples.lengths))
         return batch
 
     def epoch(self) -> list[dict[str, np.ndarray]]:
@@ -102,11 +110,12 @@ class Batches:
         return example_in_slot, [batches[index] for index in random.permutation(len(batches))]
 
 
-def _lay_out(lengths: np.ndarray, tokens: int, batching: Batching) -> Iterator[_Bucket]:
+def _lay_out(lengths: np.ndarray, tokens: int, batching: Batching, narrowest: int) -> Iterator[_Bucket]:
+    allowed = _WIDTHS[batching]
+    bounds = np.append(0, allowed[2 * allowed > narrowest] if batching == "packed" else allowed)
     longest = lengths.max(1)
     waiting = np.argsort(-longest, kind="stable")
     while len(waiting):
-        bounds = np.append(0, _WIDTHS[batching])
         index = max(1, np.searchsorted(bounds, longest[waiting[0]]))
         narrower, width = bounds[index - 1 : index + 1]
         # A few long examples take the next longest along, so that they do not make a step nearly by themselves.
@@ -114,7 +123,7 @@ def _lay_out(lengths: np.ndarray, tokens: int, batching: Batching) -> Iterator[_
         count = max(np.count_nonzero(longest[waiting] > narrower), np.searchsorted(room.cumsum(), tokens * 0.8), 1)
         slots, waiting = waiting[:count], waiting[count:]
 
-        widths = _round_up(np.maximum(lengths[slots].max(0), 1), 8)
+        widths = _round_up(np.maximum(lengths[slots].max(0), 1), 4 if batching == "bucketed" else 8)
         if batching == "packed":
             # Widths in proportion to the fields' totals let all fields fill up together.
             totals = lengths[slots].sum(0)

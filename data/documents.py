@@ -27,16 +27,15 @@ class Documents(NamedTuple):
     text: Text
 
 
-def read_documents(
-    data: Any, encoding: str = "utf-8", fields: Sequence[str] = (), whole_files: bool = False
-) -> Documents:
+def read_documents(data: Any, encoding: str = "utf-8", fields: Sequence[str] = (), running: bool = False) -> Documents:
     """`fields` is the text's column, then the id's. A document that has no id gets its number, counted from 0.
 
-    A plain file holds a document on each line, or with `whole_files` is one.
+    A plain file holds a document on each line. In `running` text it is one document, and ids may repeat.
     """
     if len(fields) > 2:
         raise UserError("--fields takes the text's column, and then the id's if there is one")
     columns = [*(Column([name]) for name in fields), *(_TEXT, _ID)[len(fields) :]]
+    columns[1:] = [Column([], required=False)] if running else columns[1:]
     paths = as_paths(data)
     ids: list[str] = []
     text = Text(", ".join(paths) if paths else "the data")
@@ -46,13 +45,11 @@ def read_documents(
             ids.append(str(len(ids)) if name is None else name.decode() if isinstance(name, bytes) else str(name))
             yield document
 
-    for documents in [_from_path(path, columns, encoding, whole_files) for path in paths] or [
-        _from_python(data, columns)
-    ]:
+    for documents in [_from_path(path, columns, encoding, running) for path in paths] or [_from_python(data, columns)]:
         append_corpus(text, without_ids(documents), fields)
     not_empty(text)
     repeated, count = Counter(ids).most_common(1)[0]
-    if count > 1:
+    if count > 1 and not running:
         raise UserError(f"{text.name}: {count} documents have the id {repeated!r}; each needs its own")
     return Documents(ids, text)
 
@@ -88,7 +85,7 @@ def files_in(path: str, encoding: str) -> Iterator[tuple[str, str]]:
         raise UserError(f"cannot read the archive {path}: {error}") from error
 
 
-def _from_path(path: str, columns: list[Column], encoding: str, whole_files: bool) -> Iterator[tuple[Any, str]]:
+def _from_path(path: str, columns: list[Column], encoding: str, running: bool) -> Iterator[tuple[Any, str]]:
     if path.startswith(TFDS_PREFIX):
         yield from _from_python(tfds_examples(path, (), count=1), columns)
     elif is_collection(path):
@@ -98,7 +95,7 @@ def _from_path(path: str, columns: list[Column], encoding: str, whole_files: boo
             if name is not None and not name.strip():
                 raise UserError(f"{path}, line {number}: the id is blank")
             yield name and name.strip(), document
-    elif whole_files:
+    elif running:
         yield None, _join(read_lines(path, encoding, fold=True), path)
     else:
         yield from ((None, line) for block in read_lines(path, encoding) for line in block)

@@ -1,5 +1,7 @@
 """Lines as token ids in the cache."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,38 +11,47 @@ from .cache import cached, open_ragged, write_ragged
 from .ragged import Ragged
 from .spelling import LETTERS, Speller
 from .text import Text
-from .tokenizer import END, Tokenizer
+from .tokenizer import END, Tokenizer, Vocabulary
 
 _MOST_LINES_TO_LEARN_FROM = 2_000_000  # for each text
 
 
-def learn_tokenizer(texts: tuple[Text, ...], **settings: Any) -> Tokenizer:
-    """One vocabulary for all of `texts`. Past two million lines it learns from an even sample, to bound memory."""
+@dataclass(frozen=True)
+class _Sample:
+    """Past two million lines an even sample, to bound memory. It can be read more than once."""
+
+    texts: tuple[Text, ...]
+
+    def __iter__(self) -> Iterator[str]:
+        for text in self.texts:
+            for block in text.strings():
+                yield from map(str.strip, block[:: -(-len(text) // _MOST_LINES_TO_LEARN_FROM)])
+
+
+def learn_tokenizer(texts: tuple[Text, ...], family: Any = Tokenizer, **settings: Any) -> Any:
+    """One vocabulary for all of `texts`. `family` is its class."""
 
     def build(folder: Path) -> None:
-        lines = (
-            line.strip()
-            for text in texts
-            for block in text.blocks()
-            for line in block[:: -(-len(text) // _MOST_LINES_TO_LEARN_FROM)].to_pylist()
-        )
-        (folder / "tokenizer.json").write_text(Tokenizer.learn(lines, **settings).to_json(), encoding="utf-8")
+        (folder / "tokenizer.json").write_text(family.learn(_Sample(texts), **settings).to_json(), encoding="utf-8")
 
-    return Tokenizer.load(cached(["tokenizer", [text.digest for text in texts], settings], build) / "tokenizer.json")
+    key = [family.__name__, [text.digest for text in texts], settings]
+    return family.load(cached(key, build) / "tokenizer.json")
 
 
-def encode_lines(text: Text, tokenizer: Tokenizer | Speller, after_end: bool = False) -> Ragged:
+def encode_lines(text: Text, tokenizer: Vocabulary | Speller, after_end: bool = False) -> Ragged:
     """A sequence for each line. `after_end` puts an end symbol first, so that there is something to predict from."""
+    spelled = isinstance(tokenizer, Speller)
 
     def build(folder: Path) -> None:
         with write_ragged(folder / "lines") as append:
             append(Ragged.of([[END]] if after_end else []))
-            for block in text.blocks():
-                lines = tokenizer.encode([line.strip() for line in block.to_pylist()])
-                append(Ragged.of([line.ravel() if isinstance(line, np.ndarray) else line for line in lines]))
+            for block in text.strings():
+                lines: Any = tokenizer.encode([line.strip() for line in block])
+                append(Ragged.of([line.ravel() for line in lines] if spelled else lines))
 
-    lines = open_ragged(cached(["tokens", text.digest, tokenizer.to_json(), after_end], build) / "lines")
-    spelled = isinstance(tokenizer, Speller)
+    lines = open_ragged(
+        cached([type(tokenizer).__name__, text.digest, tokenizer.to_json(), after_end], build) / "lines"
+    )
     return Ragged(lines.values.reshape(-1, LETTERS), lines.offsets // LETTERS) if spelled else lines
 
 

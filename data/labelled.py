@@ -24,7 +24,7 @@ _COLUMNS = [
 # fastText's prefix, a number, or TREC's COARSE:fine, of which the coarse class is taken.
 _LABEL_FIRST = re.compile(r"\s*(?:__label__(\S+)|(-?\d+)|([A-Z]+):[a-z]+)(?:\s+|$)(.*)", re.DOTALL)
 # CoLA has no header: a source, the label, the author's own mark, and the sentence.
-_COLA = re.compile(r"\S+\t[01]\t[*?]*\t[^\t]+")
+_COLA = re.compile(r"\S+\t[01]\t[^\t]{0,4}\t[^\t]+")
 
 Row = tuple[str, Sequence[Any], Any]
 """Where it is, its one or two texts, and its label."""

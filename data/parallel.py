@@ -41,13 +41,16 @@ def encode_pairs(
         "a blank side": (lengths == 1).any(0),
         f"over {max_length} tokens on a side (--model.max-length)": (lengths > max_length).any(0),
     }
+    return Pairs(sequences, usable_pairs(source.name, faults, purpose))
+
+
+def usable_pairs(name: str, faults: dict[str, np.ndarray], purpose: str) -> np.ndarray:
+    """The pairs that have none of `faults`. The others are reported."""
     usable = np.flatnonzero(~np.any(list(faults.values()), axis=0))
     if not len(usable):
-        raise UserError(f"{source.name}: every pair has {' or '.join(f for f in faults if faults[f].any())}")
+        raise UserError(f"{name}: every pair has {' or '.join(f for f in faults if faults[f].any())}")
     for fault, lines in faults.items():
         if lines.any():
             count = f"{lines.sum():,} of {len(lines):,} pairs"
-            log.warning(
-                f"{source.name}: {purpose} leaves out {count} with {fault}, the first on line {lines.argmax() + 1}"
-            )
-    return Pairs(sequences, usable)
+            log.warning(f"{name}: {purpose} leaves out {count} with {fault}, the first on line {lines.argmax() + 1}")
+    return usable

@@ -35,7 +35,7 @@ class Triples(NamedTuple):
 
 def read_prose(data: Any, encoding: str = "utf-8", fields: Sequence[str] = (), language: str = "en") -> Prose:
     """Documents in any form, but a plain file is one document. A blank line ends a paragraph; a line end does not."""
-    documents = read_documents(data, encoding, fields, whole_files=True).text
+    documents = read_documents(data, encoding, fields, running=True).text
     sentences, counts = Text(documents.name), []
 
     def split() -> Iterator[str]:

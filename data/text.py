@@ -62,6 +62,13 @@ class Text:
             self._file.seek(start)
             yield pa.ipc.read_record_batch(self._file.read(size), schema)[0]
 
+    def strings(self) -> Iterator[list[str]]:
+        """The blocks, for a reader that splits text itself."""
+        for block in self.blocks():
+            if not pa.types.is_string(block.type):
+                raise UserError(f"{self.name}: this recipe takes each text as one string, not as a list of tokens")
+            yield block.to_pylist()
+
     def take(self, indices: np.ndarray) -> list[str]:
         """The lines at ascending `indices`."""
         lines, start = [], 0

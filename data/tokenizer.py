@@ -19,26 +19,11 @@ _BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 Kind = Literal["bpe", "char", "word"]
 
 
-class Tokenizer:
-    """Text to token ids and back. `bpe` and `char` give back any text exactly; `word` has an unknown word."""
+class Vocabulary:
+    """What all tokenizers share. `backend` is a tokenizer of the `tokenizers` library."""
 
     def __init__(self, backend: tokenizers.Tokenizer) -> None:
         self.backend = backend
-
-    @classmethod
-    def learn(
-        cls, lines: Iterable[str], kind: Kind = "bpe", size: int = 8000, min_count: int = 2, lowercase: bool = False
-    ) -> Self:
-        """A vocabulary of at most `size` tokens, from what occurs at least `min_count` times."""
-        if lowercase:
-            lines = map(normalizers.Lowercase().normalize_str, lines)
-        backend = {"bpe": _learn_byte_pairs, "char": _learn_characters, "word": _learn_words}[kind](
-            lines, size, min_count
-        )
-        if lowercase:
-            steps = [normalizers.Lowercase(), *([backend.normalizer] if backend.normalizer else [])]
-            backend.normalizer = normalizers.Sequence(steps)
-        return cls(backend)
 
     @classmethod
     def load(cls, path: str | os.PathLike) -> Self:
@@ -57,6 +42,34 @@ class Tokenizer:
     def __len__(self) -> int:
         return self.backend.get_vocab_size()
 
+    def ids(self, texts: Sequence[str]) -> list[list[int]]:
+        """Each text's tokens, with no special ones added."""
+        return [encoding.ids for encoding in self.backend.encode_batch_fast(list(texts), add_special_tokens=False)]
+
+    def encode(self, lines: Sequence[str]) -> list[list[int]]:
+        return self.ids(lines)
+
+
+class Tokenizer(Vocabulary):
+    """Text to token ids and back. `bpe` and `char` give back any text exactly; `word` has an unknown word."""
+
+    end, never = END, (PAD, START)
+
+    @classmethod
+    def learn(
+        cls, lines: Iterable[str], kind: Kind = "bpe", size: int = 8000, min_count: int = 2, lowercase: bool = False
+    ) -> Self:
+        """A vocabulary of at most `size` tokens, from what occurs at least `min_count` times."""
+        if lowercase:
+            lines = map(normalizers.Lowercase().normalize_str, lines)
+        backend = {"bpe": _learn_byte_pairs, "char": _learn_characters, "word": _learn_words}[kind](
+            lines, size, min_count
+        )
+        if lowercase:
+            steps = [normalizers.Lowercase(), *([backend.normalizer] if backend.normalizer else [])]
+            backend.normalizer = normalizers.Sequence(steps)
+        return cls(backend)
+
     def whole_words(self) -> dict[int, str]:
         """The tokens that some word is encoded to by itself, each with that word."""
         words = [word.strip() for word in self.decode([token] for token in range(len(self)))]
@@ -68,11 +81,15 @@ class Tokenizer:
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         """Each line's ids, followed by the end symbol."""
-        return [[*encoding.ids, END] for encoding in self.backend.encode_batch_fast(list(lines))]
+        return [[*ids, END] for ids in self.ids(lines)]
 
     def decode(self, sequences: Iterable[Sequence[int]]) -> list[str]:
         """Padding and the start and end symbols are left out."""
         return self.backend.decode_batch([[token for token in ids if token > END] for ids in sequences])
+
+
+def has_reserved_ids(backend: tokenizers.Tokenizer) -> bool:
+    return backend.token_to_id(_RESERVED[END]) == END
 
 
 def _learn_byte_pairs(lines: Iterable[str], size: int, min_count: int) -> tokenizers.Tokenizer:
@@ -89,7 +106,11 @@ def _learn_byte_pairs(lines: Iterable[str], size: int, min_count: int) -> tokeni
         show_progress=False,
     )
     backend.train_from_iterator(lines, trainer)
-    # The trainer also has text searched for the reserved names. They keep their ids without that.
+    return without_added_tokens(backend)
+
+
+def without_added_tokens(backend: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
+    """A trainer also has text searched for the special tokens' names. They keep their ids without that."""
     return tokenizers.Tokenizer.from_str(json.dumps(json.loads(backend.to_str()) | {"added_tokens": []}))
 
 

@@ -1,10 +1,13 @@
 import io
+import json
 import logging
 import os
+import subprocess
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 os.environ["NO_GCE_CHECK"] = "true"
@@ -52,6 +55,22 @@ def peer(missing):
         return import_module(name) if find_spec(name) else missing(f"{name} is not installed")
 
     return load
+
+
+@pytest.fixture(scope="session")
+def transformers(missing, tmp_path_factory):
+    """Runs jobs of benchmarks/peers/hf_outputs.py in the peers' environment, and gives each one's arrays."""
+    root = Path(__file__).parents[1]
+    if not (python := root / ".venv-peers/bin/python").exists():
+        missing("transformers is not installed: make peers")
+
+    def run(jobs):
+        folder = tmp_path_factory.mktemp("transformers")
+        jobs = [job | {"out": str(folder / f"{index}.npz")} for index, job in enumerate(jobs)]
+        subprocess.run([python, root / "benchmarks/peers/hf_outputs.py", json.dumps(jobs)], check=True)
+        return [dict(np.load(job["out"])) for job in jobs]
+
+    return run
 
 
 @pytest.fixture(scope="session")

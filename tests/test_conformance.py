@@ -12,7 +12,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from toys import Interruption, interrupt_at, read_metrics, reversal_pairs, topic_documents, topic_lines
+from flax.traverse_util import flatten_dict
+from toys import (
+    Interruption,
+    capital_questions,
+    interrupt_at,
+    labelled_lines,
+    read_metrics,
+    reversal_pairs,
+    topic_documents,
+    topic_lines,
+)
 
 from lexax import train, zoo
 from lexax.data.tokenizer import END, START
@@ -24,6 +34,10 @@ from lexax.zoo import decoding
 
 def pad_rows_and_columns(batch):
     return {name: np.pad(array, ((0, 3), (0, 8))) for name, array in batch.items()}
+
+
+def pad_rows(batch):
+    return {name: np.concatenate([array, 0 * array[:1]]) for name, array in batch.items()}
 
 
 def pad_blocks(batch):
@@ -40,6 +54,8 @@ class Task(NamedTuple):
     pad: Callable
     overfitted: float
     """A loss that only a model that has learned its batch gets under."""
+    inert: tuple = ()
+    """Parameters that the loss does not depend on. Adam moves them by the rounding in their gradients."""
 
 
 # For windows, knowing the words' frequencies alone scores 2.7, and knowing each word's topic 1.55.
@@ -47,7 +63,12 @@ WINDOWS = Task(topic_lines(400), pad_blocks, 1.7)
 TASKS = {
     "translation": Task(reversal_pairs(400), pad_rows_and_columns, 0.05),
     # Windows that start with the same token cannot be told apart at first.
-    "language_modelling": Task(topic_lines(400), pad_rows_and_columns, 0.1),
+    "language_modelling": Task(topic_lines(400), pad_rows, 0.1),
+    "masked_words": Task(topic_lines(400), pad_rows, 0.05),
+    "classification": Task(labelled_lines(400), pad_rows_and_columns, 0.05),
+    "answering": Task(
+        capital_questions(400), pad_rows_and_columns, 0.05, ("spans/bias", "layers_1/feed_forward_norm/bias")
+    ),
     "neighbours": Task(topic_documents(40), pad_rows_and_columns, 0.05),
     "word_vectors": WINDOWS,
     "subword_vectors": WINDOWS,
@@ -63,7 +84,7 @@ SHAPES = {
     zoo.Doc2VecConfig: ([(2,), (2, 10)], (2, 1000)),
     zoo.SIFConfig: ([(2, 100)], (2, 100)),
     zoo.SkipThoughtConfig: ([(2, 7)], (2, 512)),
-    zoo.RecurrentLMConfig: ([(2, 7)], (2, 7, 1000)),
+    **dict.fromkeys((zoo.RecurrentLMConfig, zoo.BertConfig, zoo.GPT2Config), ([(2, 7)], (2, 7, 1000))),
     **dict.fromkeys(
         (zoo.TransformerConfig, zoo.SutskeverConfig, zoo.EncoderDecoderConfig, zoo.RNNSearchConfig, zoo.GNMTConfig),
         ([(2, 7), (2, 5)], (2, 5, 1000)),
@@ -77,9 +98,11 @@ SMALL = {
     "model.decoder_layers": 2,
     "model.layers": 2,
     "model.decoder_hidden": 64,
+    "model.context": 32,
     "vocab.kind": "word",
     "optimizer.warmup": 5,
     "optimizer.learning_rate": 0.01,
+    "model.max_length": 64,
     "batch_tokens": 256,
     "precision": "float32",
     "devices": 1,
@@ -91,6 +114,8 @@ STEPS = 8
 
 def with_settings(recipe, settings):
     known = flatten(dataclasses.asdict(recipe))
+    if isinstance(recipe, train.GPT2Recipe):
+        settings = settings | {"vocab.kind": "bpe"}
     return override(recipe, {name: value for name, value in settings.items() if name in known})
 
 
@@ -103,8 +128,11 @@ ALL = train.RECIPES | {
 def distinct_when_small():
     small = {}
     for name, recipe in ALL.items():
-        small.setdefault(with_settings(recipe, SMALL), name)
-    return {name: recipe for recipe, name in small.items()}
+        # A preset that changes only sizes and rates has the same equations as its bare recipe.
+        shrunk = with_settings(recipe, SMALL)
+        words = [value for value in flatten(dataclasses.asdict(shrunk)).values() if isinstance(value, str | bool)]
+        small.setdefault((type(recipe), *(word for word in words if word not in ("muon", "adamw"))), (name, shrunk))
+    return dict(small.values())
 
 
 RECIPES = distinct_when_small()
@@ -163,7 +191,10 @@ def test_overfits_one_batch_and_padding_changes_nothing(name):
                 step(state, TASKS[recipe.task].pad(batch)),
             )
             chex.assert_trees_all_close(plain_metrics, padded_metrics, rtol=1e-4)
-            chex.assert_trees_all_close(plain.params, padded.params, atol=1e-4)
+            after_padded = flatten_dict(padded.params, sep="/")
+            for path, leaf in flatten_dict(plain.params, sep="/").items():
+                if path not in TASKS[recipe.task].inert:
+                    np.testing.assert_allclose(leaf, after_padded[path], rtol=1e-6, atol=1e-4, err_msg=path)
         state, metrics = step(state, batch)
         state = state.replace(step=state.step + 1)
     assert metrics["loss"] < TASKS[recipe.task].overfitted

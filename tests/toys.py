@@ -34,6 +34,21 @@ def topic_documents(count):
     return [" ".join(f"{line.capitalize()}." for line in lines[top : top + 5]) for top in range(0, len(lines), 5)]
 
 
+def labelled_lines(count):
+    return [(line, line[0]) for line in topic_lines(count, topics=3)]
+
+
+def capital_questions(count, seed=0):
+    """The answer is the two number words, which are in capitals, somewhere among other words."""
+    chance, questions = random.Random(seed), []
+    for line in topic_lines(count, seed=seed):
+        words, answer = (line.split() * 4)[: chance.randint(4, 40)], chance.choice(["SIX SEVEN", "TWO THREE"])
+        words.insert(chance.randrange(len(words)), answer)
+        answers = {"text": [answer], "answer_start": [" ".join(words).index(answer)]}
+        questions.append({"question": "where is ?", "context": " ".join(words), "answers": answers})
+    return questions
+
+
 def share_with_neighbour_in_topic(vectors):
     return np.mean([vectors.most_similar(word, topn=1)[0][0][0] == word[0] for word in vectors.index_to_key])
 

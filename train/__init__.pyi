@@ -3,6 +3,10 @@ from .fitting import fit as fit
 from .own_models import loop as loop
 from .recipes import RECIPES as RECIPES
 from .recipes.base import Optimizer as Optimizer
+from .recipes.pretrained import BertClassifyRecipe as BertClassifyRecipe
+from .recipes.pretrained import BertQARecipe as BertQARecipe
+from .recipes.pretrained import BertRecipe as BertRecipe
+from .recipes.pretrained import GPT2Recipe as GPT2Recipe
 from .recipes.recurrent import EncoderDecoderRecipe as EncoderDecoderRecipe
 from .recipes.recurrent import GNMTRecipe as GNMTRecipe
 from .recipes.recurrent import RecurrentLMRecipe as RecurrentLMRecipe

@@ -6,8 +6,8 @@ from pathlib import Path
 from ..zoo.configs import TransformerConfig
 from .fitting import fit
 from .recipes.base import Optimizer
+from .recipes.text import Tokens
 from .recipes.transformer import TransformerRecipe
-from .recipes.translation import Tokens
 from .reports.figures import attention_map
 
 _SMALL = (  # noqa: SIM905

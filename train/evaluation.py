@@ -1,5 +1,6 @@
 """`evaluate`: a trained model and test data in, its task's metrics out."""
 
+import contextlib
 import math
 import os
 from collections.abc import Sequence
@@ -9,21 +10,32 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..data.encoding import encode_lines
 from ..data.errors import UserError
+from ..data.glue import task_files
+from ..data.labelled import read_labelled
+from ..data.masking import MaskedBatches
 from ..data.pairs import read_examples
+from ..data.questions import read_questions
 from ..data.ratings import Analogy, read_ratings
-from ..data.sources import read_corpus
+from ..data.running import RunningText, encode_stream, read_running_text
 from ..data.streams import strided
-from ..data.tokenizer import UNKNOWN
+from ..data.tokenizer import UNKNOWN, Tokenizer
 from ..zoo import architectures
+from ..zoo.encoders.classifier import Classifier
+from ..zoo.encoders.filler import Filler
+from ..zoo.encoders.reader import Reader
 from ..zoo.generator import as_search
-from ..zoo.language_model import LanguageModel
+from ..zoo.language_model import GPT2Translator, LanguageModel
 from ..zoo.translator import Translator
 from ..zoo.vectors.words import WordVectors
 from . import runtime, scores, text_scores
 from .dense import evaluation_tokens, mean_loss
+from .label_scores import label_scores
+from .tasks.answering import score_reader
+from .tasks.classification import truth_for
 from .tasks.language_modelling import next_token_loss
+from .tasks.masked_words import masked_scorer
+from .tasks.prompted import encode_prompted, target_loss
 from .tasks.translation import one_epoch, pairs_for, translation_loss
 
 
@@ -52,6 +64,7 @@ def evaluate(
 
     A translator takes sources with their references, and the keywords of `generate`. A language model takes text.
     Vectors take one file of analogies or of rated pairs, or with `probe` labelled texts or rated pairs to learn from.
+    BERT takes what its head was trained on.
     """
     runtime.set_up()
     as_search(search)
@@ -85,12 +98,16 @@ def _score(model: Any, path: Any, options: _Options) -> dict[str, Any]:
 
 
 @_score.register
-def _translations(model: Translator, data: Any, options: _Options) -> dict[str, Any]:
-    examples = read_examples(data, options.encoding, options.fields)
+def _translations(model: Translator | GPT2Translator, data: Any, options: _Options) -> dict[str, Any]:
+    examples, module = read_examples(data, options.encoding, options.fields), model.module
     examples = examples._replace(items=list(examples.items))
-    pairs = pairs_for(model.module, model.tokenizer, examples.as_pairs(), "the perplexity")
-    batches = one_epoch(model.module, pairs, pairs.usable)
-    loss = mean_loss(model.module, translation_loss)({"params": model.params}, batches)
+    if isinstance(model, Translator):
+        pairs = pairs_for(module, model.tokenizer, examples.as_pairs(), "the perplexity")
+        loss = mean_loss(module, translation_loss)({"params": model.params}, one_epoch(module, pairs, pairs.usable))
+    else:
+        joined = encode_prompted(examples.as_pairs(), model.tokenizer, module.config.context, "the perplexity")
+        batches = joined.batches(evaluation_tokens(module.vocab_size), joined.usable).epoch()
+        loss = mean_loss(module, target_loss)({"params": model.params}, batches)
 
     sources, references = zip(*examples.items, strict=True)
     outputs = model.generate(sources, **options.search)
@@ -106,18 +123,44 @@ def _translations(model: Translator, data: Any, options: _Options) -> dict[str, 
 
 @_score.register
 def _perplexity(model: LanguageModel, data: Any, options: _Options) -> dict[str, Any]:
-    text, window = read_corpus(data, options.encoding, options.fields), model.module.config.window
+    running, window = read_running_text(data, options.encoding, options.fields), model.module.config.window
     stride = -(-window // 2) if options.stride is None else options.stride
     if not 0 < stride <= window:
         raise UserError(f"--stride must be from 1 to the model's window of {window} tokens, not {stride}")
-    stream = encode_lines(text, model.tokenizer, after_end=True).values
+    stream = _stream(running, model)
     batches = strided(stream, window, stride, evaluation_tokens(model.module.vocab_size))
     loss, tokens = mean_loss(model.module, next_token_loss)({"params": model.params}, batches), len(stream) - 1
-    words = sum(len(line.split()) + 1 for line in text)
-    return {
-        "perplexity": math.exp(loss),
-        "loss": loss,
-        "word_perplexity": math.exp(min(loss * tokens / words, 700)),
-        "tokens": tokens,
-        "unknown": float(np.mean(stream[1:] == UNKNOWN)),
-    }
+    words = sum(len(line.split()) + 1 for line in running.text)
+    figures = {"perplexity": math.exp(loss), "loss": loss, "word_perplexity": math.exp(min(loss * tokens / words, 700))}
+    unknown = np.count_nonzero(stream == UNKNOWN) if isinstance(model.tokenizer, Tokenizer) else 0
+    return figures | {"tokens": tokens} | ({"unknown": float(unknown / tokens)} if unknown else {})
+
+
+@_score.register
+def _masked_words(model: Filler, data: Any, options: _Options) -> dict[str, Any]:
+    if isinstance(data, str | os.PathLike) and os.path.isfile(data):
+        with contextlib.suppress(UserError):  # Whatever is not a file of rated pairs is text.
+            return _score.dispatch(object)(model, data, options)
+    stream = _stream(read_running_text(data, options.encoding, options.fields), model)
+    batches = MaskedBatches(stream, model.tokenizer, model.module.config.max_length, 2048)
+    figures = masked_scorer(model.module)(model.params, batches)
+    return figures | {"perplexity": math.exp(figures["loss"])}
+
+
+@_score.register
+def _labels(model: Classifier, data: Any, options: _Options) -> dict[str, Any]:
+    labelled = read_labelled(task_files(data, "dev"), options.encoding, options.fields)
+    truth, inputs = truth_for(model.labels, labelled), list(zip(*labelled.parts, strict=True))
+    return label_scores(model.labels, model.classify(inputs), truth) | {"examples": len(truth)}
+
+
+@_score.register
+def _answers(model: Reader, data: Any, options: _Options) -> dict[str, Any]:
+    questions = read_questions(data, options.encoding)
+    return score_reader(model, questions) | {"examples": len(questions)}
+
+
+def _stream(running: RunningText, model: Any) -> np.ndarray:
+    if len(stream := encode_stream(running, model.tokenizer)) < 2:
+        raise UserError(f"{running.text.name} has too little text to score")
+    return stream

@@ -37,8 +37,10 @@ class ShardedJob:
         if self._job.warm_start is None:
             return state
         params = self._job.warm_start(state.params)
-        # Each gets buffers of its own, since the step donates them.
         trained = {name: params for name in ("params", "average") if getattr(state, name) is not None}
+        if "frozen" in state.collections:
+            trained["collections"] = state.collections | {"frozen": self._job.warm_start(state.collections["frozen"])}
+        # Each gets buffers of its own, since the step donates them.
         return state.replace(
             **{name: jax.device_put(jax.tree.map(np.array, tree), self.replicated) for name, tree in trained.items()}
         )

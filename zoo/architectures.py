@@ -4,10 +4,11 @@ Models are imported when they are needed, so that opening a word-vector file doe
 """
 
 import os
+import pkgutil
+import re
 from dataclasses import asdict, dataclass, fields
-from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ..data.errors import UserError
 from . import configs, run_folder
@@ -19,9 +20,10 @@ class Architecture:
     module: str
     """`file.Class` under `models`."""
     wrapper: str
-    """What `load` returns."""
+    """A class or a file, whose `from_run` gives what `load` returns."""
 
 
+_PATH_LIKE = r"^runs/|\.(txt|vec|bin|gz|xz|bz2|zst|json)$"
 _TRANSLATOR = "translator.Translator"
 ARCHITECTURES = {
     "skipgram": Architecture(configs.SkipGramConfig, "skipgram.SkipGram", "vectors.words.WordVectors"),
@@ -34,6 +36,8 @@ ARCHITECTURES = {
     "encoder-decoder": Architecture(configs.EncoderDecoderConfig, "encoder_decoder.EncoderDecoder", _TRANSLATOR),
     "rnnsearch": Architecture(configs.RNNSearchConfig, "rnnsearch.RNNSearch", _TRANSLATOR),
     "gnmt": Architecture(configs.GNMTConfig, "gnmt.GNMT", _TRANSLATOR),
+    "bert": Architecture(configs.BertConfig, "bert.Bert", "encoders.heads"),
+    "gpt2": Architecture(configs.GPT2Config, "gpt2.GPT2", "language_model.GPT2Model"),
     "rnn-lm": Architecture(configs.RecurrentLMConfig, "rnn_lm.RecurrentLM", "language_model.LanguageModel"),
     "skip-thought": Architecture(
         configs.SkipThoughtConfig, "skip_thought.SkipThought", "vectors.thoughts.ThoughtVectors"
@@ -63,12 +67,43 @@ def described(saved: dict[str, Any]) -> Any:
     return build(ARCHITECTURES[saved["architecture"]].config(**saved["config"]), **saved["attributes"])
 
 
-def load(model: str | os.PathLike, checkpoint: run_folder.Checkpoint = "best", *, encoding: str = "utf-8") -> Any:
-    """Open a run folder, or a word-vector file whose words are in `encoding`."""
+def load(
+    model: str | os.PathLike,
+    checkpoint: run_folder.Checkpoint = "best",
+    *,
+    encoding: str = "utf-8",
+    precision: Literal["float32", "bfloat16"] = "float32",
+) -> Any:
+    """Open a run folder, a Hugging Face name or folder, or a word-vector file whose words are in `encoding`.
+
+    `precision` is that of a network's matrix products.
+    """
+    if precision not in ("float32", "bfloat16"):
+        raise UserError(f"precision must be float32 or bfloat16, not {precision!r}")
+    if Path(model).is_file():
+        loaded = _resolve("vectors.files.read_vectors")(Path(model), encoding)
+    elif is_hub_model(model):
+        loaded = _resolve("hub.checkpoint.open_checkpoint")(os.fspath(model))
+    else:
+        loaded = _open_run(Path(model), checkpoint)
+    if precision != "float32" and hasattr(loaded, "tokenizer"):
+        loaded.module = loaded.module.clone(dtype=precision)
+        loaded.params = _resolve("layers.basic.with_narrow_kernels")(loaded.params, precision)
+    return loaded
+
+
+def is_hub_model(model: str | os.PathLike) -> bool:
+    """A folder as transformers saves it, or a name. What may be a mistyped path is never looked up."""
     path = Path(model)
-    if path.is_file():
-        return _resolve("vectors.files.read_vectors")(path, encoding)
-    params = _resolve("checkpoints.load_variables")(path, checkpoint)["params"]
+    if path.exists():
+        config = path / run_folder.CONFIG
+        return config.is_file() and b'"model_type"' in config.read_bytes() and not run_folder.is_run(path)
+    named = isinstance(model, str) and re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", model, re.ASCII)
+    return bool(named) and not Path(path.parts[0]).exists() and not re.search(_PATH_LIKE, os.fspath(model))
+
+
+def _open_run(path: Path, checkpoint: run_folder.Checkpoint) -> Any:
+    params = _resolve("adapters.merged")(_resolve("checkpoints.load_variables")(path, checkpoint))
     saved = run_folder.read_config(path).get("model")
     if saved is None:
         raise UserError(f"{path} holds a module of your own; open its variables with zoo.load_variables")
@@ -84,5 +119,4 @@ def _name_of(config: Any) -> str:
 
 
 def _resolve(name: str) -> Any:
-    file, _, attribute = name.rpartition(".")
-    return getattr(import_module(f".{file}", __package__), attribute)
+    return pkgutil.resolve_name(f"{__package__}.{name}")

@@ -190,7 +190,6 @@ class RNNSearchConfig(RecurrentEncoderConfig):
 @dataclass(frozen=True, kw_only=True)
 class GNMTConfig(RecurrentEncoderConfig):
     attends: ClassVar[bool] = True
-    coverage_penalty: ClassVar[float] = 0.2
 
     hidden: int = 256
     layers: int = 2
@@ -224,12 +223,75 @@ class SkipThoughtConfig(RecurrentEncoderConfig):
             raise SettingError("max_length must be at least 2")
 
 
+@dataclass(frozen=True, kw_only=True)
+class StackConfig:
+    dim: int = 256
+    """The width of the embeddings and of every layer."""
+    heads: int = 4
+    hidden: int | None = None
+    """The inner width of the feed-forward networks. By default four times dim."""
+    layers: int = 4
+    dropout: float = 0.1
+    activation: Literal["gelu", "gelu-tanh", "relu"] = "gelu"
+    epsilon: float = 1e-12
+    """Added to the variance in each layer norm."""
+
+    @property
+    def inner(self) -> int:
+        return self.hidden or 4 * self.dim
+
+    def __post_init__(self) -> None:
+        require_positive(self, "dim", "heads", "hidden", "layers", "epsilon")
+        require_not_negative(self, "dropout", below=1)
+        if self.dim % self.heads:
+            raise SettingError(f"dim ({self.dim}) must be a multiple of heads ({self.heads})")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BertConfig(StackConfig):
+    max_length: int = 128
+    """The most tokens in an example, special ones included."""
+    token_types: int = 2
+    """2 to tell a pair's texts apart by an embedding. RoBERTa has 1, and DistilBERT 0."""
+    variant: Literal["bert", "roberta", "distilbert"] = "bert"
+    """It comes from --init."""
+
+    @property
+    def padding(self) -> int:
+        return 1 if self.variant == "roberta" else 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_not_negative(self, "token_types")
+        if self.max_length < 8:
+            raise SettingError(f"max_length must be at least 8, not {self.max_length}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GPT2Config(StackConfig):
+    variant: ClassVar[str] = "gpt2"
+
+    activation: Literal["gelu", "gelu-tanh", "relu"] = "gelu-tanh"
+    epsilon: float = 1e-5
+    """Added to the variance in each layer norm."""
+    context: int = 128
+    """The most tokens that it reads at once."""
+
+    @property
+    def window(self) -> int:
+        return self.context
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "context")
+
+
 @dataclass(frozen=True)
 class Search:
     """How to decode. Beam search, unless a temperature, top-k or top-p asks for sampling."""
 
     beam: int | None = None
-    """The beam's width: 5 if not given, and 1 for greedy decoding."""
+    """The beam's width, or 1 for greedy decoding. By default 5 for a translator, and 1 for a language model."""
     length_penalty: float = 1.0
     """Beam search ranks by log p / ((5 + length) / 6) ** this."""
     temperature: float | None = None
@@ -239,10 +301,12 @@ class Search:
     top_p: float | None = None
     """Sample from the fewest tokens that hold this share of the probability."""
     max_new_tokens: int | None = None
-    """The most tokens in an output. By default it follows from the input's length."""
+    """The most tokens in an output. By default 100 for a language model; else it follows from the input."""
     seed: int = 0
-    coverage_penalty: float | None = None
-    """Beam search adds this times the log of each source token's attention, up to 1. 0.2 for gnmt, else 0."""
+    coverage_penalty: float = 0.0
+    """Beam search adds this times the log of each source token's attention, up to 1."""
+    stop: tuple[str, ...] = ()
+    """End an output before the first of these strings."""
 
     @property
     def samples(self) -> bool:
@@ -254,9 +318,10 @@ class Search:
 
     def __post_init__(self) -> None:
         require_positive(self, "beam", "temperature", "top_k", "top_p", "max_new_tokens")
-        require_not_negative(self, "length_penalty")
-        if self.coverage_penalty is not None:
-            require_not_negative(self, "coverage_penalty")
+        object.__setattr__(self, "stop", (self.stop,) if isinstance(self.stop, str) else tuple(self.stop))
+        if not all(stop and isinstance(stop, str) for stop in self.stop):
+            raise SettingError("each stop must be a string that is not empty")
+        require_not_negative(self, "length_penalty", "coverage_penalty")
         require_not_negative(self, "seed", below=2**32)
         if self.top_p is not None and self.top_p > 1:
             raise SettingError(f"top_p must be at most 1, not {self.top_p}")

@@ -2,22 +2,25 @@
 
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from ..data.errors import UserError
 from ..data.sources import as_strings
 from . import decoding
 from .batching import padded_batches
 from .configs import Search
+from .decoding import sampling
 
 log = logging.getLogger("lexax")
+
+_TOKENS_BETWEEN_LOOKS = 4  # for a stop string
 
 
 class Output(NamedTuple):
@@ -28,12 +31,38 @@ class Output(NamedTuple):
     """Whether it reached its length limit before it ended."""
 
 
+class Draft(NamedTuple):
+    tokens: list[int]
+    score: float
+
+
+class Request(NamedTuple):
+    line: int
+    tokens: Any
+    limit: int
+
+
+class Writing(NamedTuple):
+    """What the requests of one call have in common."""
+
+    search: Search
+    n: int
+    steps: int
+    """No limit is above this."""
+    key: PRNGKeyArray
+    pace: int | None
+    """Tokens to write between reports of progress."""
+    stopped: Callable[[int, list[int]], bool]
+
+
 class Generator:
     """A subclass says how lines become a search's inputs, and how its tokens become text."""
 
     def __init__(self, module: Any, params: PyTree, tokenizer: Any) -> None:
         self.module, self.params, self.tokenizer = module, jax.device_put(params), tokenizer
-        self._find = jax.jit(partial(_find, self._task), static_argnums=(0, 1, 2))
+        self._beam = jax.jit(partial(_beam, self._task), static_argnums=(0, 1, 2))
+        self._begin = jax.jit(partial(_begin, self._task), static_argnums=0)
+        self._follow = jax.jit(partial(_follow, self._task), static_argnums=(0, 1), donate_argnums=2)
 
     def generate(self, lines: Iterable[str], **search: Any) -> list[str]:
         """One output for each line, in order. The keywords are the fields of `Search`."""
@@ -44,36 +73,78 @@ class Generator:
 
         A sample depends on the seed and the line's number. `first_line` numbers a stream that comes in several calls.
         """
-        found = self.search(lines, as_search(search), n, first_line)
-        if cut := sum(outputs[0].cut for outputs in found):
-            log.warning(f"{cut} of {len(found)} outputs were cut at their length limit (--max-new-tokens)")
-        return found
+        return _reporting_cuts(self.search(lines, as_search(search), n, first_line))
+
+    def stream(self, line: str, *, first_line: int = 0, **search: Any) -> Iterator[str]:
+        """The output for one line, in pieces as it is written. Beam search gives it in one piece."""
+        settings, shown, outputs = as_search(search), 0, [Output("", 0.0)]
+        # The last characters could be the start of a stop string, or part of a character.
+        unsure = max(map(len, settings.stop), default=1) - 1
+        for _, outputs in self._progress([line], settings, 1, first_line, pace=1):
+            if (sure := len(outputs[0].text.rstrip("\ufffd")) - unsure) > shown:
+                yield outputs[0].text[shown:sure]
+                shown = sure
+        if rest := _reporting_cuts([outputs])[0][0].text[shown:]:
+            yield rest
 
     def search(self, lines: Iterable[str], search: Search, n: int = 1, first_line: int = 0) -> list[list[Output]]:
         """`n_best`, leaving it to the caller to report outputs that were cut."""
+        lines = as_strings(lines)
+        found = dict(self._progress(lines, search, n, first_line, _TOKENS_BETWEEN_LOOKS if search.stop else None))
+        return [found.get(first_line + index, [Output("", 0.0)]) for index in range(len(lines))]
+
+    def _progress(
+        self, lines: list[str], search: Search, n: int, first_line: int, pace: int | None
+    ) -> Iterator[tuple[int, list[Output]]]:
+        """A line's number with its outputs so far. The last report for each line is final."""
         search = self._settle(search)
         if not 1 <= n <= search.width:
             raise UserError(f"n-best must be between 1 and the beam's width ({search.width}), not {n}")
-        inputs = self._inputs(as_strings(lines), search)
-        results = [[Output("", 0.0)] for _ in inputs]
-        for chosen, tokens, lengths in padded_batches(inputs, narrowest=32, copies=search.width):
-            limits = np.array([self._limit(length, search) if length else 0 for length in lengths.tolist()], np.int32)
-            numbers = np.resize(chosen + first_line, len(tokens)).astype(np.int32)
-            steps, batch = self._limit(tokens.shape[1], search), (tokens, lengths, limits, numbers)
-            found = self._find(replace(search, seed=0), n, steps, self.params, jax.random.key(search.seed), *batch)
-            for line, *hypotheses in zip(chosen, *(part.tolist() for part in found), strict=False):
-                results[line] = [
-                    self._output(inputs[line], ids[:length], score)
-                    for ids, length, score in zip(*hypotheses, strict=True)
-                    if score > -math.inf
-                ]
-        return results
+        inputs = dict(enumerate(self._inputs(lines), first_line))
+
+        def until_stop(line: int, draft: Draft) -> tuple[Output, bool]:
+            output = self._output(inputs[line], draft)
+            stops = [output.text.index(stop) for stop in search.stop if stop in output.text]
+            return (Output(output.text[: min(stops)], output.score), True) if stops else (output, False)
+
+        def stopped(line: int, tokens: list[int]) -> bool:
+            return bool(search.stop) and until_stop(line, Draft(tokens, 0.0))[1]
+
+        requests = [Request(line, ids, self._limit(len(ids), search)) for line, ids in inputs.items() if len(ids)]
+        steps = max((request.limit for request in requests), default=0)
+        for line, drafts in self._write(
+            requests, Writing(search, n, steps, jax.random.key(search.seed), pace, stopped)
+        ):
+            yield line, [until_stop(line, draft)[0] for draft in drafts]
+
+    def _write(self, requests: list[Request], writing: Writing) -> Iterator[tuple[int, list[Draft]]]:
+        search = replace(writing.search, seed=0, stop=(), max_new_tokens=None)  # These three need no new compilation.
+        for chosen, tokens, lengths in padded_batches([each.tokens for each in requests], 32, copies=search.width):
+            lines, limits = np.zeros((2, len(tokens)), np.int32)
+            for row, index in enumerate(chosen):
+                lines[row], _, limits[row] = requests[index]
+            steps, batch = self._room(tokens.shape[1], writing), (self.params, tokens, lengths)
+            if search.width > 1:
+                yield from _drafts(lines[: len(chosen)], self._beam(search, writing.n, steps, *batch, limits))
+                continue
+            (context, path), until, live = self._begin(steps, *batch, limits), 0, limits > 0
+            while live.any():
+                until += writing.pace or steps
+                path = self._follow(search, steps, path._replace(live=live), context, until, writing.key, lines, *batch)
+                written = _drafts(lines[: len(chosen)], path.hypotheses())
+                yield from (written[row] for row in np.flatnonzero(live))
+                live = np.array(path.live)
+                live[: len(chosen)] &= [not writing.stopped(line, drafts[0].tokens) for line, drafts in written]
+
+    def _room(self, width: int, writing: Writing) -> int:
+        """The tokens to compile room for, in a batch of this width."""
+        return -(-writing.steps // 32) * 32
 
     def _settle(self, search: Search) -> Search:
         """`search` with this model's defaults, once it is known to suit the model."""
         raise NotImplementedError
 
-    def _inputs(self, lines: list[str], search: Search) -> Sequence[Any]:
+    def _inputs(self, lines: list[str]) -> Sequence[Any]:
         """Each line's tokens. A line that has none gives a blank output."""
         raise NotImplementedError
 
@@ -85,7 +156,7 @@ class Generator:
         """The decoder for a padded batch, and what its `start` takes."""
         raise NotImplementedError
 
-    def _output(self, tokens: Any, written: list[int], score: float) -> Output:
+    def _output(self, tokens: Any, draft: Draft) -> Output:
         raise NotImplementedError
 
 
@@ -96,15 +167,36 @@ def as_search(settings: dict[str, Any]) -> Search:
         raise UserError(str(error)) from None
 
 
-def _find(task: Any, search: Search, n: int, steps: int, params: PyTree, key: Array, *batch: Array) -> Any:
-    tokens, lengths, limits, numbers = batch
+def _reporting_cuts(found: list[list[Output]]) -> list[list[Output]]:
+    if cut := sum(outputs[0].cut for outputs in found):
+        log.warning(f"{cut} of {len(found)} outputs were cut at their length limit (--max-new-tokens)")
+    return found
+
+
+def _drafts(lines: np.ndarray, found: decoding.Hypotheses) -> list[tuple[int, list[Draft]]]:
+    return [
+        (line, [Draft(ids[:length], score) for ids, length, score in zip(*row, strict=True) if score != -math.inf])
+        for line, *row in zip(lines.tolist(), *(part.tolist() for part in found), strict=False)
+    ]
+
+
+def _begin(task: Any, steps: int, params: PyTree, tokens: Array, lengths: Array, limits: Array) -> Any:
     decoder, inputs = task(steps, tokens, lengths)
+    return sampling.begin(decoder, params, inputs, limits)
+
+
+def _follow(task: Any, search: Search, steps: int, path: sampling.Path, *arguments: Any) -> sampling.Path:
+    context, until, key, lines, params, tokens, lengths = arguments
+    choose: sampling.Choose = sampling.likeliest
     if search.samples:
-        keys, temperature = jax.vmap(partial(jax.random.fold_in, key))(numbers), search.temperature or 1.0
-        choice = {"temperature": temperature, "top_k": search.top_k, "top_p": search.top_p}
-        return decoding.sample(decoder, params, inputs, keys, limits, **choice)
-    if search.width == 1:
-        return decoding.greedy(decoder, params, inputs, limits)
+        keys = jax.vmap(partial(jax.random.fold_in, key))(lines)
+        choose = sampling.at_random(keys, search.temperature or 1.0, search.top_k, search.top_p)
+    return sampling.follow(task(steps, tokens, lengths)[0], params, context, path, choose, until)
+
+
+def _beam(task: Any, search: Search, n: int, steps: int, params: PyTree, *batch: Array) -> decoding.Hypotheses:
+    tokens, lengths, limits = batch
+    decoder, inputs = task(steps, tokens, lengths)
     return decoding.beam_search(
         decoder,
         params,
@@ -113,6 +205,6 @@ def _find(task: Any, search: Search, n: int, steps: int, params: PyTree, key: Ar
         beam=search.width,
         n_best=n,
         length_penalty=search.length_penalty,
-        coverage_penalty=search.coverage_penalty or 0.0,
-        source_mask=np.arange(tokens.shape[1]) < lengths[:, None],
+        coverage_penalty=search.coverage_penalty,
+        source_mask=lengths[:, None] > np.arange(tokens.shape[1]),
     )

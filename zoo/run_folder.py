@@ -52,5 +52,9 @@ def write_config(folder: Path, config: dict[str, Any]) -> None:
     write_whole(folder / CONFIG, json.dumps({"lexax_format": FORMAT_VERSION} | config, indent=2) + "\n")
 
 
+def is_run(folder: Path) -> bool:
+    return (folder / CONFIG).is_file() and b'"lexax_format"' in (folder / CONFIG).read_bytes()
+
+
 def has_checkpoint(folder: Path) -> bool:
     return any(path.name.isdigit() for path in (folder / CHECKPOINTS).glob("*"))

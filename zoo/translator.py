@@ -3,7 +3,6 @@
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -17,7 +16,7 @@ from ..data.spelling import Speller, source_tokenizer
 from ..data.tokenizer import END, START, Tokenizer
 from . import decoding, run_folder
 from .configs import Search
-from .generator import Generator, Output
+from .generator import Draft, Generator, Output, Writing
 
 log = logging.getLogger("lexax")
 
@@ -65,11 +64,9 @@ class Translator(Generator):
             )
         if search.coverage_penalty and not config.attends:
             raise UserError("--coverage-penalty needs a model with attention")
-        if search.coverage_penalty is None:
-            return replace(search, coverage_penalty=getattr(config, "coverage_penalty", 0.0))
         return search
 
-    def _inputs(self, lines: list[str], search: Search) -> Sequence[Any]:
+    def _inputs(self, lines: list[str]) -> Sequence[Any]:
         return [source if len(source) > 1 else [] for source in self._encode(lines, self.source_tokenizer)]
 
     def _limit(self, length: int, search: Search) -> int:
@@ -79,8 +76,11 @@ class Translator(Generator):
     def _task(self, steps: int, tokens: Array, lengths: Array) -> tuple[decoding.Decoder, Any]:
         return decoding.decoder_of(self.module, steps, START, END), tokens
 
-    def _output(self, tokens: Any, written: list[int], score: float) -> Output:
-        return Output(self.tokenizer.decode([written])[0], score, END not in written)
+    def _room(self, width: int, writing: Writing) -> int:
+        return self._limit(width, writing.search)
+
+    def _output(self, tokens: Any, draft: Draft) -> Output:
+        return Output(self.tokenizer.decode([draft.tokens])[0], draft.score, END not in draft.tokens)
 
     def _encode(self, lines: list[str], tokenizer: Any = None) -> list[Any]:
         encoded = (tokenizer or self.tokenizer).encode([line.strip() for line in lines])

@@ -40,7 +40,7 @@ def test_a_table_trains_answers_and_is_scored_and_compared(lexax, tmp_path, tran
     model = train.fit("gnmt", table, run, fields=["q", "a"], steps=250, teacher_forcing=0.8, **TINY)
     assert "leaves out 1 of 1,501 pairs with a blank side" in messages.text
     assert lexax("generate", run, stdin=b"a b c\n\nj d\n") == ["C B A", "", "D J"]
-    assert model.n_best(["a b c"], 1)[0][0].score < model.n_best(["a b c"], 1, coverage_penalty=0)[0][0].score
+    assert model.n_best(["a b c"], 1)[0][0].score > model.n_best(["a b c"], 1, coverage_penalty=0.2)[0][0].score
     assert model.align("a b c", "C B A").weights.shape == (1, 1, 4, 4)
 
     sources, targets = zip(*reversal_pairs(60, seed=1), strict=True)

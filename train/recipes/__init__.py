@@ -1,6 +1,6 @@
 """The list of recipes. A bare name is sized for a laptop; a suffix names a preset."""
 
-from . import recurrent, transformer, vectors
+from . import pretrained, recurrent, transformer, vectors
 from .base import Recipe
 
 RECIPES: dict[str, Recipe] = {
@@ -20,4 +20,10 @@ RECIPES: dict[str, Recipe] = {
     "transformer-tiny": transformer.TINY,
     "transformer-base": transformer.BASE,
     "transformer-big": transformer.BIG,
+    "bert": pretrained.BertRecipe(),
+    "bert-base": pretrained.BERT_BASE,
+    "bert-classify": pretrained.BertClassifyRecipe(),
+    "bert-qa": pretrained.BertQARecipe(),
+    "gpt2": pretrained.GPT2Recipe(),
+    "gpt2-small": pretrained.GPT2_SMALL,
 }

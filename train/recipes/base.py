@@ -101,6 +101,7 @@ class NetworkRecipe(Recipe, DenseOptions):
     """In a run with no budget, however small its data."""
 
     model: Any
+    vocab: Any
     optimizer: Optimizer = field(default_factory=Optimizer)
     batch_tokens: int = 2048
     """Tokens in a batch, on its wider side if it has two, over all devices."""
@@ -110,3 +111,10 @@ class NetworkRecipe(Recipe, DenseOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive(self, "batch_tokens")
+
+    def default_steps(self, steps_per_epoch: int) -> int:
+        return max(self.default_epochs * steps_per_epoch, self.fewest_steps)
+
+    def settled_optimizer(self, config: Any) -> Optimizer:
+        """`config` is the model's, which may have come from --init."""
+        return self.optimizer

@@ -1,6 +1,7 @@
 """Plots, as Matplotlib figures."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Mapping, Sequence
 
@@ -8,7 +9,10 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+from ...zoo.inspection import Inspection
 from ...zoo.translator import Alignment
+
+_MOST_TOKENS = 40
 
 
 def as_svg(figure: Figure) -> str:
@@ -47,6 +51,31 @@ def attention_map(alignment: Alignment) -> Figure:
     if alignment.weights.shape[:2] != (1, 1):
         axes.set_title("Last layer, mean of its heads", fontsize="medium")
     figure.colorbar(image, shrink=0.7)
+    return figure
+
+
+def head_maps(inspection: Inspection) -> Figure:
+    """A square for each layer and head, in which a row is a token and its columns are what it attends to."""
+    tokens = [_printable(token) for token in inspection.tokens[:_MOST_TOKENS]]
+    (layers, heads), side = inspection.weights.shape[:2], len(tokens) + 1
+    squares = np.pad(
+        inspection.weights[..., : side - 1, : side - 1], [(0, 0), (0, 0), (0, 1), (0, 1)], constant_values=np.nan
+    )
+    inches = min(2.4, 11 / heads)
+    figure = Figure(figsize=(1.5 + inches * heads, 1.5 + inches * layers), layout="constrained")
+    axes = figure.subplots()
+    mosaic = squares.transpose(0, 2, 1, 3).reshape(layers * side, heads * side)
+    axes.imshow(
+        np.sqrt(mosaic),
+        cmap=matplotlib.colormaps["Blues"].with_extremes(bad="grey"),
+        vmin=0,
+        vmax=1,
+        interpolation="none",
+    )
+    axes.set_xticks((np.arange(heads) + 0.5) * side - 1, [f"head {index + 1}" for index in range(heads)])
+    axes.set_yticks((np.arange(layers) + 0.5) * side - 1, [f"layer {index + 1}" for index in range(layers)])
+    caption = f"Rows attend to columns; the shade is the weight's square root. Tokens: {' | '.join(tokens)}"
+    axes.set_title(textwrap.fill(caption, int(14 * inches * heads)), fontsize="small", loc="left", parse_math=False)
     return figure
 
 

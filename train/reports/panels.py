@@ -7,12 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...zoo.configs import Search
-from ...zoo.language_model import LanguageModel
+from ...zoo.encoders.classifier import Classifier
+from ...zoo.encoders.filler import Filler
+from ...zoo.encoders.reader import Reader
+from ...zoo.language_model import GPT2Translator, LanguageModel
 from ...zoo.translator import Translator
 from ...zoo.vectors.documents import DocumentVectors
 from ...zoo.vectors.sentences import SentenceVectors
 from ...zoo.vectors.thoughts import ThoughtVectors
 from ...zoo.vectors.words import WordVectors
+from ..settings import as_cell
 from . import figures
 
 _POINTS, _HEAT_MAPS, _LONGEST_MAPPED = 1500, 3, 60
@@ -52,20 +56,54 @@ def _sentences(model: SentenceVectors | ThoughtVectors, samples: Samples) -> lis
 def _continuations(model: LanguageModel, samples: Samples) -> list[Panel]:
     outputs = model.search([prompt for prompt, _ in samples], Search(top_p=0.9, max_new_tokens=60))
     rows = [(prompt, found[0].text, rest) for (prompt, rest), found in zip(samples, outputs, strict=True)]
-    return [Panel("Sampled continuations", "table.html", {"header": ["Prompt", "Sample", "In the text"], "rows": rows})]
+    table = _table("Sampled continuations", ["Prompt", "Sample", "In the text"], rows)
+    return [table, *_heads(model, [" ".join(sample) for sample in samples])]
 
 
 @panels.register
-def _translations(model: Translator, samples: Samples) -> list[Panel]:
+def _masked_words(model: Filler, samples: Samples) -> list[Panel]:
+    lines = [(f"{prompt} [MASK] {rest.partition(' ')[2]}", rest.partition(" ")[0]) for prompt, rest in samples]
+    guesses = (", ".join(guess.word for guess in masks[0]) for masks in model.guesses([line for line, _ in lines]))
+    rows = [(line, guessed, word) for (line, word), guessed in zip(lines, guesses, strict=True)]
+    table = _table("Masked words", ["Text", "Likeliest", "In the text"], rows)
+    return [table, *_heads(model, [" ".join(sample) for sample in samples])]
+
+
+@panels.register
+def _predictions(model: Classifier | Reader, samples: Samples) -> list[Panel]:
+    inputs: list[Any] = [sample[:-1] for sample in samples]
+    outputs = model.classify(inputs) if isinstance(model, Classifier) else model.answer(inputs)
+    rows = [
+        (" ¶ ".join(sample[:-1]), as_cell(output), sample[-1]) for sample, output in zip(samples, outputs, strict=True)
+    ]
+    return [_table("Sample outputs", ["Input", "Output", "Reference"], rows), *_heads(model, inputs)]
+
+
+@panels.register
+def _translations(model: Translator | GPT2Translator, samples: Samples) -> list[Panel]:
     outputs = model.generate([source for source, _ in samples])
     rows = [(source, output, target) for (source, target), output in zip(samples, outputs, strict=True)]
-    table = Panel("Sample outputs", "table.html", {"header": ["Source", "Output", "Reference"], "rows": rows})
+    table = _table("Sample outputs", ["Source", "Output", "Reference"], rows)
+    if isinstance(model, GPT2Translator):
+        return [table, *_heads(model, [source for source, _ in samples])]
     if not model.module.config.attends:
         return [table]
     alignments = (model.align(source, output) for source, output, _ in rows)
     short = (each for each in alignments if max(each.weights.shape[2:]) <= _LONGEST_MAPPED)
     maps = [figures.as_svg(figures.attention_map(each)) for each in islice(short, _HEAT_MAPS)]
     return [table, Panel("Attention to the source", "figures.html", {"figures": maps})]
+
+
+def _table(title: str, header: list[str], rows: list[Any]) -> Panel:
+    return Panel(title, "table.html", {"header": header, "rows": rows})
+
+
+def _heads(model: Any, inputs: list[Any]) -> list[Panel]:
+    """Every head's attention, for the shortest input."""
+    if not inputs or not hasattr(model, "inspect"):
+        return []
+    figure = figures.head_maps(model.inspect(min(inputs, key=lambda texts: len("".join(texts)))))
+    return [Panel("Attention of each head", "figures.html", {"figures": [figures.as_svg(figure)]})]
 
 
 def _map(what: str, labels: list[str], vectors: np.ndarray) -> list[Panel]:

@@ -6,19 +6,26 @@ import math
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array
+import numpy as np
+from jaxtyping import Array, PyTree
 
-from ...data.encoding import encode_lines
-from ...data.sources import read_corpus
+from ...data.errors import UserError
+from ...data.files import read_lines
+from ...data.running import RunningTokenizer, encode_stream, read_running_text
+from ...data.sources import as_paths
 from ...data.streams import StreamBatches, strided
+from ...data.tokenizer import Tokenizer
 from ...zoo import run_folder
 from ..dense import evaluation_tokens, mean_loss
 from ..job import Batch, Job
+from ..recipes.base import NetworkRecipe
+from ..recipes.pretrained import GPT2Recipe
 from ..recipes.text import TextRecipe
-from .networks import begin, network_job, row_multiple
+from . import prompted
+from .networks import Beginning, begin, network_job, row_multiple, training_length
 from .softmax import OutputLoss, choose_softmax, exact_loss
 
 log = logging.getLogger("lexax")
@@ -27,41 +34,69 @@ _FEWEST_TO_HOLD_OUT_FROM, _MOST_HELD_OUT, _MOST_VALIDATED = 10_000, 20_000, 200_
 _SAMPLES = 8  # for the report
 
 
+class Streams(NamedTuple):
+    beginning: Beginning
+    training: np.ndarray
+    held_out: np.ndarray
+    record: dict[str, Any]
+    """What the run folder keeps of the text, as keywords of `network_job`."""
+
+
 def next_token_loss(model: Any, batch: Batch, train: bool, output_loss: OutputLoss = exact_loss) -> tuple[Array, Array]:
     losses = output_loss(model, model.features(batch["inputs"], train=train), batch["target"], batch)
     return jnp.where(batch["scored"], losses, 0).sum(), batch["scored"].sum()
 
 
-def prepare(recipe: TextRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
-    text = read_corpus(data, recipe.encoding, recipe.fields)
-    valid_text = None if valid is None else read_corpus(valid, recipe.encoding, recipe.fields)
-    beginning = begin(recipe, (text,), resumed)
-    exact, tokenizer = beginning.exact, beginning.tokenizer
-    stream = encode_lines(text, tokenizer, after_end=True).values
-    if valid_text is None:
+def read_streams(
+    recipe: NetworkRecipe, data: Any, valid: Any, resumed: Path | None, family: type, **attributes: Any
+) -> Streams:
+    running = read_running_text(data, recipe.encoding, recipe.fields)
+    valid_running = None if valid is None else read_running_text(valid, recipe.encoding, recipe.fields)
+    beginning = begin(recipe, (running.text,), resumed, family, **attributes)
+    stream = encode_stream(running, beginning.tokenizer)
+    if len(stream) < 3:
+        raise UserError(f"{running.text.name} has too little text to learn from")
+    if valid_running is None:
         # The end is held out whole, since scattered windows would have their neighbours in the training text.
         count = min(len(stream) // 20, _MOST_HELD_OUT) if len(stream) >= _FEWEST_TO_HOLD_OUT_FROM else 0
         stream, held_out = stream[: len(stream) - count], stream[len(stream) - count - 1 :]
     else:
-        held_out = encode_lines(valid_text, tokenizer, after_end=True).values[: _MOST_VALIDATED + 1]
-    log.info(f"{len(stream) - 1:,} tokens to train on, {len(held_out) - 1:,} to validate on, {len(tokenizer):,} kinds")
+        held_out = encode_stream(valid_running, beginning.tokenizer)[: _MOST_VALIDATED + 1]
+    kinds = len(beginning.tokenizer)
+    log.info(f"{len(stream) - 1:,} tokens to train on, {len(held_out) - 1:,} to validate on, of {kinds:,} kinds")
 
-    plain = StreamBatches(stream, exact.config.context, recipe.batch_tokens, recipe.seed, row_multiple(recipe))
-    output_loss, batches = choose_softmax(recipe, len(tokenizer), stream, plain, ["target"])
-    evaluate, window = mean_loss(exact, next_token_loss), exact.config.window
+    lines = islice((words for line in (valid_running or running).text if len(words := line.split()) > 5), _SAMPLES)
+    record = {
+        "data": {"data": running.text.digest, "valid": valid_running and valid_running.text.digest},
+        "files": {run_folder.SAMPLES: json.dumps([[" ".join(words[:4]), " ".join(words[4:30])] for words in lines])},
+    }
+    return Streams(beginning, stream, held_out, record)
 
-    def validate(variables: dict[str, Any]) -> dict[str, float]:
-        loss = evaluate(variables, strided(held_out, window, window, evaluation_tokens(len(tokenizer))))
+
+def prepare(recipe: TextRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
+    if isinstance(recipe, GPT2Recipe):
+        if recipe.learn == "pairs":
+            return prompted.prepare(recipe, data, valid, resumed)
+        if recipe.learn is None and _look_parallel(as_paths(data), recipe.encoding):
+            raise UserError("the two files are equally long. Add --learn pairs if they are aligned, or --learn text")
+    family = RunningTokenizer if isinstance(recipe, GPT2Recipe) else Tokenizer
+    beginning, stream, held_out, record = read_streams(recipe, data, valid, resumed, family)
+    exact = beginning.exact
+    length = training_length(recipe, exact.config.context)
+    plain = StreamBatches(stream, length, recipe.batch_tokens, recipe.seed, row_multiple(recipe))
+    output_loss, batches = choose_softmax(recipe, exact, stream, plain, ["target"])
+    evaluate, window = mean_loss(exact, next_token_loss), training_length(recipe, exact.config.window)
+
+    def validate(params: PyTree) -> dict[str, float]:
+        loss = evaluate({"params": params}, strided(held_out, window, window, evaluation_tokens(exact.vocab_size)))
         return {"loss": loss, "perplexity": math.exp(min(loss, 80))}
 
-    lines = islice((line.split() for line in valid_text or text if len(line.split()) > 5), _SAMPLES)
-    return network_job(
-        recipe,
-        beginning,
-        partial(next_token_loss, output_loss=output_loss),
-        batches,
-        plain.steps_per_epoch,
-        validate=validate if len(held_out) > 1 else None,
-        data={"data": text.digest, "valid": valid_text and valid_text.digest},
-        files={run_folder.SAMPLES: json.dumps([[" ".join(words[:4]), " ".join(words[4:40])] for words in lines])},
-    )
+    loss, validating = partial(next_token_loss, output_loss=output_loss), validate if len(held_out) > 1 else None
+    return network_job(recipe, beginning, loss, batches, plain.steps_per_epoch, validate=validating, **record)
+
+
+def _look_parallel(paths: list[str], encoding: str) -> bool:
+    if len(paths) != 2 or not all(Path(path).is_file() for path in paths):
+        return False
+    first, second = (sum(map(len, read_lines(path, encoding, fold=True))) for path in paths)
+    return first == second > 1

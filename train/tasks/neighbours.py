@@ -8,7 +8,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from ...data.batches import Batches
 from ...data.prose import Prose, Triples, encode_triples, read_prose
@@ -53,13 +53,15 @@ def prepare(recipe: SkipThoughtRecipe, data: Any, valid: Any, resumed: Path | No
 
     options: dict[str, Any] = {"seed": recipe.seed, "examples": examples, "row_multiple": row_multiple(recipe)}
     plain = Batches(triples.sequences, recipe.batch_tokens, "bucketed", **options)
-    output_loss, batches = choose_softmax(recipe, len(tokenizer), triples.sequences["previous"].values, plain, _SIDES)
+    output_loss, batches = choose_softmax(recipe, exact, triples.sequences["previous"].values, plain, _SIDES)
     evaluate = mean_loss(exact, neighbours_loss)
 
-    def validate(variables: dict[str, Any]) -> dict[str, float]:
+    def validate(params: PyTree) -> dict[str, float]:
         tokens = evaluation_tokens(len(tokenizer))
         return {
-            "loss": evaluate(variables, Batches(valid_triples.sequences, tokens, "bucketed", examples=held_out).epoch())
+            "loss": evaluate(
+                {"params": params}, Batches(valid_triples.sequences, tokens, "bucketed", examples=held_out).epoch()
+            )
         }
 
     shown = np.arange(0, len(prose.sentences), len(prose.sentences) // _SAMPLES + 1)

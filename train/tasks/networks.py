@@ -6,8 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import optax
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import PyTree
 
 from ...data.encoding import learn_tokenizer
@@ -16,13 +18,16 @@ from ...data.pipeline import prefetch
 from ...data.text import Text
 from ...data.tokenizer import Tokenizer
 from ...zoo import architectures, run_folder
+from ...zoo.adapters import merged
 from .. import runtime
+from ..adapting import adapted_init, adapted_loss
 from ..dense import Loss, dense_init, dense_step
 from ..job import Batch, Job
 from ..optimizers import build_optimizer, build_schedule
 from ..recipes.base import NetworkRecipe
-from ..recipes.text import TextRecipe
+from ..recipes.pretrained import GPT2Recipe, TunableRecipe
 from . import embeddings
+from .nearby import looking_nearby
 from .pretrained import adopt, load_init, word_vectors_of
 
 _MOST_HELD_OUT = 1000
@@ -43,29 +48,56 @@ class Beginning(NamedTuple):
         return self.module.clone(dtype=np.float32)
 
 
-def begin(recipe: TextRecipe, texts: tuple[Text, ...], resumed: Path | None) -> Beginning:
-    """A new run learns its vocabulary from `texts`."""
-    build = partial(architectures.build, dtype=runtime.operand_type(recipe.precision))
+def begin(
+    recipe: NetworkRecipe,
+    texts: tuple[Text, ...],
+    resumed: Path | None,
+    family: Any = Tokenizer,
+    **attributes: Any,
+) -> Beginning:
+    """A new run learns a vocabulary of the class `family` from `texts`. `attributes` are the module's own."""
+
+    def build(config: Any, vocab_size: int) -> Any:
+        return architectures.build(config, vocab_size, dtype=runtime.operand_type(recipe.precision), **attributes)
+
     if resumed:
-        saved, tokenizer = run_folder.read_config(resumed), Tokenizer.load(resumed / run_folder.TOKENIZER)
-        module = build(architectures.described(saved["model"]).config, len(tokenizer))
-        return Beginning(module, tokenizer, frozen=saved["chosen"]["frozen"])
+        saved, tokenizer = run_folder.read_config(resumed), family.load(resumed / run_folder.TOKENIZER)
+        module = architectures.described(saved["model"])
+        return Beginning(build(module.config, module.vocab_size), tokenizer, frozen=saved["chosen"]["frozen"])
     start = load_init(recipe)
     if hasattr(start, "tokenizer"):
         if recipe.freeze or type(start.module.config) is not type(recipe.model):
             raise UserError("a network in --init must be of this recipe's architecture, and is not frozen")
         # Dropout is the only setting that the weights do not depend on.
         sizes = {name: value for name, value in dataclasses.asdict(start.module.config).items() if name != "dropout"}
-        return Beginning(
-            build(adopt(recipe.model, **sizes), len(start.tokenizer)), start.tokenizer, lambda _: start.params
-        )
-    tokenizer = learn_tokenizer(texts, **dataclasses.asdict(recipe.vocab))
+        # Another task's classes are not this one's, even if there are as many.
+        trained = jax.device_get({name: part for name, part in start.params.items() if name != "classifier"})
+        module = build(adopt(recipe.model, **sizes), start.module.vocab_size)
+        return Beginning(module, start.tokenizer, partial(_overlaid, flatten_dict(trained)))
+    if start is not None and isinstance(recipe, TunableRecipe):
+        raise UserError("--init must be a model of this recipe's architecture, not word vectors")
+    if getattr(recipe.model, "variant", None) in ("roberta", "distilbert"):
+        raise UserError(f"the variant {recipe.model.variant} comes with a checkpoint; name one with --init")
+    tokenizer = learn_tokenizer(texts, family, **dataclasses.asdict(recipe.vocab))
     module = build(recipe.model, len(tokenizer))
+    if isinstance(recipe, TunableRecipe):
+        causal = isinstance(recipe, GPT2Recipe)
+        return Beginning(module, tokenizer, partial(looking_nearby, heads=recipe.model.heads, causal=causal))
     if start is None:
         return Beginning(module, tokenizer)
     tokens, rows = embeddings.starting_rows(word_vectors_of(start), tokenizer, recipe.model.dim)
     warm_start = partial(embeddings.with_rows, vocab_size=len(tokenizer), tokens=tokens, rows=rows)
     return Beginning(module, tokenizer, warm_start, tokens * recipe.freeze)
+
+
+def _overlaid(trained: dict[tuple[str, ...], Any], fresh: PyTree) -> PyTree:
+    return unflatten_dict({path: trained.get(path, leaf) for path, leaf in flatten_dict(fresh).items()})
+
+
+def training_length(recipe: NetworkRecipe, most: int) -> int:
+    if (length := getattr(recipe, "length", None) or most) > most:
+        raise UserError(f"--length is {length}, but the model reads at most {most} tokens")
+    return length
 
 
 def row_multiple(recipe: NetworkRecipe) -> int:
@@ -90,15 +122,27 @@ def network_job(
     model: dict[str, Any] | None = None,
     files: dict[str, str] | None = None,
     unit: str = "tokens",
+    validate: Callable[[PyTree], dict[str, float]] | None,
     **job: Any,
 ) -> Job:
-    """`data` has the digests that a resumed run must match, and `model` what else its wrapper needs to know."""
-    module, tokenizer, settings = beginning.module, beginning.tokenizer, recipe.optimizer
+    """`data` has the digests that a resumed run must match, and `model` what else its wrapper needs to know.
+
+    `validate` takes the parameters.
+    """
+    module, tokenizer, settings = (
+        beginning.module,
+        beginning.tokenizer,
+        recipe.settled_optimizer(beginning.module.config),
+    )
     optimizer = build_optimizer(settings, module.dtype)
     if beginning.frozen:
         optimizer = optax.chain(optimizer, embeddings.freeze_rows(len(tokenizer), beginning.frozen))
+    init = dense_init(module, loss, batches(0), optimizer, averaged=bool(settings.average))
+    if rank := getattr(recipe, "lora", 0):
+        init, loss = adapted_init(init, optimizer, rank), adapted_loss(loss)
     return Job(
-        init=dense_init(module, loss, batches(0), optimizer, averaged=bool(settings.average)),
+        init=init,
+        validate=validate and (lambda variables: validate(merged(variables))),
         warm_start=beginning.warm_start,
         step=dense_step(
             module,
@@ -112,10 +156,14 @@ def network_job(
         batches=partial(prefetch, batches),
         unit=unit,
         steps_per_epoch=steps_per_epoch,
-        default_steps=max(recipe.default_epochs * steps_per_epoch, recipe.fewest_steps),
+        default_steps=recipe.default_steps(steps_per_epoch),
         config={
             "data": data,
-            "chosen": {"frozen": list(beginning.frozen)},
+            "chosen": {
+                "frozen": list(beginning.frozen),
+                "optimizer.kind": settings.kind,
+                "optimizer.learning_rate": settings.learning_rate,
+            },
             "model": architectures.describe(module) | (model or {}),
         },
         files={run_folder.TOKENIZER: tokenizer.to_json()} | (files or {}),

@@ -1,6 +1,7 @@
 """The loss of a decoder's output layer: exact, or over a few of a large vocabulary's tokens."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -24,12 +25,12 @@ def exact_loss(model: Any, features: Array, labels: Array, batch: Batch, smoothi
 
 
 def choose_softmax(
-    recipe: TextRecipe, vocab_size: int, tokens: np.ndarray, batches: Any, fields: Sequence[str], smoothing: float = 0.0
+    recipe: TextRecipe, module: Any, tokens: np.ndarray, batches: Any, fields: Sequence[str], smoothing: float = 0.0
 ) -> tuple[OutputLoss, Callable[[int], Batch]]:
     """The training loss, and the batches with what it needs. `tokens` are all the labels, found in `fields`."""
-    kind, size = recipe.softmax.kind, recipe.softmax.candidates
+    kind, size, vocab_size = recipe.softmax.kind, recipe.softmax.candidates, module.vocab_size
     if kind == "exact" or size >= vocab_size:
-        return lambda *arguments: exact_loss(*arguments, smoothing=smoothing), batches
+        return partial(exact_loss, smoothing=smoothing), batches
     counts = count_tokens(tokens, vocab_size) + 0.5
     # Flatter than the frequencies, so that the commonest tokens do not take most of the draws.
     proposal = (counts**0.75 / (counts**0.75).sum()).astype(np.float32)
@@ -50,8 +51,7 @@ def choose_softmax(
 
     if kind == "sampled":
         return sampled, batches
-    config = recipe.model
-    longest = config.context if hasattr(config, "context") else config.max_length
+    longest = module.config.context if hasattr(module.config, "context") else module.config.max_length
     if size < (labels := max(recipe.batch_tokens, longest) * len(fields)):
         raise UserError(f"a part must hold at least one batch's tokens: raise --softmax.candidates to {labels}")
     return bucketed, with_sub_vocabularies(batches, fields, size, batches.steps_per_epoch)

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from ...data.batches import Batches
 from ...data.pairs import read_pairs
@@ -81,7 +81,7 @@ def prepare(recipe: TranslationRecipe, data: Any, valid: Any, resumed: Path | No
     options: dict[str, Any] = {"seed": recipe.seed, "examples": examples, "row_multiple": row_multiple(recipe)}
     plain = Batches(pairs.sequences, recipe.batch_tokens, batching, **options)
     labels = pairs.sequences["target"].values
-    output_loss, batches = choose_softmax(recipe, len(tokenizer), labels, plain, ["target"], recipe.label_smoothing)
+    output_loss, batches = choose_softmax(recipe, exact, labels, plain, ["target"], recipe.label_smoothing)
     length_ratio = _length_ratio(pairs, examples)
 
     evaluate = mean_loss(exact, translation_loss)
@@ -90,14 +90,12 @@ def prepare(recipe: TranslationRecipe, data: Any, valid: Any, resumed: Path | No
     sources, references = (text.take(held_out) for text in valid_texts)
     translator = Translator(exact, None, tokenizer, length_ratio)
 
-    def validate(variables: dict[str, Any]) -> dict[str, float]:
-        translator.params = variables["params"]
+    def validate(params: PyTree) -> dict[str, float]:
+        translator.params = params
         outputs = [found[0].text if found else "" for found in translator.search(sources, Search(beam=1))]
         scores = overlap_scores(outputs, [[reference] for reference in references], tokenizer.lowercases)
-        return {"loss": evaluate(variables, valid_batches), "bleu": scores["bleu"], "chrf": scores["chrf"]}
+        return {"loss": evaluate({"params": params}, valid_batches), "bleu": scores["bleu"], "chrf": scores["chrf"]}
 
-    shown = held_out if len(held_out) else examples
-    samples = list(zip(*(text.take(shown[:: len(shown) // _SAMPLES + 1]) for text in valid_texts), strict=True))
     return network_job(
         recipe,
         beginning,
@@ -107,13 +105,18 @@ def prepare(recipe: TranslationRecipe, data: Any, valid: Any, resumed: Path | No
         validate=validate if len(held_out) else None,
         # Unlike BLEU, chrF tells checkpoints apart on short outputs and in scripts that have no spaces.
         score=lambda figures: figures["chrf"],
-        data={
-            "data": [text.digest for text in texts],
-            "valid": None if valid is None else [text.digest for text in valid_texts],
-        },
         model={"length_ratio": length_ratio},
-        files={run_folder.SAMPLES: json.dumps(samples)},
+        **pairs_record(texts, None if valid is None else valid_texts, held_out if len(held_out) else examples),
     )
+
+
+def pairs_record(texts: tuple[Text, Text], valid: tuple[Text, Text] | None, shown: np.ndarray) -> dict[str, Any]:
+    """What the run folder keeps of the text, as keywords of `network_job`. The samples come from among `shown`."""
+    samples = list(zip(*(text.take(shown[:: len(shown) // _SAMPLES + 1]) for text in valid or texts), strict=True))
+    return {
+        "data": {"data": [text.digest for text in texts], "valid": valid and [text.digest for text in valid]},
+        "files": {run_folder.SAMPLES: json.dumps(samples)},
+    }
 
 
 def _length_ratio(pairs: Pairs, examples: np.ndarray) -> float:

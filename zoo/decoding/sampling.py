@@ -10,11 +10,13 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 from .decoder import Decoder, Hypotheses, row_limits
 
 Logits = Float[Array, "batch vocab"]
+Choose = Callable[[Logits, Int[Array, ""]], Int[Array, " batch"]]
+"""`(logits, step) -> tokens`."""
 
 
 def greedy(decoder: Decoder, params: PyTree, inputs: Any, limits: Int[Array, " batch"] | None = None) -> Hypotheses:
     """`limits` is the most tokens for each row, `decoder.steps` by default."""
-    return _follow(decoder, params, inputs, limits, lambda logits, _: logits.argmax(-1))
+    return follow(decoder, params, *begin(decoder, params, inputs, limits), likeliest).hypotheses()
 
 
 def sample(
@@ -29,12 +31,20 @@ def sample(
     top_p: float | None = None,
 ) -> Hypotheses:
     """Each row has its own key, so that what it draws does not depend on its neighbours in the batch."""
+    choose = at_random(keys, temperature, top_k, top_p)
+    return follow(decoder, params, *begin(decoder, params, inputs, limits), choose).hypotheses()
 
+
+def likeliest(logits: Logits, step: Array) -> Array:
+    return logits.argmax(-1)
+
+
+def at_random(keys: PRNGKeyArray, temperature: float, top_k: int | None, top_p: float | None) -> Choose:
     def draw(logits: Logits, step: Array) -> Array:
         logits = keep_likeliest(logits / temperature, top_k, top_p)
         return jax.vmap(lambda key, row: jax.random.categorical(jax.random.fold_in(key, step), row))(keys, logits)
 
-    return _follow(decoder, params, inputs, limits, draw)
+    return draw
 
 
 def partly_forced(
@@ -67,39 +77,49 @@ def keep_likeliest(logits: Logits, top_k: int | None, top_p: float | None) -> Lo
     return jnp.where(logits >= ranked.min(-1, keepdims=True), logits, -jnp.inf)
 
 
-class _Path(NamedTuple):
+class Path(NamedTuple):
+    """A decoding under way, which can be taken up again."""
+
     step: Int[Array, ""]
     carry: PyTree
     last: Int[Array, " batch"]
-    live: Bool[Array, " batch"]
+    limits: Int[Array, " batch"]
+    live: Any
     tokens: Int[Array, "batch steps"]
     lengths: Int[Array, " batch"]
     scores: Float[Array, " batch"]
 
+    def hypotheses(self) -> Hypotheses:
+        return Hypotheses(self.tokens[:, None], self.lengths[:, None], self.scores[:, None])
 
-def _follow(
-    decoder: Decoder, params: PyTree, inputs: Any, limits: Array | None, choose: Callable[[Logits, Array], Array]
-) -> Hypotheses:
+
+def begin(decoder: Decoder, params: PyTree, inputs: Any, limits: Array | None) -> tuple[PyTree, Path]:
+    """The decoder's context, and a path with no tokens yet."""
     context, carry = decoder.start(params, inputs)
     batch = len(jax.tree.leaves(carry)[0])
-    limit = row_limits(decoder, limits, batch)
+    limits, zeros = row_limits(decoder, limits, batch), jnp.zeros(batch, jnp.int32)
+    tokens, scores = jnp.zeros((batch, decoder.steps), jnp.int32), jnp.zeros(batch, jnp.float32)
+    return context, Path(jnp.int32(0), carry, zeros + decoder.start_token, limits, limits > 0, tokens, zeros, scores)
 
-    def extend(path: _Path) -> _Path:
+
+def follow(
+    decoder: Decoder, params: PyTree, context: PyTree, path: Path, choose: Choose, until: Array | None = None
+) -> Path:
+    """Go on until every row has ended, or the path has `until` tokens."""
+
+    def extend(path: Path) -> Path:
         logits, carry = decoder.advance(params, context, path.carry, path.last)
         token = choose(logits, path.step).astype(jnp.int32)
-        score = logits[jnp.arange(batch), token] - jax.nn.logsumexp(logits, -1)
-        return _Path(
+        score = logits[jnp.arange(len(token)), token] - jax.nn.logsumexp(logits, -1)
+        return path._replace(
             step=path.step + 1,
             carry=carry,
             last=token,
-            live=path.live & (token != decoder.end_token) & (path.step + 1 < limit),
+            live=path.live & (token != decoder.end_token) & (path.step + 1 < path.limits),
             tokens=path.tokens.at[:, path.step].set(jnp.where(path.live, token, 0)),
             lengths=path.lengths + path.live,
             scores=path.scores + jnp.where(path.live, score, 0),
         )
 
-    zeros = jnp.zeros(batch, jnp.int32)
-    tokens = jnp.zeros((batch, decoder.steps), jnp.int32)
-    path = _Path(jnp.int32(0), carry, zeros + decoder.start_token, limit > 0, tokens, zeros, jnp.zeros(batch))
-    path = jax.lax.while_loop(lambda path: path.live.any(), extend, path)
-    return Hypotheses(path.tokens[:, None], path.lengths[:, None], path.scores[:, None])
+    last_step = decoder.steps if until is None else until
+    return jax.lax.while_loop(lambda path: path.live.any() & (path.step < last_step), extend, path)

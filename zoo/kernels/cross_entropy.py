@@ -18,11 +18,13 @@ def cross_entropy(
     labels: Int[Array, "*batch"],
     smoothing: float = 0.0,
     dtype: DTypeLike = jnp.float32,
+    bias: Float[Array, " vocab"] | None = None,
 ) -> Float[Array, "*batch"]:
-    """The cross-entropy of `softmax(features @ table.T)` with `labels`, smoothed toward the uniform distribution."""
+    """The cross-entropy of `softmax(features @ table.T + bias)` with `labels`, smoothed toward the uniform."""
     # A logit is linear in its row of the table, so the target's term needs no logits at all.
     target = (1 - smoothing) * table[labels] + smoothing * table.mean(0)
-    return log_normalizer(features, table, None, dtype) - (features * target).sum(-1)
+    shift = 0 if bias is None else (1 - smoothing) * bias[labels] + smoothing * bias.mean()
+    return log_normalizer(features, table, bias, dtype) - (features * target).sum(-1) - shift
 
 
 def log_normalizer(

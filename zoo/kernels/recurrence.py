@@ -53,7 +53,7 @@ def _scan(
     inputs: PyTree,
 ) -> tuple[Any, dict[str, Array]]:
     """Also gives the rows that each matrix multiplied. A probe's gradient is that of its product."""
-    narrow = {name: matrix.astype(dtype) if matrix.ndim == 2 else matrix for name, matrix in matrices.items()}
+    narrow = {name: _both_ways(matrix, dtype) for name, matrix in matrices.items()}
 
     def body(state: PyTree, now: tuple[PyTree, dict[str, Any]]) -> tuple[PyTree, Any]:
         operands = {}
@@ -94,14 +94,22 @@ def _backward(step: Step, dtype: DTypeLike, reverse: bool, saved: Any, cotangent
 _recur.defvjp(_forward, _backward)
 
 
-@jax.custom_vjp
-def _probed_product(rows: Array, matrix: Array, probe: Array | None) -> Array:
+def _both_ways(matrix: Array, dtype: DTypeLike) -> tuple[Array, Array]:
+    """A matrix and its transpose, made once for all steps. A row's own matrix is used too little to repay rounding."""
+    matrix = matrix.astype(dtype) if matrix.ndim == 2 else matrix
+    return matrix, matrix.mT
+
+
+def _times(rows: Array, matrix: Array) -> Array:
     return product("bm,mn->bn" if matrix.ndim == 2 else "bm,bmn->bn", rows, matrix, matrix.dtype)
 
 
-def _probed_backward(matrix: Array, cotangent: Array) -> tuple[Array, None, Array]:
-    subscripts = "bn,mn->bm" if matrix.ndim == 2 else "bn,bmn->bm"
-    return product(subscripts, cotangent, matrix, matrix.dtype), None, cotangent
+@jax.custom_vjp
+def _probed_product(rows: Array, matrix: tuple[Array, Array], probe: Array | None) -> Array:
+    return _times(rows, matrix[0])
 
 
-_probed_product.defvjp(lambda rows, matrix, probe: (_probed_product(rows, matrix, probe), matrix), _probed_backward)
+_probed_product.defvjp(
+    lambda rows, matrix, probe: (_times(rows, matrix[0]), matrix[1]),
+    lambda transposed, cotangent: (_times(cotangent, transposed), None, cotangent),
+)

@@ -1,7 +1,7 @@
 """The Transformer's layer: attention and a feed-forward network, each on a normalized residual branch."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -14,6 +14,12 @@ from .basic import Dense, Dropout
 
 States = Float[Array, "batch length dim"]
 Segments = Int[Array, "batch length"]
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": nn.relu,
+    "gelu": lambda x: x / 2 * (1 + jax.lax.erf(x * 0.5**0.5)),
+    "gelu-tanh": nn.gelu,
+}
 
 
 class Memory(NamedTuple):
@@ -65,12 +71,14 @@ class TransformerLayer(nn.Module):
     pre_norm: bool
     causal: bool = False
     dtype: DTypeLike = jnp.float32
+    activation: str = "relu"
+    epsilon: float = 1e-6
 
     def setup(self) -> None:
         self.self_attention = MultiHeadAttention(self.dim, self.heads, self.causal, self.dtype)
         self.source_attention = MultiHeadAttention(self.dim, self.heads, dtype=self.dtype)
         self.expand, self.contract = Dense(self.hidden, self.dtype), Dense(self.dim, self.dtype)
-        self.self_norm, self.source_norm, self.feed_forward_norm = nn.LayerNorm(), nn.LayerNorm(), nn.LayerNorm()
+        self.self_norm, self.source_norm, self.feed_forward_norm = (nn.LayerNorm(self.epsilon) for _ in range(3))
         self.drop = Dropout(self.dropout)
 
     def __call__(
@@ -99,4 +107,17 @@ class TransformerLayer(nn.Module):
         states = residual(states, self.self_norm, attend_to_self)
         if source is not None:
             states = residual(states, self.source_norm, lambda x: self.source_attention(x, segments, source))
-        return residual(states, self.feed_forward_norm, lambda x: self.contract(nn.relu(self.expand(x)))), cache
+        activation = ACTIVATIONS[self.activation]
+        return residual(states, self.feed_forward_norm, lambda x: self.contract(activation(self.expand(x)))), cache
+
+
+def layer_stack(config: Any, pre_norm: bool, causal: bool, dtype: DTypeLike) -> list[TransformerLayer]:
+    """The layers of BERT or GPT-2."""
+    sizes, functions = (config.dim, config.heads, config.inner), (config.activation, config.epsilon)
+    return [TransformerLayer(*sizes, config.dropout, pre_norm, causal, dtype, *functions) for _ in range(config.layers)]
+
+
+def record_states(module: nn.Module, states: States) -> None:
+    """For whoever applies the module with `mutable="intermediates"`."""
+    if not module.is_initializing():
+        module.sow("intermediates", "states", states)

@@ -1,0 +1,65 @@
+"""What transformers computes for some checkpoints, for lexax to be checked against. The tests use it too.
+
+Its argument is a JSON list of jobs. Each has a `model`, an `auto` class, `texts` or pairs, and an .npz file as `out`.
+With `make`, a random checkpoint of those settings is first saved at `model`, with the tokenizer of `like`.
+"""
+
+import json
+import sys
+
+import numpy as np
+import torch
+import transformers
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+
+def make(job: dict) -> None:
+    config = transformers.AutoConfig.from_pretrained(job["like"], **job["make"])
+    torch.manual_seed(0)
+    model = getattr(transformers, job["auto"]).from_config(config)
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter += 0.2 * torch.randn_like(parameter)
+    model.save_pretrained(job["model"], max_shard_size="1MB")
+    transformers.AutoTokenizer.from_pretrained(job["like"]).save_pretrained(job["model"])
+
+
+def outputs(job: dict) -> dict:
+    auto = getattr(transformers, job["auto"])
+    model, loading = auto.from_pretrained(job["model"], attn_implementation="eager", output_loading_info=True)
+    assert not loading["missing_keys"] and not loading["mismatched_keys"], loading
+    tokenizer = transformers.AutoTokenizer.from_pretrained(job["model"])
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    sides = [job["texts"]] if isinstance(job["texts"][0], str) else map(list, zip(*job["texts"], strict=True))
+    inputs = dict(tokenizer(*sides, padding=True, return_tensors="pt"))
+    if model.config.model_type != "bert":
+        inputs.pop("token_type_ids", None)
+    with torch.set_grad_enabled("make" in job):
+        found = model(**inputs, output_hidden_states=True, output_attentions=True)
+    output = torch.stack([found.start_logits, found.end_logits], -1) if "start_logits" in found else found[0]
+    arrays = inputs | {
+        "output": output,
+        "states": torch.stack(found.hidden_states),
+        "weights": torch.stack(found.attentions),
+    }
+    if "make" in job:
+        (output if output.ndim == 2 else output[inputs["attention_mask"] == 1]).sin().mean().backward()
+        arrays |= {f"gradient {name}": each.grad for name, each in model.named_parameters() if each.grad is not None}
+    arrays = {name: array.detach().numpy() for name, array in arrays.items()}
+    if new := job.get("generate"):
+        prompts = tokenizer(job["texts"], padding=True, padding_side="left", return_tensors="pt")
+        written = model.generate(**prompts, max_new_tokens=new, do_sample=False, pad_token_id=tokenizer.eos_token_id)
+        arrays["greedy"] = tokenizer.batch_decode(written[:, prompts["input_ids"].shape[1] :], skip_special_tokens=True)
+    if job.get("embed"):
+        from sentence_transformers import SentenceTransformer
+
+        arrays["vectors"] = SentenceTransformer(job["model"]).encode(job["embed"])
+    return arrays
+
+
+for job in json.loads(sys.argv[1]):
+    if "make" in job:
+        make(job)
+    np.savez(job["out"], **outputs(job))

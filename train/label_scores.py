@@ -1,0 +1,82 @@
+"""How predicted labels, numbers and answers compare with the true ones."""
+
+import logging
+import math
+import re
+import string
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..data.errors import UserError
+from .scores import correlations
+
+log = logging.getLogger("lexax")
+
+_POSITIVE = "1", "positive", "pos", "yes", "true", "equivalent", "duplicate", "entailment", "acceptable"
+
+
+def as_numbers(labels: Sequence[str], name: str) -> np.ndarray:
+    for number, label in enumerate(labels, 1):
+        if not is_number(label):
+            raise UserError(f"{name}, example {number}: the label {label[:40]!r} is not a number such as 2.5")
+    return np.array(labels, float)
+
+
+def is_number(label: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", label, re.ASCII)) and math.isfinite(float(label))
+
+
+def in_terms_of(known: Sequence[str], labels: Sequence[str], name: str) -> list[str]:
+    """`labels` as the model spells them. If all are numbers and none of the model's is, they count its classes."""
+    spelling = {label.casefold(): label for label in known} | {label: label for label in known}
+    numbered = {str(index): label for index, label in enumerate(known)}
+    if not any(map(is_number, known)) and set(labels) <= numbered.keys():
+        log.info(f"{name}: taking {', '.join(f'{index} for {label}' for index, label in numbered.items())}")
+        spelling = numbered
+    spelled = [spelling.get(label) or spelling.get(label.casefold(), label) for label in labels]
+    if strange := sorted(set(spelled) - set(known)):
+        problem = f"{name} has labels that the model lacks, such as {strange[0]!r}; its own are {', '.join(known[:10])}"
+        if len(strange) == len(set(spelled)):
+            raise UserError(problem)
+        log.warning(f"{problem}. They count as mistakes")
+    return spelled
+
+
+def label_scores(known: Sequence[str] | None, predicted: Sequence[Any], truth: Sequence[Any]) -> dict[str, Any]:
+    """`known` are the model's classes, or None if it predicts numbers. Two classes also get the positive one's F1."""
+    if known is None:
+        error = float(np.square(np.subtract(predicted, truth)).mean())
+        return correlations(np.array(predicted), np.array(truth)) | {"mean_squared_error": error}
+    from sklearn import metrics  # Slow to import.
+
+    figures = {
+        "accuracy": metrics.accuracy_score(truth, predicted),
+        "macro_f1": metrics.f1_score(truth, predicted, average="macro"),
+        "matthews": metrics.matthews_corrcoef(truth, predicted) if len({*truth, *predicted}) > 1 else 0,
+    }
+    if len(known) == 2:
+        positive = next((label for label in known if label.lower() in _POSITIVE), known[1])
+        figures["f1"] = metrics.f1_score(truth, predicted, labels=[positive], average="macro", zero_division=0)
+    return {name: float(value) for name, value in figures.items()}
+
+
+def answer_scores(answers: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:
+    """SQuAD's exact match and F1 in percent, each against the best reference. Case, punctuation and articles aside."""
+
+    def words(text: str) -> list[str]:
+        return re.sub(
+            r"\b(a|an|the)\b", " ", text.lower().translate(dict.fromkeys(map(ord, string.punctuation)))
+        ).split()
+
+    def compare(ours: list[str], theirs: list[str]) -> tuple[bool, float]:
+        shared = (Counter(ours) & Counter(theirs)).total()
+        return ours == theirs, shared and 2 * shared / (len(ours) + len(theirs))
+
+    best = [
+        np.max([compare(words(answer), words(reference)) for reference in several], axis=0)
+        for answer, several in zip(answers, references, strict=True)
+    ]
+    return dict(zip(("exact_match", "f1"), (100 * np.mean(best, axis=0)).tolist(), strict=True))

@@ -1,0 +1,98 @@
+"""A language model as a translator: it reads a source and a line end, and is scored on the target alone."""
+
+import logging
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from ...data.batches import Batches
+from ...data.cache import cached, open_ragged, write_ragged
+from ...data.encoding import encode_lines
+from ...data.pairs import read_pairs
+from ...data.parallel import usable_pairs
+from ...data.ragged import Ragged
+from ...data.running import RunningTokenizer
+from ...data.text import Text
+from ...zoo.layers.positions import positions_in_segments
+from ..dense import evaluation_tokens, mean_loss
+from ..job import Batch, Job
+from ..recipes.pretrained import GPT2Recipe
+from .networks import begin, hold_out, network_job, row_multiple, training_length
+from .softmax import OutputLoss, choose_softmax, exact_loss
+from .translation import pairs_record
+
+log = logging.getLogger("lexax")
+
+
+class Prompted(NamedTuple):
+    tokens: Ragged
+    prompts: np.ndarray
+    """Tokens in each that are read and not predicted."""
+    usable: np.ndarray
+
+    def batches(self, tokens: int, examples: np.ndarray, **options: Any) -> Batches:
+        return Batches({"tokens": self.tokens}, tokens, examples=examples, values={"prompt": self.prompts}, **options)
+
+
+def target_loss(model: Any, batch: Batch, train: bool, output_loss: OutputLoss = exact_loss) -> tuple[Array, Array]:
+    tokens, segments = batch["tokens"], batch["tokens_segments"]
+    scored = ((segments != 0) & (positions_in_segments(segments) >= batch["prompt"]))[:, 1:]
+    losses = output_loss(model, model.features(tokens, segments, train)[:, :-1], tokens[:, 1:], batch)
+    return jnp.where(scored, losses, 0).sum(), scored.sum()
+
+
+def encode_prompted(texts: tuple[Text, Text], tokenizer: RunningTokenizer, length: int, purpose: str) -> Prompted:
+    source, target = (encode_lines(text, tokenizer) for text in texts)
+
+    def build(folder: Path) -> None:
+        with write_ragged(folder / "pairs") as append:
+            for top in range(0, len(source), 8192):
+                lines = range(top, min(top + 8192, len(source)))
+                append(Ragged.of([[*source[i], *tokenizer.line_end, *target[i], tokenizer.end] for i in lines]))
+
+    tokens = open_ragged(cached(["prompted", [text.digest for text in texts], tokenizer.to_json()], build) / "pairs")
+    faults = {
+        "a blank side": (source.lengths == 0) | (target.lengths == 0),
+        f"over {length} tokens in all (--model.context)": tokens.lengths > length,
+    }
+    return Prompted(tokens, source.lengths + len(tokenizer.line_end), usable_pairs(texts[0].name, faults, purpose))
+
+
+def prepare(recipe: GPT2Recipe, data: Any, valid: Any, resumed: Path | None) -> Job:
+    texts = read_pairs(data, recipe.encoding, recipe.fields)
+    valid_texts = None if valid is None else read_pairs(valid, recipe.encoding, recipe.fields)
+    beginning = begin(recipe, texts, resumed, RunningTokenizer)
+    exact = beginning.exact
+    encode = partial(
+        encode_prompted, tokenizer=beginning.tokenizer, length=training_length(recipe, exact.config.context)
+    )
+    pairs = encode(texts, purpose="training")
+    valid_pairs = encode(valid_texts, purpose="validation") if valid_texts else pairs
+    examples, held_out = (pairs.usable, valid_pairs.usable) if valid_texts else hold_out(pairs.usable)
+    log.info(f"{len(examples):,} pairs to train on, {len(held_out):,} to validate on")
+
+    plain = pairs.batches(recipe.batch_tokens, examples, seed=recipe.seed, row_multiple=row_multiple(recipe))
+    output_loss, batches = choose_softmax(recipe, exact, pairs.tokens.values, plain, ["tokens"])
+    evaluate = mean_loss(exact, target_loss)
+
+    def validate(params: PyTree) -> dict[str, float]:
+        return {
+            "loss": evaluate(
+                {"params": params}, valid_pairs.batches(evaluation_tokens(exact.vocab_size), held_out).epoch()
+            )
+        }
+
+    return network_job(
+        recipe,
+        beginning,
+        partial(target_loss, output_loss=output_loss),
+        batches,
+        plain.steps_per_epoch,
+        validate=validate if len(held_out) else None,
+        model={"pairs": True},
+        **pairs_record(texts, valid_texts, held_out if len(held_out) else examples),
+    )

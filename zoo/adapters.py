@@ -1,0 +1,34 @@
+"""Low-rank adapters (Hu et al. 2021), kept outside the models: a frozen matrix W acts as W + A B.
+
+An adapted model's variables are `frozen`, its own parameters, and `params`: the adapters and the task's head.
+"""
+
+import jax
+import jax.numpy as jnp
+from flax.traverse_util import flatten_dict, unflatten_dict
+from jaxtyping import PRNGKeyArray, PyTree
+
+_ADAPTED = ("query", "kernel"), ("value", "kernel")
+_HEADS = "pooler", "classifier", "next_sentence", "spans"
+
+
+def add_adapters(params: PyTree, rank: int, key: PRNGKeyArray) -> dict[str, PyTree]:
+    """Adapters for the attention's queries and values. They start by changing nothing."""
+    trained, frozen = {}, {}
+    for index, (path, leaf) in enumerate(flatten_dict(params).items()):
+        (trained if path[0] in _HEADS else frozen)[path] = leaf
+        if path[-2:] in _ADAPTED:
+            rows, columns = leaf.shape
+            trained[*path[:-1], "down"] = jax.random.normal(jax.random.fold_in(key, index), (rows, rank)) * rows**-0.5
+            trained[*path[:-1], "up"] = jnp.zeros((rank, columns))
+    return {"params": unflatten_dict(trained), "frozen": unflatten_dict(frozen)}
+
+
+def merged(variables: dict[str, PyTree]) -> PyTree:
+    """Plain parameters, whether or not there are adapters."""
+    if "frozen" not in variables:
+        return variables["params"]
+    flat = flatten_dict(variables["frozen"]) | flatten_dict(variables["params"])
+    for *place, _ in [path for path in flat if path[-1] == "up"]:
+        flat[*place, "kernel"] = flat[*place, "kernel"] + flat.pop((*place, "down")) @ flat.pop((*place, "up"))
+    return unflatten_dict(flat)

@@ -1,0 +1,87 @@
+"""BERT (Devlin et al. 2019), with RoBERTa (Liu et al. 2019) and DistilBERT (Sanh et al. 2019) as variants.
+
+A Transformer encoder in which every token sees the whole text. It learns by filling in masked words, and a small head
+on top then turns it to a task: a class for the text, or the span that answers a question.
+"""
+
+from typing import Literal
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from ..configs import BertConfig
+from ..kernels.matmul import matmul
+from ..layers.basic import Dense, Dropout
+from ..layers.embeddings import Tokens, new_table
+from ..layers.positions import positions_in_segments
+from ..layers.transformer import ACTIVATIONS, Segments, States, layer_stack, record_states
+
+
+class Bert(nn.Module):
+    """`segments` is 1 at tokens and 0 at padding, or numbers the examples in a row. `types` is 1 in a second text."""
+
+    config: BertConfig
+    vocab_size: int
+    dtype: DTypeLike = jnp.float32
+    head: Literal["none", "words", "classes", "spans"] = "words"
+    classes: int = 2
+    """One class is a number to predict."""
+
+    def setup(self) -> None:
+        config, faint = self.config, nn.initializers.normal(0.2 * self.config.dim**-0.5)
+        self.output_embedding = new_table(self, "embedding", self.vocab_size, config.dim)
+        self.positions = self.param("position_embedding", faint, (config.max_length, config.dim))
+        if config.token_types:
+            self.types = self.param("types", faint, (config.token_types, config.dim))
+        self.embedding_norm, self.words_norm = nn.LayerNorm(config.epsilon), nn.LayerNorm(config.epsilon)
+        self.layers = layer_stack(config, pre_norm=False, causal=False, dtype=self.dtype)
+        self.drop = Dropout(config.dropout)
+
+        self.words_transform, self.pooler = Dense(config.dim, self.dtype), Dense(config.dim, self.dtype)
+        self.classifier, self.next_sentence, self.spans = (Dense(n, gain=0.1) for n in (self.classes, 2, 2))
+        if self.head == "words":
+            self.words_bias = self.param("words_bias", nn.initializers.zeros, (self.vocab_size,))
+
+    def __call__(
+        self, tokens: Tokens, segments: Segments | None = None, types: Tokens | None = None, train: bool = False
+    ) -> Array:
+        """By the head: the last states; logits of each position's word; of the classes; or of a span's two ends."""
+        states = self.encode(tokens, segments, types, train)
+        if self.head == "words":
+            return matmul(self.word_features(states), self.output_embedding.T, self.dtype) + self.words_bias
+        if self.head == "classes":
+            return self.class_logits(states[:, 0], train)
+        return self.span_logits(states) if self.head == "spans" else states
+
+    def encode(
+        self, tokens: Tokens, segments: Segments | None = None, types: Tokens | None = None, train: bool = False
+    ) -> States:
+        segments = jnp.asarray(tokens != self.config.padding if segments is None else segments, jnp.int32)
+        states = jnp.take(self.output_embedding, tokens, axis=0)
+        states += jnp.take(self.positions, positions_in_segments(segments), axis=0)
+        if self.config.token_types:
+            states += self.types[0] if types is None else jnp.where(types[..., None], self.types[:2][-1], self.types[0])
+        states = self.drop(self.embedding_norm(states), train)
+        for layer in self.layers:
+            record_states(self, states)
+            states, _ = layer(states, segments, train=train)
+        record_states(self, states)
+        return states
+
+    def word_features(self, states: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
+        """What the embedding table scores, to say which word belongs at each of these positions."""
+        return self.words_norm(ACTIVATIONS[self.config.activation](self.words_transform(states)))
+
+    def class_logits(self, first: Float[Array, "*batch dim"], train: bool = False) -> Float[Array, "*batch classes"]:
+        """From the state of a text's first token."""
+        squash = nn.relu if self.config.variant == "distilbert" else jnp.tanh
+        return self.classifier(self.drop(squash(self.pooler(first)), train))
+
+    def next_sentence_logits(self, first: Float[Array, "batch dim"]) -> Float[Array, "batch 2"]:
+        """That the second text follows the first, and that it does not."""
+        return self.next_sentence(jnp.tanh(self.pooler(first)))
+
+    def span_logits(self, states: States) -> Float[Array, "batch length 2"]:
+        return self.spans(states)
