@@ -43,7 +43,7 @@ def shakespeare(bench: Bench) -> list[Row]:
     known, held_out, cut = bench.scratch / "train.txt", bench.scratch / "valid.txt", int(0.9 * len(text))
     known.write_text(text[:cut])
     held_out.write_text(text[cut:])
-    budget = "--steps", 300, "--batch-tokens", 1024, "--eval-every", 1000
+    budget = "--steps", 350, "--batch-tokens", 1024, "--eval-every", 1000
     ours = bench.lexax("train", "gpt2", "--data", known, "--valid", held_out, *CHARACTERS, *budget, "--out", run)
     theirs = bench.peer("torch_characters.py", known, held_out)
     return [

@@ -15,19 +15,30 @@ Backend = Literal["xla", "cudnn", "splash"]
 class KeyValueCache(NamedTuple):
     """The keys and values of the positions decoded so far. Each row has its own length."""
 
-    key: Float[Array, "batch capacity heads depth"]
-    value: Float[Array, "batch capacity heads depth"]
+    # Stored as the two products read them, or XLA would transpose the whole cache at every token.
+    keys: Float[Array, "batch heads depth capacity"]
+    values: Float[Array, "batch heads depth capacity"]
     length: Int[Array, " batch"]
 
     @classmethod
     def empty(cls, batch: int, capacity: int, heads: int, depth: int) -> Self:
-        zeros = jnp.zeros((batch, capacity, heads, depth))
+        zeros = jnp.zeros((batch, heads, depth, capacity))
         return cls(zeros, zeros, jnp.zeros(batch, jnp.int32))
 
+    @property
+    def key(self) -> Float[Array, "batch capacity heads depth"]:
+        return jnp.moveaxis(self.keys, -1, 1)
+
+    @property
+    def value(self) -> Float[Array, "batch capacity heads depth"]:
+        return jnp.moveaxis(self.values, -1, 1)
+
     def append(self, key: Float[Array, "batch new heads depth"], value: Float[Array, "batch new heads depth"]) -> Self:
-        batch, new = key.shape[:2]
-        slots = jnp.arange(batch)[:, None], self.length[:, None] + jnp.arange(new)
-        return type(self)(self.key.at[slots].set(key), self.value.at[slots].set(value), self.length + new)
+        def write(stored: Array, new: Array) -> Array:
+            new = jnp.moveaxis(new, 1, -1).astype(stored.dtype)
+            return jax.vmap(partial(jax.lax.dynamic_update_slice_in_dim, axis=-1))(stored, new, self.length)
+
+        return type(self)(write(self.keys, key), write(self.values, value), self.length + key.shape[1])
 
 
 @partial(jax.jit, static_argnames=("causal", "return_weights", "backend"))
