@@ -56,7 +56,7 @@ def pretraining(bench: Bench) -> list[Row]:
     """A small BERT with and without Wikipedia first: on SST-2, and from SQuAD dev's first 40 articles to its last 8."""
     pretrained, sst = bench.scratch / "pretrained", bench.data / "glue/SST-2"
     wikipedia = "--data", bench.data / "enwiki/enwiki-17m.txt.xz"
-    cost = bench.lexax("train", "bert", *wikipedia, *SMALL_BERT, "--out", pretrained).cost
+    cost = bench.lexax("train", "bert", *wikipedia, *SMALL_BERT, "--steps", 6000, "--out", pretrained).cost
     rows = [{"": "pretraining"} | cost | {"masked accuracy": read_metrics(pretrained)[-1]["valid_accuracy"]}]
     known, unseen = squad_by_article(bench)
     for name, start in ("pretrained", ("--init", pretrained)), ("from scratch", SMALL_BERT):

@@ -11,7 +11,7 @@ import tyro
 
 from ..data.errors import UserError
 from ..zoo.configs import SettingError
-from . import commands
+from .commands import lines, models
 from .recipes import RECIPES
 from .settings import suggestion
 
@@ -46,18 +46,18 @@ def train(arguments: Sequence[str]) -> None:
 
 
 COMMANDS: dict[str, Callable[..., None]] = {
-    "demo": commands.demo,
-    "list": commands.list_recipes,
+    "demo": models.demo,
+    "list": models.list_recipes,
     "train": train,
-    "eval": commands.evaluate,
-    "generate": commands.generate,
-    "classify": commands.classify,
-    "fill": commands.fill,
-    "answer": commands.answer,
-    "embed": commands.embed,
-    "similar": commands.similar,
-    "export": commands.export,
-    "report": commands.report,
+    "eval": models.evaluate,
+    "generate": lines.generate,
+    "classify": lines.classify,
+    "fill": lines.fill,
+    "answer": lines.answer,
+    "embed": lines.embed,
+    "similar": lines.similar,
+    "export": models.export,
+    "report": models.report,
 }
 
 

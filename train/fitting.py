@@ -58,13 +58,16 @@ def train_recipe(recipe: Recipe, data: Any, out: Path, valid: Any = None, on_met
     runtime.set_up()
     runtime.keep_freed_memory()
     runtime.choose_devices(recipe)
-    settings = {name: value for name, value in dataclasses.asdict(recipe).items() if name not in _FREE}
     name = next((name for name, known in RECIPES.items() if type(known) is type(recipe)), type(recipe).__name__)
-    config = {"recipe": name, "settings": settings}
+    config = {"recipe": name, "settings": _defining(recipe)}
     # A clash with the folder is found before any time goes to reading the data.
-    resumed = out if run.saved_config(out, config) else None
+    resumed = out if run.saved_config(out, config, _defining(RECIPES.get(name, recipe))) else None
     job = import_module(f".tasks.{recipe.task}", __package__).prepare(recipe, data, valid, resumed)
     trainer.train(dataclasses.replace(job, config=config | job.config), recipe, out, on_metrics, started)
+
+
+def _defining(recipe: Recipe) -> dict[str, Any]:
+    return {name: value for name, value in dataclasses.asdict(recipe).items() if name not in _FREE}
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from ..data.errors import UserError
 from ..zoo import run_folder
 from ..zoo.checkpoints import open_checkpoints
 from .job import State
-from .settings import differences
+from .settings import differences, flatten
 
 _LOCK = ".lock"
 
@@ -30,10 +30,13 @@ class Standing(NamedTuple):
     best_step: int = 0
 
 
-def saved_config(folder: Path, expected: dict[str, Any]) -> dict[str, Any] | None:
+def saved_config(
+    folder: Path, expected: dict[str, Any], defaults: dict[str, Any] | None = None
+) -> dict[str, Any] | None:
     """The config of the run that `folder` would resume, or None if training starts afresh there.
 
     It refuses a folder that holds something else, or a run that differs from `expected` in its settings or data.
+    A setting that is newer than the run had its value in `defaults`.
     """
     if folder.is_file():
         raise UserError(f"{folder} is a file; --out must name a folder")
@@ -44,11 +47,11 @@ def saved_config(folder: Path, expected: dict[str, Any]) -> dict[str, Any] | Non
     saved = run_folder.read_config(folder)
     if not run_folder.has_checkpoint(folder):
         return None
-    expected = json.loads(json.dumps(expected))
+    expected, defaults = json.loads(json.dumps([expected, defaults]))
     if saved["recipe"] != expected["recipe"]:
         changes = [f"the recipe was {saved['recipe']}, not {expected['recipe']}"]
     else:
-        changes = differences(saved["settings"], expected["settings"])
+        changes = differences(flatten(defaults or {}) | flatten(saved["settings"]), expected["settings"])
         changes += [
             f"--{name} is other text"
             for name, digest in expected.get("data", {}).items()

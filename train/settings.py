@@ -74,7 +74,7 @@ def _checked(name: str, value: Any, expected: Any) -> Any:
 
 
 def differences(saved: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]:
-    """Each setting that differs, by name. A setting that the run does not record is newer than the run."""
+    """Each setting that differs, by name."""
     before, after = flatten(saved), flatten(given)
     return [
         f"{name} was {before[name]!r}, not {after.get(name)!r}" for name in before if before[name] != after.get(name)

@@ -154,6 +154,33 @@ def test_a_real_tfds_builder(tmp_path, monkeypatch):
         data.read_pairs("tfds:toy_translate:dev")
 
 
+def test_labelled_pairs_from_tfds_have_their_classes_by_name(tmp_path, monkeypatch):
+    import_tensorflow()
+    import tensorflow_datasets as tfds
+
+    class ToyInference(tfds.core.GeneratorBasedBuilder):
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self):
+            label, text = tfds.features.ClassLabel(names=["entailment", "neutral"]), tfds.features.Text()
+            features = tfds.features.FeaturesDict(
+                {"idx": tfds.features.Scalar("int32"), "premise": text, "hypothesis": text, "label": label}
+            )
+            return tfds.core.DatasetInfo(builder=self, features=features)
+
+        def _split_generators(self, _):
+            return {"train": self._generate_examples(1), "test": self._generate_examples(-1)}
+
+        def _generate_examples(self, label):
+            yield 0, {"idx": 0, "premise": "é", "hypothesis": "b", "label": label}
+
+    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
+    found = data.read_labelled("tfds:toy_inference")
+    assert (found.inputs(), found.labels) == ([("é", "b")], ["neutral"])
+    with pytest.raises(data.UserError, match="the label is blank"):
+        data.read_labelled("tfds:toy_inference:test")
+
+
 def test_real_files(shared_data):
     source, target = data.read_pairs([shared_data / "multi30k" / f"train.{side}.gz" for side in ("de", "en")])
     assert len(source) == len(target) == 29_000

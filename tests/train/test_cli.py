@@ -7,8 +7,8 @@ import sacrebleu
 from toys import reversal_pairs, topic_lines, write_lines
 
 from lexax import train, zoo
-from lexax.train import commands
 from lexax.train.cli import main
+from lexax.train.commands import terminal
 
 
 def test_list(lexax):
@@ -44,7 +44,7 @@ def test_generate_gives_one_line_for_each(lexax, translator_run, tmp_path):
 
 
 def test_output_cannot_break_a_line_or_drive_a_terminal(capsys):
-    commands._print_row("a\nb\tc\x1b[2J\u2028é", "d")
+    terminal.print_row("a\nb\tc\x1b[2J\u2028é", "d")
     assert capsys.readouterr().out == "a\\nb\\tc\\x1b[2J\\u2028é\td\n"
 
 

@@ -107,3 +107,20 @@ def test_muon_keeps_singular_vectors_and_flattens_singular_values(dtype):
     core = left.T @ np.asarray(jax.jit(orthogonalize, static_argnums=1)(matrix[None], dtype)[0]) @ right.T
     assert np.diag(core).min() > 0.6 and np.diag(core).max() < 1.25
     assert abs(core - np.diag(np.diag(core))).max() < 0.1
+
+
+def test_a_setting_that_is_newer_than_a_run_had_its_default(translator_run, tmp_path):
+    run = shutil.copytree(translator_run, tmp_path / "run")
+    config = json.loads((run / "config.json").read_text())
+    del config["settings"]["softmax"], config["settings"]["model"]["embedding"], config["model"]["config"]["embedding"]
+    (run / "config.json").write_text(json.dumps(config))
+    with pytest.raises(data.UserError, match=r"softmax\.kind was 'exact', not 'sampled'"):
+        train.fit("transformer", reversal_pairs(1500), run, softmax={"kind": "sampled"}, **TINY_TRANSLATOR)
+    assert train.fit("transformer", reversal_pairs(1500), run, **TINY_TRANSLATOR).generate(["a b c"]) == ["C B A"]
+
+
+def test_a_transformer_learns_from_spellings_samples_and_its_own_outputs():
+    swapped = {"model.embedding": "char-cnn", "softmax": {"kind": "sampled", "candidates": 8}, "teacher_forcing": 0.7}
+    model = train.fit("transformer", reversal_pairs(1500), steps=300, eval_every=300, **TINY_TRANSLATOR, **swapped)
+    assert train.evaluate(model, reversal_pairs(50, seed=1))["bleu"] > 80
+    assert model.align("a b", "B A").source == ["a", "b", "</s>"]

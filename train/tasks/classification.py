@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from pathlib import Path
 from typing import Any
 
@@ -106,6 +107,11 @@ def _targets(labelled: Labelled, predict: str | None) -> tuple[list[str] | None,
     known = sorted(set(labelled.labels))
     if len(known) < 2:
         raise UserError(f"{labelled.name}: every label is {known[0]!r}, so there is nothing to tell apart")
+    commas = [label for label in known if re.fullmatch(r"[-+]?\d+,\d+", label)]
+    if predict is None and len(commas) > len(known) / 4:
+        raise UserError(
+            f"{labelled.name} has labels such as {commas[0]}. Write numbers with a point, or add --predict class"
+        )
     fractions = sum(is_number(label) and not float(label).is_integer() for label in known)
     if predict == "number" or (predict is None and fractions > len(known) / 4):
         numbers = as_numbers(labelled.labels, labelled.name)

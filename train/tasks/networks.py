@@ -129,11 +129,8 @@ def network_job(
 
     `validate` takes the parameters.
     """
-    module, tokenizer, settings = (
-        beginning.module,
-        beginning.tokenizer,
-        recipe.settled_optimizer(beginning.module.config),
-    )
+    module, tokenizer = beginning.module, beginning.tokenizer
+    settings = recipe.settled_optimizer(module.config)
     optimizer = build_optimizer(settings, module.dtype)
     if beginning.frozen:
         optimizer = optax.chain(optimizer, embeddings.freeze_rows(len(tokenizer), beginning.frozen))

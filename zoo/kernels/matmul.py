@@ -30,7 +30,9 @@ def matmul(
     if jnp.dtype(dtype) == jnp.float32:
         return inputs @ weights
     rows = inputs.reshape(-1, inputs.shape[-1]).astype(jnp.float32)
-    return _narrow_matmul(rows, weights.astype(jnp.float32), dtype).reshape(*inputs.shape[:-1], -1)
+    # A CPU multiplies a single narrow row ten times slower than four.
+    padded = jnp.pad(rows, ((0, max(0, 4 - len(rows))), (0, 0)))
+    return _narrow_matmul(padded, weights.astype(jnp.float32), dtype)[: len(rows)].reshape(*inputs.shape[:-1], -1)
 
 
 # Left to autodiff, the backward products would take the float32 cotangent and run at float32 speed.

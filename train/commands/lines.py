@@ -1,0 +1,195 @@
+"""The commands that give a result for each line of their input."""
+
+import dataclasses
+import sys
+from pathlib import Path
+from typing import Any
+
+from .terminal import DEFAULT_SEARCH, ESCAPES, Precision, SearchFlags, make_room, open_model, print_result
+
+
+def generate(
+    model: str,
+    /,
+    input: Path | None = None,
+    json: bool = False,
+    n_best: int = 1,
+    encoding: str = "utf-8",
+    precision: Precision = "float32",
+    search: SearchFlags = DEFAULT_SEARCH,
+) -> None:
+    """Translate, summarize, answer or continue each line of the input, one output a line.
+
+    Args:
+        model: A run folder, or a Hugging Face name or folder.
+        input: A file to read instead of standard input.
+        json: Print a JSON object for each line, with the text and its score.
+        n_best: Give this many outputs for each line, with tabs between them.
+        encoding: The encoding of the input.
+    """
+    from ...data.files import read_lines
+
+    writer, done = open_model(model, "generate", precision=precision), 0
+    # A shell passes \n as two characters.
+    stops = [stop.replace("\\n", "\n").replace("\\t", "\t") for stop in search.stop]
+    settings = dataclasses.asdict(search) | {"stop": stops}
+    for lines in read_lines(input, encoding):
+        if sys.stdout.isatty() and len(lines) == n_best == 1 and not json:
+            for piece in writer.stream(lines[0], first_line=done, **settings):
+                print(piece.translate(ESCAPES | {ord("\n"): "\n"}), end="", flush=True)
+            print()
+        else:
+            for found in writer.n_best(lines, n_best, first_line=done, **settings):
+                scored = [{"text": each.text, "score": each.score} for each in found]
+                record = scored[0] | ({"n_best": scored} if n_best > 1 else {})
+                print_result(json, record, *(each.text for each in found))
+        done += len(lines)
+
+
+def classify(
+    model: str,
+    /,
+    input: Path | None = None,
+    json: bool = False,
+    encoding: str = "utf-8",
+    precision: Precision = "float32",
+) -> None:
+    """Print a label, or a number, for each line of the input.
+
+    Args:
+        model: A run folder, or a Hugging Face name or folder.
+        input: A file to read instead of standard input. A pair has a tab between its texts.
+        json: Print a JSON object for each line, with every class's probability.
+        encoding: The encoding of the input.
+    """
+    from ...data.files import read_lines
+
+    classifier = open_model(model, "classify", precision=precision)
+    for lines in read_lines(input, encoding):
+        texts = [line for line in lines if line.strip()]
+        results = iter((classifier.probabilities if classifier.labels else classifier.classify)(texts))
+        for line in lines:
+            if not line.strip():
+                print_result(json, {"label": None}, "")
+            elif classifier.labels:
+                chances = dict(zip(classifier.labels, next(results).tolist(), strict=True))
+                label = max(chances, key=chances.__getitem__)
+                print_result(json, {"label": label, "probabilities": chances}, label)
+            else:
+                print_result(json, {"label": (number := next(results))}, f"{number:.7g}")
+
+
+def fill(
+    model: str,
+    /,
+    input: Path | None = None,
+    json: bool = False,
+    encoding: str = "utf-8",
+    precision: Precision = "float32",
+) -> None:
+    """Print the word for each [MASK] in each line of the input.
+
+    Args:
+        model: A run folder, or a Hugging Face name or folder.
+        input: A file to read instead of standard input.
+        json: Print a JSON list for each line, with the five likeliest words for each mask.
+        encoding: The encoding of the input.
+    """
+    from ...data.files import read_lines
+
+    filler = open_model(model, "fill", precision=precision)
+    for lines in read_lines(input, encoding):
+        for masks in filler.guesses(lines):
+            record = [[guess._asdict() for guess in guesses] for guesses in masks]
+            print_result(json, record, *(guesses[0].word for guesses in masks))
+
+
+def answer(
+    model: str,
+    /,
+    input: Path | None = None,
+    json: bool = False,
+    encoding: str = "utf-8",
+    precision: Precision = "float32",
+) -> None:
+    """Print the span that answers each line of the input: a question, a tab and a context.
+
+    Args:
+        model: A run folder, or a Hugging Face name or folder.
+        input: A file to read instead of standard input.
+        json: Print a JSON object for each line, with the span's place and score.
+        encoding: The encoding of the input.
+    """
+    from ...data.files import read_lines
+
+    reader = open_model(model, "answer", precision=precision)
+    for lines in read_lines(input, encoding):
+        for span in reader.spans(lines):
+            print_result(json, span._asdict(), span.text)
+
+
+def embed(
+    model: str,
+    /,
+    out: Path,
+    input: Path | None = None,
+    encoding: str = "utf-8",
+    overwrite: bool = False,
+    precision: Precision = "float32",
+) -> None:
+    """Write one vector for each line of the input, as a NumPy array.
+
+    Args:
+        model: A run folder, a Hugging Face name or folder, or a word-vector file.
+        out: The .npy file to write.
+        input: A file to read instead of standard input.
+        encoding: The encoding of the input, and of a word-vector file.
+        overwrite: Replace the file if it exists.
+    """
+    import numpy as np
+
+    from ...data.files import read_lines
+
+    make_room(out, overwrite)
+    encoder = open_model(model, "embed", encoding, precision)
+    vectors = encoder.embed([line for lines in read_lines(input, encoding) for line in lines])
+    if blank := np.count_nonzero(~vectors.any(1)):
+        print(f"warning: {blank} of {len(vectors)} lines have no known word, and get zeros", file=sys.stderr)
+    with out.open("wb") as file:
+        np.save(file, vectors)
+
+
+def similar(
+    model: str,
+    words: tuple[str, ...] = (),
+    /,
+    negative: tuple[str, ...] = (),
+    topn: int = 10,
+    input: Path | None = None,
+    json: bool = False,
+    encoding: str = "utf-8",
+) -> None:
+    """Print the nearest words or documents, or complete an analogy.
+
+    Args:
+        model: A run folder, a Hugging Face name or folder, or a word-vector file.
+        words: Words, or documents' ids, to add up. With none, each input line is a query: words, or a new document.
+        negative: Words to subtract, as in `king woman --negative man`.
+        topn: How many to print.
+        input: A file of queries to read instead of standard input.
+        json: Print JSON.
+        encoding: The encoding of the queries, and of a word-vector file.
+    """
+    from ...data.files import read_lines
+
+    def as_json(found: list[tuple[str, float]]) -> list[dict[str, Any]]:
+        return [{"word": word, "similarity": cosine} for word, cosine in found]
+
+    vectors = open_model(model, "most_similar", encoding)
+    if words:
+        for neighbour in as_json(vectors.most_similar(words, negative, topn)):
+            print_result(json, neighbour, neighbour["word"], f"{neighbour['similarity']:.4f}")
+        return
+    for lines in read_lines(input, encoding):
+        for found in vectors.nearest_to_lines(lines, negative, topn):
+            print_result(json, as_json(found), *(word for word, _ in found))

@@ -1,0 +1,124 @@
+"""The commands about models as a whole."""
+
+import contextlib
+import dataclasses
+import json as json_module
+from pathlib import Path
+from typing import Any, Literal
+
+from ...data.errors import UserError
+from ...zoo import run_folder
+from ..recipes import RECIPES
+from ..settings import as_cell
+from .terminal import DEFAULT_SEARCH, Precision, SearchFlags, make_room, open_model, print_row
+
+
+def demo(out: Path = Path("runs/demo")) -> None:
+    """Train, score and use a small translator, with no download.
+
+    Args:
+        out: The folder for the run and its attention heat map.
+    """
+    from ..demo import run_demo
+
+    run_demo(out)
+
+
+def list_recipes() -> None:
+    """List the recipes, each with its paper and the data it takes."""
+    for name, recipe in RECIPES.items():
+        print(f"{name:18}{recipe.paper:24}{recipe.expects}")
+
+
+def evaluate(
+    model: str,
+    /,
+    data: list[Path],
+    json: bool = False,
+    encoding: str = "utf-8",
+    fields: tuple[str, ...] = (),
+    bleu_tokenizer: Literal["13a", "intl", "zh", "char", "none"] = "13a",
+    stride: int | None = None,
+    probe: Literal["classification", "relatedness"] | None = None,
+    train: list[Path] | None = None,
+    precision: Precision = "float32",
+    search: SearchFlags = DEFAULT_SEARCH,
+) -> None:
+    """Score a model on test data.
+
+    Args:
+        model: A run folder, a Hugging Face name or folder, or a word-vector file.
+        data: As in training; a translator may have several references. For vectors, analogies or rated pairs.
+        json: Print each result as one JSON object.
+        encoding: The encoding of the files.
+        fields: The fields to read, where records have named ones.
+        bleu_tokenizer: How sacreBLEU splits words. Use zh for Chinese, and char for other scripts with no spaces.
+        stride: Tokens between the windows that a language model reads. By default half a window.
+        probe: Score sentence vectors by a linear model fitted on them, to labelled texts or to rated pairs.
+        train: What the probe is fitted on. Without it, the probe is cross-validated on --data in 10 folds.
+    """
+    from ...data.tables import is_table
+    from .. import evaluation
+
+    loaded = open_model(model, encoding=encoding, precision=precision)
+    options: dict[str, Any] = {"encoding": encoding, "fields": fields, "bleu_tokenizer": bleu_tokenizer}
+    options |= {"stride": stride, "probe": probe, "train": train}
+    # Several files are several tests for vectors, and the parts of one for the others.
+    together = probe or hasattr(loaded, "generate") or (hasattr(loaded, "classify") and not all(map(is_table, data)))
+    for paths in [data] if together else data:
+        result = evaluation.evaluate(loaded, paths, **options, **dataclasses.asdict(search))
+        name = " ".join(path.name for path in paths) if isinstance(paths, list) else paths.name
+        _record_scores(Path(model), name, result)
+        result = {"data": name} | result
+        if json:
+            print(json_module.dumps(result))
+        else:
+            for key, value in result.items():
+                print_row(key, as_cell(value))
+
+
+def export(
+    model: str,
+    /,
+    out: Path,
+    format: Literal["word2vec", "word2vec-binary", "glove", "fasttext", "hf"] = "word2vec",
+    encoding: str = "utf-8",
+    overwrite: bool = False,
+) -> None:
+    """Write a model in a format that other tools read.
+
+    Args:
+        model: A run folder, a Hugging Face name or folder, or a word-vector file.
+        out: The file to write, which a suffix such as .gz compresses. For hf, the folder.
+        format: hf is for BERT and GPT-2. fasttext is its .bin, or its text format if the name ends in .vec.
+        encoding: The encoding of a word-vector file. What is written is UTF-8.
+        overwrite: Replace the file if it exists.
+    """
+    if format != "hf" or not out.is_dir():
+        make_room(out, overwrite and format != "hf")
+    elif any(out.iterdir()) and not overwrite:
+        raise UserError(f"{out} already holds files; add --overwrite to replace those of the same names")
+    open_model(model, "save", encoding).save(out, format)
+
+
+def report(runs: list[Path], /, out: Path | None = None, overwrite: bool = False) -> None:
+    """Write one self-contained HTML page about a run, or comparing several.
+
+    Args:
+        runs: Run folders.
+        out: The page to write. By default report.html in the first run.
+        overwrite: Replace --out if it exists.
+    """
+    from ..reports import page
+
+    if out:
+        make_room(out, overwrite)
+    print(page.report(*runs, out=out))
+
+
+def _record_scores(run: Path, data: str, scores: dict[str, Any]) -> None:
+    """For the report, which shows the scores taken since the run last trained. A read-only run goes without."""
+    with contextlib.suppress(OSError, IndexError):
+        step = run_folder.read_json_lines(run / run_folder.METRICS)[-1]["step"]
+        with (run / run_folder.SCORES).open("a") as file:
+            print(json_module.dumps({"step": step, "data": data, "scores": scores}), file=file)

@@ -1,0 +1,47 @@
+"""What the commands share: flags, opening a model, and printing."""
+
+import json as json_module
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import tyro
+
+from ...data.errors import UserError
+from ...zoo.configs import Search
+
+SearchFlags = Annotated[Search, tyro.conf.arg(name="")]
+Precision = Annotated[Literal["float32", "bfloat16"], tyro.conf.arg(help="Of a network's matrix products.")]
+DEFAULT_SEARCH = Search()
+# Whatever some reader would take for a new line or a new column, and what would drive a terminal.
+ESCAPES = {code: ascii(chr(code))[1:-1] for code in [*range(32), *range(127, 160), 0x2028, 0x2029]}
+
+
+def open_model(model: str, method: str | None = None, encoding: str = "utf-8", precision: Any = "float32") -> Any:
+    from ...zoo.architectures import load
+
+    if not Path(model).is_file():
+        from .. import runtime
+
+        runtime.set_up()
+        runtime.keep_freed_memory()
+    loaded = load(model, encoding=encoding, precision=precision)
+    if method and not hasattr(loaded, method):
+        raise UserError(f"{model} holds a {type(loaded).__name__} model, which this command does not apply to")
+    return loaded
+
+
+def make_room(out: Path, overwrite: bool) -> None:
+    if out.is_dir() or (out.exists() and not overwrite):
+        raise UserError(f"{out} is a folder" if out.is_dir() else f"{out} exists; add --overwrite to replace it")
+    out.parent.mkdir(parents=True, exist_ok=True)
+
+
+def print_result(json: bool, record: Any, *cells: str) -> None:
+    if json:
+        print(json_module.dumps(record), flush=True)
+    else:
+        print_row(*cells)
+
+
+def print_row(*cells: str) -> None:
+    print(*(cell.translate(ESCAPES) for cell in cells), sep="\t", flush=True)
