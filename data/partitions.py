@@ -14,7 +14,7 @@ def with_sub_vocabularies(
     """Each batch gains `vocabulary`, the distinct tokens in `fields` of its part, and that part's `part_steps`.
 
     A part is the longest run of 1, 2, 4... steps, starting at a multiple of its length, that has at most `size` tokens.
-    Zeros fill the vocabulary up. Every row has a copy, so that the batch can be split by rows.
+    The vocabulary is filled up with -1. Every row has a copy, so that the batch can be split by rows.
     """
 
     @functools.lru_cache(256)
@@ -22,7 +22,7 @@ def with_sub_vocabularies(
         if steps > 1:
             return np.union1d(distinct(steps // 2, 2 * index), distinct(steps // 2, 2 * index + 1))
         batch = batches(index)
-        return np.setdiff1d(np.concatenate([batch[field].ravel() for field in fields]), 0)
+        return np.unique(np.concatenate([batch[field].ravel() for field in fields]))
 
     def batch_with_part(step: int) -> Batch:
         steps = 1
@@ -30,7 +30,7 @@ def with_sub_vocabularies(
             steps *= 2
         tokens, batch = distinct(steps, step // steps), batches(step)
         rows = len(batch[fields[0]])
-        vocabulary = np.tile(np.pad(tokens, (0, size - len(tokens))), (rows, 1))
+        vocabulary = np.tile(np.pad(tokens, (0, size - len(tokens)), constant_values=-1), (rows, 1))
         return batch | {"vocabulary": vocabulary, "part_steps": np.full(rows, steps, np.int32)}
 
     return batch_with_part

@@ -23,6 +23,8 @@ class Architecture:
     """A class or a file, whose `from_run` gives what `load` returns."""
 
 
+# OWNER/NAME, or one of the old names that have no owner.
+_HUB_NAME = r"\w[\w.-]*/\w[\w.-]*|(distil)?(gpt2|(bert|roberta)-(base|large))[\w.-]*"
 _PATH_LIKE = r"^runs/|\.(txt|vec|bin|gz|xz|bz2|zst|json)$"
 _TRANSLATOR = "translator.Translator"
 ARCHITECTURES = {
@@ -98,7 +100,7 @@ def is_hub_model(model: str | os.PathLike) -> bool:
     if path.exists():
         config = path / run_folder.CONFIG
         return config.is_file() and b'"model_type"' in config.read_bytes() and not run_folder.is_run(path)
-    named = isinstance(model, str) and re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", model, re.ASCII)
+    named = isinstance(model, str) and re.fullmatch(_HUB_NAME, model, re.ASCII)
     return bool(named) and not Path(path.parts[0]).exists() and not re.search(_PATH_LIKE, os.fspath(model))
 
 

@@ -163,7 +163,7 @@ def test_pickles_and_paths_outside_the_folder_are_never_opened(copy):
         zoo.load(copy[0])
 
 
-@pytest.mark.parametrize("name", ["runs/typo", "here/typo", "./typo", "vectors.txt", "a/b/c", "two words"])
+@pytest.mark.parametrize("name", ["typo", "runs/typo", "here/typo", "./typo", "vectors.txt", "a/b/c", "two words"])
 def test_a_mistyped_path_is_not_looked_up(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: pytest.fail("it was looked up"))

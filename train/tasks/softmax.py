@@ -45,7 +45,7 @@ def choose_softmax(
         vocabulary, steps = batch["vocabulary"][0], batch["part_steps"][0]
         expected = jnp.asarray(counts * len(fields) / batches.steps_per_epoch, jnp.float32)[vocabulary] * steps
         # A rare token is in few parts, so it is weighted up where it is, or the exact softmax would overrate it.
-        weights = jnp.where(vocabulary == 0, 0, -1 / jnp.expm1(-expected))
+        weights = jnp.where(vocabulary < 0, 0, -1 / jnp.expm1(-expected))
         table = model.output_embedding
         return partial_cross_entropy(features, table, labels, vocabulary, weights, smoothing, model.dtype)
 
