@@ -12,7 +12,7 @@ from typing import Any
 
 from ..data.errors import UserError
 from ..zoo import architectures
-from . import run, runtime, trainer
+from . import heap, run, runtime, trainer
 from .journal import OnMetrics
 from .recipes import RECIPES
 from .recipes.base import DenseOptions, Recipe
@@ -56,7 +56,7 @@ def train_recipe(recipe: Recipe, data: Any, out: Path, valid: Any = None, on_met
     if valid is not None and not isinstance(recipe, DenseOptions):
         raise UserError("this recipe takes no --valid; score it afterwards with `lexax eval`")
     runtime.set_up()
-    runtime.keep_freed_memory()
+    heap.keep_freed_memory()
     runtime.choose_devices(recipe)
     name = next((name for name, known in RECIPES.items() if type(known) is type(recipe)), type(recipe).__name__)
     config = {"recipe": name, "settings": _defining(recipe)}

@@ -13,7 +13,7 @@ import optax
 
 from ..data.errors import UserError
 from ..zoo.checkpoints import load_variables
-from . import runtime, trainer
+from . import heap, runtime, trainer
 from .dense import Loss, dense_init, dense_step, mean_loss
 from .fitting import folder_or_temporary
 from .job import Batch, Job
@@ -50,7 +50,7 @@ def loop(
     """
     started, settings = time.monotonic(), override(DenseOptions(), options)
     runtime.set_up()
-    runtime.keep_freed_memory()
+    heap.keep_freed_memory()
     runtime.choose_devices(settings)
     if callable(batches) and not (settings.steps or settings.minutes or settings.epochs):
         raise UserError("a function gives batches without end; set steps or minutes")

@@ -1,9 +1,7 @@
 """Setting up the process: messages, the compilation cache, memory, and the devices."""
 
-import ctypes
 import functools
 import logging
-import platform
 import sys
 from pathlib import Path
 from typing import Any
@@ -34,14 +32,6 @@ def set_up() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-
-
-def keep_freed_memory() -> None:
-    """XLA frees its buffers after every CPU step. If glibc hands them back, a fifth of the time goes to page faults."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for option, value in (trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1):
-            ctypes.CDLL(None).mallopt(option, value)
 
 
 def choose_devices(options: Options) -> list[Any]:

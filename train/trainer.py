@@ -14,7 +14,7 @@ import jax
 
 from ..data.errors import UserError
 from ..zoo import run_folder
-from . import budget, run, runtime
+from . import budget, heap, run, runtime
 from .job import Batch, Job, Metrics, State
 from .journal import Journal, OnMetrics
 from .recipes.base import DenseOptions, Options
@@ -80,6 +80,7 @@ class _Loop:
         if batch is None and not step:
             raise UserError("there are no batches to train on")
         unread: tuple[int, Metrics] | None = None
+        sweep = heap.Sweeper()
         while batch is not None and not self.out_of_patience(step):
             state, metrics = self.sharded.step(state, batch)
             step += 1
@@ -88,6 +89,7 @@ class _Loop:
             if unread:
                 self.record(*unread)
             unread = step, metrics
+            sweep()
 
             stopping = bool(signals)
             validating = self.job.validate is not None and (batch is None or step % self.eval_every == 0)

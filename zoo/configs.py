@@ -211,8 +211,6 @@ class SkipThoughtConfig(RecurrentEncoderConfig):
     dropout: float = 0.0
     bidirectional: bool = True
     """Read the sentence in both directions."""
-    pooling: Literal["max", "last"] = "max"
-    """The sentence's vector is each unit's largest output, or as in the paper its last."""
     decoder_hidden: int = 192
     """The width of the two decoders, which only training uses."""
     max_length: int = 32

@@ -20,10 +20,10 @@ def open_model(model: str, method: str | None = None, encoding: str = "utf-8", p
     from ...zoo.architectures import load
 
     if not Path(model).is_file():
-        from .. import runtime
+        from .. import heap, runtime
 
         runtime.set_up()
-        runtime.keep_freed_memory()
+        heap.keep_freed_memory()
     loaded = load(model, encoding=encoding, precision=precision)
     if method and not hasattr(loaded, method):
         raise UserError(f"{model} holds a {type(loaded).__name__} model, which this command does not apply to")

@@ -95,6 +95,8 @@ class BertClassifyRecipe(EncoderRecipe):
     default_epochs = 3
     fewest_steps = 60
 
+    batch_tokens: int = 1024
+    """Tokens in a batch, over all devices."""
     predict: Literal["class", "number"] | None = None
     """By default a number if the labels are numbers and some are not whole."""
     metric: Literal["accuracy", "f1", "macro_f1", "matthews", "pearson", "spearman"] | None = None
@@ -109,6 +111,9 @@ class BertQARecipe(EncoderRecipe):
     task = "answering"
     default_epochs = 2
     fewest_steps = 60
+
+    batch_tokens: int = 1024
+    """Tokens in a batch, over all devices."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ Skip-gram for sentences: an encoder turns a sentence into one vector, from which
 it and the sentence after it. The decoders are then set aside, and the vector serves other tasks.
 """
 
-import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from ..configs import SkipThoughtConfig
@@ -24,12 +23,8 @@ class SkipThought(RecurrentText):
         self.readout = Readout(config.dim, config.dropout, dtype=self.dtype)
 
     def __call__(self, sentence: Source, train: bool = False) -> Float[Array, "batch hidden"]:
-        """The sentence's vector."""
-        mask = not_padding(sentence)
-        outputs, last = self.encoder(self.embed(sentence, train), mask, train=train)
-        if self.config.pooling == "last":
-            return last[-1][0]
-        return jnp.where(mask.any(1, keepdims=True), outputs.max(1, where=mask[..., None], initial=-jnp.inf), 0)
+        """The sentence's vector: the encoder's last output."""
+        return self.encoder(self.embed(sentence, train), not_padding(sentence), train=train)[1][-1][0]
 
     def features(self, sentence: Source, previous: Tokens, following: Tokens, train: bool = False) -> list[States]:
         """For each of the two neighbours, the features that predict the token after each position."""

@@ -1,0 +1,38 @@
+"""Getting glibc to suit XLA on a CPU. With any other C library, nothing here does anything."""
+
+import ctypes
+import mmap
+import platform
+from pathlib import Path
+
+_GLIBC = platform.libc_ver()[0] == "glibc"
+_SLACK = 2**27  # bytes
+
+
+def keep_freed_memory() -> None:
+    """XLA frees its buffers after every CPU step. If glibc hands them back, a fifth of the time goes to page faults."""
+    if _GLIBC:
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for option, value in (trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1):
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+class Sweeper:
+    """Call it after each step.
+
+    A step's one large buffer must be aligned, so it often misses the hole that the last one left, and takes new memory.
+    Whenever the process grows so, the holes are handed back.
+    """
+
+    def __init__(self) -> None:
+        self._level, self._settling = 0, False
+
+    def __call__(self) -> None:
+        if not _GLIBC:
+            return
+        resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
+        if self._settling:  # The step after a sweep takes back what a step needs.
+            self._level, self._settling = resident, False
+        elif resident > self._level + _SLACK:
+            ctypes.CDLL(None).malloc_trim(0)
+            self._settling = True
