@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,10 @@ def prepare(recipe: BertClassifyRecipe, data: Any, valid: Any, resumed: Path | N
         raise UserError("--data and --valid must both hold single texts, or both pairs")
     known, targets, scale = _targets(labelled, recipe.predict)
     metric = _metric(recipe.metric, labelled.name, known)
+    if known is None and recipe.model.dropout == BertClassifyRecipe().model.dropout:
+        # Dropout changes the spread of the states, which shifts a predicted number once it is turned off.
+        log.info("Taking model.dropout = 0, since the model predicts a number")
+        recipe = replace(recipe, model=replace(recipe.model, dropout=0.0))
     beginning = begin(
         recipe, tuple(labelled.parts), resumed, FramingTokenizer, head="classes", classes=len(known or [0])
     )
