@@ -41,6 +41,7 @@ BENCHMARKS = {
     "mrpc": tuning.mrpc,
     "sts-b": tuning.sts_b,
     "shakespeare": tuning.shakespeare,
+    "squad": tuning.squad,
     "pretraining": tuning.pretraining,
 }
 

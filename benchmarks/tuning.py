@@ -7,11 +7,12 @@ import numpy as np
 from checkpoints import MINILM, their_logits, write_questions
 from harness import Bench, Row, read_metrics
 
-from lexax import data, zoo
+from lexax import data, train, zoo
 from lexax.data.questions import read_questions
 
 CHARACTERS = "--vocab.kind", "char", "--model.dim", 128, "--model.context", 64, "--model.dropout", 0
 SMALL_BERT = "--model.dim", 128, "--model.layers", 2
+BATCH = "--batch-tokens", 2048
 
 
 def glue(task: str, checkpoint: str, bench: Bench) -> list[Row]:
@@ -61,11 +62,21 @@ def pretraining(bench: Bench) -> list[Row]:
     known, unseen = squad_by_article(bench)
     for name, start in ("pretrained", ("--init", pretrained)), ("from scratch", SMALL_BERT):
         classifier, reader = bench.scratch / f"{name} sst", bench.scratch / f"{name} squad"
-        bench.lexax("train", "bert-classify", *start, "--data", sst, "--out", classifier)
-        bench.lexax("train", "bert-qa", *start, "--data", known, "--out", reader)
+        bench.lexax("train", "bert-classify", *start, *BATCH, "--data", sst, "--out", classifier)
+        bench.lexax("train", "bert-qa", *start, *BATCH, "--data", known, "--out", reader)
         answers = bench.scores(reader, "--data", unseen)
         row = {"": name, "SST-2": bench.scores(classifier, "--data", sst)["accuracy"]}
         rows.append(row | {"exact match": answers["exact_match"], "F1": answers["f1"]})
+    return rows
+
+
+def squad(bench: Bench) -> list[Row]:
+    """A published encoder on the same articles, before it has learned and after."""
+    (known, unseen), rows = squad_by_article(bench), []
+    for steps in 1, 400:
+        run = bench.scratch / f"{steps}"
+        train.fit("bert-qa", known, run, init=MINILM, steps=steps, eval_every=steps)
+        rows.append({"steps": steps} | train.evaluate(run, unseen))
     return rows
 
 

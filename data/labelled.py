@@ -101,7 +101,7 @@ def _from_file(text: Text, columns: list[Column], own_label: str | None) -> Iter
             *kinds, rest = _LABEL_FIRST.match(line).groups()  # type: ignore[union-attr]
             if rest.startswith("__label__"):
                 raise UserError(f"{where}: it has several labels, and a classifier here takes one")
-            yield where, [rest], next(filter(None, kinds))
+            yield where, [rest.strip()], next(filter(None, kinds))
     elif next(lines())[1].startswith("__label__"):
         where = next(where for where, line in lines() if not _LABEL_FIRST.match(line))
         raise UserError(f"{where}: it does not start with __label__, as the first line does")

@@ -45,7 +45,7 @@ def read_questions(data: Any, encoding: str = "utf-8") -> list[Question]:
             questions.append(_question(record))
     except UserError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
         raise UserError(
             f"{name}, question {len(questions) + 1}: not in the SQuAD format, where each has a question, a context, "
             f"and answers with text and answer_start ({type(error).__name__}: {str(error)[:100]})"

@@ -134,6 +134,21 @@ def test_a_decoder_alone_translates(tmp_path):
     assert scores["bleu"] > 85 and scores["perplexity"] < 1.2  # Scoring the random sources too would give about 3.
 
 
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([("a", "x"), ("b", "x")], "every label is 'x'"),
+        ([("a", "2,5"), ("b", "3")], "Write numbers with a point"),
+        ([("a", "2.5"), ("b", "n/a")], "example 2: the label 'n/a' is not a number"),
+        ([("a", f"id{number}") for number in range(30)], "30 different labels"),
+        ([("", "x"), (" ", "y")], "every example has a blank text"),
+    ],
+)
+def test_labels_that_cannot_be_meant_are_refused(rows, message):
+    with pytest.raises(UserError, match=message):
+        train.fit("bert-classify", rows)
+
+
 def test_label_and_answer_scores():
     scores = label_scores(
         ["equivalent", "not_equivalent"], *([f"{'not_' * int(c)}equivalent" for c in cs] for cs in ("0001", "0011"))

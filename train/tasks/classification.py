@@ -69,6 +69,12 @@ def prepare(recipe: BertClassifyRecipe, data: Any, valid: Any, resumed: Path | N
     exact, tokenizer = beginning.exact, beginning.tokenizer
 
     sides = [encode_lines(part, tokenizer) for part in labelled.parts]
+    if (blank := np.any([side.lengths == 0 for side in sides], axis=0)).all():
+        raise UserError(f"{labelled.name}: every example has a blank text")
+    if blank.any():
+        log.warning(
+            f"{labelled.name}: {blank.sum():,} examples have a blank text, the first being number {blank.argmax() + 1}"
+        )
     examples = ([side[index] for side in sides] for index in range(len(targets)))
     framed = tokenizer.frame_all(examples, training_length(recipe, exact.config.max_length), "examples")
     chosen, held_out = hold_out(np.arange(len(targets)))

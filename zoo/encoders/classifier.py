@@ -9,6 +9,7 @@ from scipy.special import softmax
 
 from ...data.errors import UserError
 from ...data.framing import FramingTokenizer
+from ...data.sources import as_strings
 from .encoder import Encoder, Input
 
 
@@ -49,4 +50,5 @@ class Classifier(Encoder):
         if self.pairs is not None and isinstance(texts, list | tuple) and len(texts) != 1 + self.pairs:
             wanted = "two texts, with a tab between them" if self.pairs else "single texts"
             raise UserError(f"this model takes {wanted}, but got {given!r:.60}")
-        return texts
+        # Training drops the white space around a text too.
+        return [text.strip() for text in as_strings(texts)] if isinstance(texts, list | tuple) else texts
