@@ -44,7 +44,7 @@ def bleu_by_length(
             float(lengths[chosen].mean()),
             bleu.corpus_score([outputs[i] for i in chosen], _streams([references[i] for i in chosen])).score,
         )
-        for chosen in (np.flatnonzero(group == number) for number in np.unique(group))
+        for chosen in (np.flatnonzero(group == number).tolist() for number in np.unique(group))
     ]
 
 

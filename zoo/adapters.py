@@ -6,7 +6,7 @@ An adapted model's variables are `frozen`, its own parameters, and `params`: the
 import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
-from jaxtyping import PRNGKeyArray, PyTree
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 _ADAPTED = ("query", "kernel"), ("value", "kernel")
 _HEADS = "pooler", "classifier", "next_sentence", "spans"
@@ -14,7 +14,8 @@ _HEADS = "pooler", "classifier", "next_sentence", "spans"
 
 def add_adapters(params: PyTree, rank: int, key: PRNGKeyArray) -> dict[str, PyTree]:
     """Adapters for the attention's queries and values. They start by changing nothing."""
-    trained, frozen = {}, {}
+    trained: dict[tuple[str, ...], Array] = {}
+    frozen: dict[tuple[str, ...], Array] = {}
     for index, (path, leaf) in enumerate(flatten_dict(params).items()):
         (trained if path[0] in _HEADS else frozen)[path] = leaf
         if path[-2:] in _ADAPTED:

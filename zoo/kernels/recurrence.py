@@ -85,8 +85,10 @@ def _backward(step: Step, dtype: DTypeLike, reverse: bool, saved: Any, cotangent
         if matrix.ndim == 3:
             return jnp.einsum("tbm,tbn->bmn", rows, reached)
         # The batch axis goes first when it may be sharded, so that merging the two axes moves nothing between devices.
-        merged = (jax.lax.collapse(x if jax.device_count() == 1 else x.swapaxes(0, 1), 0, 2) for x in (rows, reached))
-        return sum_of_outer_products(*merged, dtype)
+        left, right = (
+            jax.lax.collapse(x if jax.device_count() == 1 else x.swapaxes(0, 1), 0, 2) for x in (rows, reached)
+        )
+        return sum_of_outer_products(left, right, dtype)
 
     return jax.tree.map(gradient, matrices, operands, reached), *others
 
