@@ -58,7 +58,9 @@ def test_word_vectors_need_no_tensorflow():
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("docs/examples/*.py")), ids=lambda path: path.name)
-def test_example_runs(example, tmp_path):
+def test_example_runs(example, tmp_path, request):
+    if "sentence-transformers/" in example.read_text():
+        request.getfixturevalue("transformers")  # Whoever has set that up also expects downloads.
     assert python(example, cwd=tmp_path).stdout
     assert list(tmp_path.glob("runs/*/metrics.jsonl"))
 

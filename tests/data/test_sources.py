@@ -163,16 +163,14 @@ def test_labelled_pairs_from_tfds_have_their_classes_by_name(tmp_path, monkeypat
 
         def _info(self):
             label, text = tfds.features.ClassLabel(names=["entailment", "neutral"]), tfds.features.Text()
-            features = tfds.features.FeaturesDict(
-                {"idx": tfds.features.Scalar("int32"), "premise": text, "hypothesis": text, "label": label}
-            )
+            features = tfds.features.FeaturesDict({"premise": text, "hypothesis": text, "label": label})
             return tfds.core.DatasetInfo(builder=self, features=features)
 
         def _split_generators(self, _):
             return {"train": self._generate_examples(1), "test": self._generate_examples(-1)}
 
         def _generate_examples(self, label):
-            yield 0, {"idx": 0, "premise": "é", "hypothesis": "b", "label": label}
+            yield 0, {"premise": "é", "hypothesis": "b", "label": label}
 
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     found = data.read_labelled("tfds:toy_inference")

@@ -5,7 +5,7 @@ import pytest
 from toys import reversal_pairs
 
 from lexax import data, train, zoo
-from lexax.zoo import translator as translator_module
+from lexax.zoo.batching import padded_batches
 from lexax.zoo.layers.positions import sinusoids
 
 
@@ -73,9 +73,9 @@ def test_nothing_is_cut_silently(translator, messages):
 
 
 def test_many_lengths_need_few_shapes():
-    batches = list(translator_module._batches(np.arange(2, 257), beam=5))
-    assert sorted(np.concatenate([lines for lines, _, _ in batches])) == list(range(255))
-    assert len({(rows, width) for _, rows, width in batches}) <= 4
+    batches = list(padded_batches([[1] * length for length in range(2, 257)], narrowest=32, copies=5))
+    assert sorted(np.concatenate([batch.chosen for batch in batches])) == list(range(255))
+    assert len({batch.tokens.shape for batch in batches}) <= 4
 
 
 def test_alignment(translator):
