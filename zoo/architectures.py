@@ -4,9 +4,9 @@ Models are imported when they are needed, so that opening a word-vector file doe
 """
 
 import os
-import pkgutil
 import re
 from dataclasses import asdict, dataclass, fields
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
 
@@ -38,7 +38,7 @@ ARCHITECTURES = {
     "encoder-decoder": Architecture(configs.EncoderDecoderConfig, "encoder_decoder.EncoderDecoder", _TRANSLATOR),
     "rnnsearch": Architecture(configs.RNNSearchConfig, "rnnsearch.RNNSearch", _TRANSLATOR),
     "gnmt": Architecture(configs.GNMTConfig, "gnmt.GNMT", _TRANSLATOR),
-    "bert": Architecture(configs.BertConfig, "bert.Bert", "encoders.heads"),
+    "bert": Architecture(configs.BertConfig, "bert.Bert", "encoders.heads."),
     "gpt2": Architecture(configs.GPT2Config, "gpt2.GPT2", "language_model.GPT2Model"),
     "rnn-lm": Architecture(configs.RecurrentLMConfig, "rnn_lm.RecurrentLM", "language_model.LanguageModel"),
     "skip-thought": Architecture(
@@ -121,4 +121,7 @@ def _name_of(config: Any) -> str:
 
 
 def _resolve(name: str) -> Any:
-    return pkgutil.resolve_name(f"{__package__}.{name}")
+    """`file.Name`, or `file.` for the file itself."""
+    file, _, attribute = name.rpartition(".")
+    module = import_module(f".{file}", __package__)
+    return getattr(module, attribute) if attribute else module
