@@ -6,7 +6,7 @@ import platform
 from pathlib import Path
 
 _GLIBC = platform.libc_ver()[0] == "glibc"
-_SLACK = 2**27  # bytes
+_SLACK, _SMALL = 2**27, 3_500_000_000  # bytes
 
 
 def keep_freed_memory() -> None:
@@ -21,7 +21,8 @@ class Sweeper:
     """Call it after each step.
 
     A step's one large buffer must be aligned, so it often misses the hole that the last one left, and takes new memory.
-    Whenever the process grows so, the holes are handed back.
+    Whenever a large process grows so, the holes are handed back. That can cost a fifth of the speed, so a small process
+    keeps them.
     """
 
     def __init__(self) -> None:
@@ -33,6 +34,6 @@ class Sweeper:
         resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
         if self._settling:  # The step after a sweep takes back what a step needs.
             self._level, self._settling = resident, False
-        elif resident > self._level + _SLACK:
+        elif resident > max(self._level + _SLACK, _SMALL):
             ctypes.CDLL(None).malloc_trim(0)
             self._settling = True
