@@ -54,15 +54,11 @@ def prepare(recipe: SkipThoughtRecipe, data: Any, valid: Any, resumed: Path | No
     options: dict[str, Any] = {"seed": recipe.seed, "examples": examples, "row_multiple": row_multiple(recipe)}
     plain = Batches(triples.sequences, recipe.batch_tokens, "bucketed", **options)
     output_loss, batches = choose_softmax(recipe, exact, triples.sequences["previous"].values, plain, _SIDES)
-    evaluate = mean_loss(exact, neighbours_loss)
+    evaluate, tokens = mean_loss(exact, neighbours_loss), evaluation_tokens(len(tokenizer))
+    checks = Batches(valid_triples.sequences, tokens, "bucketed", examples=held_out).epoch() if len(held_out) else []
 
     def validate(params: PyTree) -> dict[str, float]:
-        tokens = evaluation_tokens(len(tokenizer))
-        return {
-            "loss": evaluate(
-                {"params": params}, Batches(valid_triples.sequences, tokens, "bucketed", examples=held_out).epoch()
-            )
-        }
+        return {"loss": evaluate({"params": params}, checks)}
 
     shown = np.arange(0, len(prose.sentences), len(prose.sentences) // _SAMPLES + 1)
     samples = [[str(number), text[:200]] for number, text in zip(shown, prose.sentences.take(shown), strict=True)]

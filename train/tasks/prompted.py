@@ -77,14 +77,11 @@ def prepare(recipe: GPT2Recipe, data: Any, valid: Any, resumed: Path | None) -> 
 
     plain = pairs.batches(recipe.batch_tokens, examples, seed=recipe.seed, row_multiple=row_multiple(recipe))
     output_loss, batches = choose_softmax(recipe, exact, pairs.tokens.values, plain, ["tokens"])
-    evaluate = mean_loss(exact, target_loss)
+    evaluate, tokens = mean_loss(exact, target_loss), evaluation_tokens(exact.vocab_size)
+    checks = valid_pairs.batches(tokens, held_out).epoch() if len(held_out) else []
 
     def validate(params: PyTree) -> dict[str, float]:
-        return {
-            "loss": evaluate(
-                {"params": params}, valid_pairs.batches(evaluation_tokens(exact.vocab_size), held_out).epoch()
-            )
-        }
+        return {"loss": evaluate({"params": params}, checks)}
 
     return network_job(
         recipe,

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...data.cache import cached, open_ragged, write_ragged
 from ...data.documents import read_documents
+from ...data.encoding import count_tokens
 from ...data.errors import UserError
 from ...data.pipeline import map_ahead
 from ...zoo import architectures, run_folder
@@ -36,8 +37,7 @@ def prepare(recipe: SIFRecipe, data: Any, valid: Any, resumed: Path | None) -> J
     lines = open_ragged(cached(["known", documents.text.digest, words.index_to_key, words.lowercase], encode) / "lines")
     if not len(lines.values):
         raise UserError(f"no word of {documents.text.name} is among the vectors of --init")
-    counts = np.zeros(len(words), np.int64)
-    np.add.at(counts, lines.values, 1)
+    counts = count_tokens(lines.values, len(words))
     # A small sample says little about frequencies, so those of the vectors' own corpus serve if it is the larger.
     if words.counts is not None and words.counts.sum() > counts.sum():
         counts = words.counts
