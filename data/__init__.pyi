@@ -1,4 +1,5 @@
 from .batches import Batches as Batches
+from .captions import read_captioned as read_captioned
 from .documents import read_documents as read_documents
 from .errors import UserError as UserError
 from .labelled import read_labelled as read_labelled

@@ -1,5 +1,6 @@
 """Lines as token ids in the cache."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from .cache import cached, open_ragged, write_ragged
-from .ragged import Ragged
+from .ragged import Ragged, ranges
 from .spelling import LETTERS, Speller
 from .text import Text
 from .tokenizer import END, Tokenizer, Vocabulary
+
+log = logging.getLogger("lexax")
 
 _MOST_LINES_TO_LEARN_FROM = 2_000_000  # for each text
 
@@ -53,6 +56,15 @@ def encode_lines(text: Text, tokenizer: Vocabulary | Speller, after_end: bool = 
         cached([type(tokenizer).__name__, text.digest, tokenizer.to_json(), after_end], build) / "lines"
     )
     return Ragged(lines.values.reshape(-1, LETTERS), lines.offsets // LETTERS) if spelled else lines
+
+
+def cut_long(sequences: Ragged, most: int, what: str) -> Ragged:
+    """The first `most` tokens of each. Those that had more are counted."""
+    if not (long := sequences.lengths > most).any():
+        return sequences
+    log.warning(f"{long.sum():,} of {len(long):,} {what} were cut to the model's {most:,} tokens (--model.max-length)")
+    lengths = np.minimum(sequences.lengths, most)
+    return Ragged(sequences.values[ranges(sequences.offsets[:-1], lengths)], np.append(0, lengths.cumsum()))
 
 
 def count_tokens(tokens: np.ndarray, size: int) -> np.ndarray:

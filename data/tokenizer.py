@@ -57,14 +57,19 @@ class Tokenizer(Vocabulary):
 
     @classmethod
     def learn(
-        cls, lines: Iterable[str], kind: Kind = "bpe", size: int = 8000, min_count: int = 2, lowercase: bool = False
+        cls,
+        lines: Iterable[str],
+        kind: Kind = "bpe",
+        size: int = 8000,
+        min_count: int = 2,
+        lowercase: bool = False,
+        split_punctuation: bool = False,
     ) -> Self:
         """A vocabulary of at most `size` tokens, from what occurs at least `min_count` times."""
         if lowercase:
             lines = map(normalizers.Lowercase().normalize_str, lines)
-        backend = {"bpe": _learn_byte_pairs, "char": _learn_characters, "word": _learn_words}[kind](
-            lines, size, min_count
-        )
+        words = _learn_words_and_marks if split_punctuation else _learn_words
+        backend = {"bpe": _learn_byte_pairs, "char": _learn_characters, "word": words}[kind](lines, size, min_count)
         if lowercase:
             steps = [normalizers.Lowercase(), *([backend.normalizer] if backend.normalizer else [])]
             backend.normalizer = normalizers.Sequence(steps)
@@ -126,6 +131,16 @@ def _learn_words(lines: Iterable[str], size: int, min_count: int) -> tokenizers.
     backend = tokenizers.Tokenizer(models.WordLevel(vocabulary, unk_token=_RESERVED[UNKNOWN]))
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     return backend
+
+
+def _learn_words_and_marks(lines: Iterable[str], size: int, min_count: int) -> tokenizers.Tokenizer:
+    backend = tokenizers.Tokenizer(models.WordLevel(unk_token=_RESERVED[UNKNOWN]))
+    # A word keeps its inner apostrophes. A Chinese character stands alone, since no spaces mark those words.
+    word = tokenizers.Regex(r"[\w&&\P{Han}]+(?:['\x{2019}][\w&&\P{Han}]+)*|\S")
+    backend.pre_tokenizer = pre_tokenizers.Split(word, "removed", invert=True)
+    options = {"vocab_size": size, "min_frequency": min_count, "special_tokens": _RESERVED, "show_progress": False}
+    backend.train_from_iterator(lines, trainers.WordLevelTrainer(**options))
+    return without_added_tokens(backend)
 
 
 def _commonest(lines: Iterable[Iterable[str]], fixed: list[str], size: int, min_count: int) -> dict[str, int]:

@@ -3,6 +3,9 @@ from .fitting import fit as fit
 from .own_models import loop as loop
 from .recipes import RECIPES as RECIPES
 from .recipes.base import Optimizer as Optimizer
+from .recipes.captions import ShowAttendTellRecipe as ShowAttendTellRecipe
+from .recipes.captions import ShowTellRecipe as ShowTellRecipe
+from .recipes.labels import TextCNNRecipe as TextCNNRecipe
 from .recipes.pretrained import BertClassifyRecipe as BertClassifyRecipe
 from .recipes.pretrained import BertQARecipe as BertQARecipe
 from .recipes.pretrained import BertRecipe as BertRecipe

@@ -12,6 +12,7 @@ import tyro
 from ..data.errors import UserError
 from ..zoo.configs import SettingError
 from .commands import lines, models
+from .commands.terminal import print_scores
 from .recipes import RECIPES
 from .settings import suggestion
 
@@ -32,7 +33,7 @@ def train(arguments: Sequence[str]) -> None:
     def run(data: list[Path], out: Path, valid: list[Path] | None = None, recipe: Any = preset) -> None:
         from .fitting import train_recipe
 
-        train_recipe(recipe, data, out, valid)
+        print_scores(False, train_recipe(recipe, data, out, valid) or {})
 
     run.__annotations__["recipe"] = Annotated[type(preset), tyro.conf.arg(name="")]
     run.__doc__ = f"""{type(preset).__doc__}

@@ -10,9 +10,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..data.captions import read_captioned
 from ..data.errors import UserError
-from ..data.glue import task_files
-from ..data.labelled import read_labelled
 from ..data.masking import MaskedBatches
 from ..data.pairs import read_examples
 from ..data.questions import read_questions
@@ -21,18 +20,19 @@ from ..data.running import RunningText, encode_stream, read_running_text
 from ..data.streams import strided
 from ..data.tokenizer import UNKNOWN, Tokenizer
 from ..zoo import architectures
-from ..zoo.encoders.classifier import Classifier
+from ..zoo.captioner import Captioner
 from ..zoo.encoders.filler import Filler
 from ..zoo.encoders.reader import Reader
 from ..zoo.generator import as_search
+from ..zoo.labeller import Labeller
 from ..zoo.language_model import GPT2Translator, LanguageModel
 from ..zoo.translator import Translator
 from ..zoo.vectors.words import WordVectors
 from . import runtime, scores, text_scores
 from .dense import evaluation_tokens, mean_loss
-from .label_scores import label_scores
+from .label_scores import full_label_scores
 from .tasks.answering import score_reader
-from .tasks.classification import truth_for
+from .tasks.labels import read_split, truth_for
 from .tasks.language_modelling import next_token_loss
 from .tasks.masked_words import masked_scorer
 from .tasks.prompted import encode_prompted, target_loss
@@ -122,6 +122,15 @@ def _translations(model: Translator | GPT2Translator, data: Any, options: _Optio
 
 
 @_score.register
+def _captions(model: Captioner, data: Any, options: _Options) -> dict[str, Any]:
+    captioned = read_captioned(data, options.encoding, options.fields)
+    images, references = zip(*captioned.references().items(), strict=True)
+    outputs = model.generate([captioned.album[image] for image in images], **options.search)
+    scores = text_scores.overlap_scores(outputs, references, model.tokenizer.lowercases, options.bleu_tokenizer)
+    return scores | text_scores.rouge_scores(outputs, references) | {"examples": len(outputs)}
+
+
+@_score.register
 def _perplexity(model: LanguageModel, data: Any, options: _Options) -> dict[str, Any]:
     running, window = read_running_text(data, options.encoding, options.fields), model.module.config.window
     stride = -(-window // 2) if options.stride is None else options.stride
@@ -148,10 +157,10 @@ def _masked_words(model: Filler, data: Any, options: _Options) -> dict[str, Any]
 
 
 @_score.register
-def _labels(model: Classifier, data: Any, options: _Options) -> dict[str, Any]:
-    labelled = read_labelled(task_files(data, "dev"), options.encoding, options.fields)
-    truth, inputs = truth_for(model.labels, labelled), list(zip(*labelled.parts, strict=True))
-    return label_scores(model.labels, model.classify(inputs), truth) | {"examples": len(truth)}
+def _labels(model: Labeller, data: Any, options: _Options) -> dict[str, Any]:
+    labelled = read_split(data, "dev", options.encoding, options.fields)
+    truth, predicted = truth_for(model.labels, labelled), model.classify(zip(*labelled.parts, strict=True))
+    return full_label_scores(model.labels, predicted, truth)
 
 
 @_score.register

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from ..data.errors import UserError
-from ..zoo import architectures
+from ..zoo import architectures, run_folder
 from . import heap, run, runtime, trainer
 from .journal import OnMetrics
 from .recipes import RECIPES
 from .recipes.base import DenseOptions, Recipe
+from .recipes.labels import LabelRecipe
 from .settings import override, suggestion
 
 _BUDGETS = "epochs", "steps", "minutes"
@@ -24,7 +25,7 @@ _FREE = {field.name for settings in (Recipe, DenseOptions) for field in dataclas
     "seed",
     "init",
     "freeze",
-}
+} | {"folds"}
 
 
 def fit(
@@ -47,11 +48,32 @@ def fit(
         settings: The command line's flags, such as `epochs=3`, `model={"dim": 64}` or `**{"model.dim": 64}`.
     """
     with folder_or_temporary(out) as folder:
-        train_recipe(override(_named(recipe, settings), settings), data, folder, valid, on_metrics)
-        return architectures.load(folder)
+        scores = train_recipe(override(_named(recipe, settings), settings), data, folder, valid, on_metrics)
+        model = architectures.load(folder)
+    if scores:
+        model.cross_validation = scores
+    return model
 
 
-def train_recipe(recipe: Recipe, data: Any, out: Path, valid: Any = None, on_metrics: OnMetrics | None = None) -> None:
+def train_recipe(
+    recipe: Recipe, data: Any, out: Path, valid: Any = None, on_metrics: OnMetrics | None = None
+) -> dict[str, Any] | None:
+    """Gives the scores of cross-validation, if the recipe asks for it."""
+    if not (isinstance(recipe, LabelRecipe) and recipe.folds):
+        _train(recipe, data, out, valid, on_metrics)
+        return None
+    from .cross_validation import cross_validate, deal_folds
+    from .tasks.labels import read_split
+
+    labelled = read_split(data, "train", recipe.encoding, recipe.fields)
+    folds = deal_folds(recipe, labelled)
+    _train(recipe, labelled, out, valid, on_metrics)
+    scores = cross_validate(recipe, labelled, folds, _train)
+    run_folder.record_scores(out, f"{recipe.folds}-fold cross-validation", scores)
+    return scores
+
+
+def _train(recipe: Recipe, data: Any, out: Path, valid: Any = None, on_metrics: OnMetrics | None = None) -> None:
     started = time.monotonic()
     if valid is not None and not isinstance(recipe, DenseOptions):
         raise UserError("this recipe takes no --valid; score it afterwards with `lexax eval`")

@@ -50,17 +50,45 @@ def label_scores(known: Sequence[str] | None, predicted: Sequence[Any], truth: S
     if known is None:
         error = float(np.square(np.subtract(predicted, truth)).mean())
         return correlations(np.array(predicted), np.array(truth)) | {"mean_squared_error": error}
-    from sklearn import metrics  # Slow to import.
-
+    labels, counts = _confusion(predicted, truth)
+    right, true, said, total = counts.diagonal(), counts.sum(1), counts.sum(0), len(truth)
+    f1, spread = 2 * right / (true + said), float(total**2 - true @ true) * float(total**2 - said @ said)
     figures = {
-        "accuracy": metrics.accuracy_score(truth, predicted),
-        "macro_f1": metrics.f1_score(truth, predicted, average="macro"),
-        "matthews": metrics.matthews_corrcoef(truth, predicted) if len({*truth, *predicted}) > 1 else 0,
+        "accuracy": right.sum() / total,
+        "macro_f1": f1.mean(),
+        "matthews": spread and (right.sum() * total - true @ said) / spread**0.5,
     }
     if len(known) == 2:
         positive = next((label for label in known if label.lower() in _POSITIVE), known[1])
-        figures["f1"] = metrics.f1_score(truth, predicted, labels=[positive], average="macro", zero_division=0)
+        figures["f1"] = f1[labels.index(positive)] if positive in labels else 0
     return {name: float(value) for name, value in figures.items()}
+
+
+def full_label_scores(known: Sequence[str] | None, predicted: Sequence[Any], truth: Sequence[Any]) -> dict[str, Any]:
+    """With each class's own. `confusion[true][predicted]` is a count, and is left out where it is 0."""
+    scores = label_scores(known, predicted, truth) | {"examples": len(truth)}
+    if known is None:
+        return scores
+    labels, counts = _confusion(predicted, truth)
+    sums = zip(labels, counts.diagonal().tolist(), counts.sum(1).tolist(), counts.sum(0).tolist(), strict=True)
+    scores["per_class"] = {
+        label: {
+            "precision": right / max(said, 1),
+            "recall": right / max(true, 1),
+            "f1": 2 * right / (true + said),
+            "examples": true,
+        }
+        for label, right, true, said in sums
+    }
+    rows = zip(labels, counts, strict=True)
+    return scores | {"confusion": {label: {labels[i]: int(row[i]) for i in row.nonzero()[0]} for label, row in rows}}
+
+
+def _confusion(predicted: Sequence[str], truth: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    labels = sorted({*truth, *predicted})
+    index, counts = {label: number for number, label in enumerate(labels)}, np.zeros((len(labels),) * 2, np.int64)
+    np.add.at(counts, ([index[label] for label in truth], [index[label] for label in predicted]), 1)
+    return labels, counts
 
 
 def answer_scores(answers: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:

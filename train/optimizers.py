@@ -19,11 +19,14 @@ def build_optimizer(settings: Optimizer, dtype: DTypeLike) -> optax.GradientTran
     def rule_for(path: tuple[Any, ...], leaf: Array) -> str:
         return "muon" if path[-1].key.endswith("kernel") and leaf.ndim == 2 else "adam"
 
+    def decays(path: tuple[Any, ...], leaf: Array) -> bool:
+        return leaf.ndim > 1 and not path[-1].key.startswith("static")
+
     direction = optax.scale_by_adam(b1=0.9, b2=0.98, eps=1e-9)
     if settings.kind == "muon":
         rules = {"muon": scale_by_muon(0.95, dtype), "adam": direction}
         direction = optax.partition(rules, lambda params: jax.tree.map_with_path(rule_for, params))
-    decay = optax.add_decayed_weights(settings.weight_decay, lambda params: jax.tree.map(lambda p: p.ndim > 1, params))
+    decay = optax.add_decayed_weights(settings.weight_decay, lambda params: jax.tree.map_with_path(decays, params))
     return optax.chain(direction, decay, optax.scale(-1))
 
 

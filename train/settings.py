@@ -83,6 +83,8 @@ def differences(saved: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]
 
 def as_cell(value: Any) -> str:
     """A setting or a score, for people to read."""
+    if isinstance(value, dict):
+        return ", ".join(f"{name}: {as_cell(each)}" for name, each in value.items())
     if isinstance(value, list | tuple):
         return (", " if any(isinstance(each, list | tuple) for each in value) else " ").join(map(as_cell, value))
     return f"{value:.4g}" if isinstance(value, float) else "" if value is None else str(value)

@@ -5,7 +5,7 @@ Models are imported when they are needed, so that opening a word-vector file doe
 
 import os
 import re
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, is_dataclass
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
@@ -26,7 +26,7 @@ class Architecture:
 # OWNER/NAME, or one of the old names that have no owner.
 _HUB_NAME = r"\w[\w.-]*/\w[\w.-]*|(distil)?(gpt2|(bert|roberta)-(base|large))[\w.-]*"
 _PATH_LIKE = r"^runs/|\.(txt|vec|bin|gz|xz|bz2|zst|json)$"
-_TRANSLATOR = "translator.Translator"
+_TRANSLATOR, _CAPTIONER = "translator.Translator", "captioner.Captioner"
 ARCHITECTURES = {
     "skipgram": Architecture(configs.SkipGramConfig, "skipgram.SkipGram", "vectors.words.WordVectors"),
     "cbow": Architecture(configs.CBOWConfig, "cbow.CBOW", "vectors.words.WordVectors"),
@@ -38,6 +38,9 @@ ARCHITECTURES = {
     "encoder-decoder": Architecture(configs.EncoderDecoderConfig, "encoder_decoder.EncoderDecoder", _TRANSLATOR),
     "rnnsearch": Architecture(configs.RNNSearchConfig, "rnnsearch.RNNSearch", _TRANSLATOR),
     "gnmt": Architecture(configs.GNMTConfig, "gnmt.GNMT", _TRANSLATOR),
+    "text-cnn": Architecture(configs.TextCNNConfig, "text_cnn.TextCNN", "phrase_classifier.PhraseClassifier"),
+    "show-tell": Architecture(configs.ShowTellConfig, "show_tell.ShowTell", _CAPTIONER),
+    "show-attend-tell": Architecture(configs.ShowAttendTellConfig, "show_attend_tell.ShowAttendTell", _CAPTIONER),
     "bert": Architecture(configs.BertConfig, "bert.Bert", "encoders.heads."),
     "gpt2": Architecture(configs.GPT2Config, "gpt2.GPT2", "language_model.GPT2Model"),
     "rnn-lm": Architecture(configs.RecurrentLMConfig, "rnn_lm.RecurrentLM", "language_model.LanguageModel"),
@@ -55,10 +58,11 @@ def build(config: Any, vocab_size: int, **attributes: Any) -> Any:
 def describe(module: Any) -> dict[str, Any]:
     """The `model` entry of config.json, from which `load` builds the module again."""
     names = [field.name for field in fields(module) if field.name not in ("config", "dtype", "parent", "name")]
+    values = {name: getattr(module, name) for name in names}
     return {
         "architecture": _name_of(module.config),
         "config": asdict(module.config),
-        "attributes": {name: getattr(module, name) for name in names},
+        "attributes": {name: asdict(value) if is_dataclass(value) else value for name, value in values.items()},
     }
 
 
@@ -88,7 +92,7 @@ def load(
         loaded = _resolve("hub.checkpoint.open_checkpoint")(os.fspath(model))
     else:
         loaded = _open_run(Path(model), checkpoint)
-    if precision != "float32" and hasattr(loaded, "tokenizer"):
+    if precision != "float32" and (hasattr(loaded, "tokenizer") or hasattr(loaded, "feature_maps")):
         loaded.module = loaded.module.clone(dtype=precision)
         loaded.params = _resolve("layers.basic.with_narrow_kernels")(loaded.params, precision)
     return loaded

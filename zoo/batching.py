@@ -15,7 +15,9 @@ class Padded(NamedTuple):
     lengths: np.ndarray
 
 
-def padded_batches(sequences: Sequence[Any], narrowest: int, copies: int = 1) -> Iterator[Padded]:
+def padded_batches(
+    sequences: Sequence[Any], narrowest: int, copies: int = 1, dtype: type = np.int32
+) -> Iterator[Padded]:
     """The sequences that are not empty, longest first. A row takes the room of `copies`, as a beam does."""
     # Beyond this many tokens, a CPU's caches no longer hold a batch.
     room = 4096 if jax.default_backend() == "cpu" else 65536
@@ -26,7 +28,7 @@ def padded_batches(sequences: Sequence[Any], narrowest: int, copies: int = 1) ->
         width = max(narrowest, 2 ** math.ceil(math.log2(lengths[waiting[0]])))
         rows = min(max(1, room // (width * copies)), 4 ** math.ceil(math.log(count, 4)))
         chosen, waiting = waiting[:rows], waiting[rows:]
-        tokens = np.zeros((rows, width, *np.shape(sequences[chosen[0]])[1:]), np.int32)
+        tokens = np.zeros((rows, width, *np.shape(sequences[chosen[0]])[1:]), dtype)
         for row, index in enumerate(chosen):
             tokens[row, : lengths[index]] = sequences[index]
         yield Padded(chosen, tokens, np.pad(lengths[chosen], (0, rows - len(chosen))))

@@ -21,6 +21,14 @@ def require_not_negative(config: object, *names: str, below: float = float("inf"
             raise SettingError(f"{name} must be at least 0{bound}, not {value}")
 
 
+def require_sizes(config: object, *names: str) -> None:
+    """It also makes each a tuple, since JSON gives lists and a config must hash."""
+    for name in names:
+        object.__setattr__(config, name, sizes := tuple(getattr(config, name)))
+        if not sizes or not all(isinstance(size, int) and size > 0 for size in sizes):
+            raise SettingError(f"{name} must be one or more positive whole numbers, not {sizes}")
+
+
 @dataclass(frozen=True)
 class VectorConfig:
     dim: int = 100
@@ -224,6 +232,78 @@ class SkipThoughtConfig(RecurrentEncoderConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
+class TextCNNConfig:
+    dim: int = 128
+    """The width of the embeddings. Word vectors in --init bring their own."""
+    embedding: Literal["table", "one-hot", "two-channel"] = "table"
+    """A learned table; none; or two copies of the vectors in --init, of which one stays as it is."""
+    heights: tuple[int, ...] = (3, 4, 5)
+    """Tokens that a filter sees at once."""
+    filters: int = 100
+    """For each height."""
+    dropout: float = 0.5
+    input_dropout: float = 0.3
+    """Dropout on the embeddings."""
+    max_length: int = 8192
+    """The most tokens that it reads of a text."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "dim", "filters", "max_length")
+        require_not_negative(self, "dropout", "input_dropout", below=1)
+        require_sizes(self, "heights")
+        if len(set(self.heights)) < len(self.heights):
+            raise SettingError(f"heights must differ from one another, not be {self.heights}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResNetConfig:
+    depths: tuple[int, ...] = (3, 4, 6, 3)
+    """Blocks in each stage."""
+    widths: tuple[int, ...] = (256, 512, 1024, 2048)
+    stem: int = 64
+    bottleneck: bool = True
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    """Of red, green and blue, from 0 to 1, in the images that it was trained on."""
+    deviation: tuple[float, ...] = (0.229, 0.224, 0.225)
+
+    def __post_init__(self) -> None:
+        require_positive(self, "stem")
+        require_sizes(self, "depths", "widths")
+        for name in "mean", "deviation":
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaptionConfig(RecurrentConfig):
+    image_size: int = 224
+    """Images are resized to a square of this many pixels a side."""
+    max_length: int = 64
+    """The most tokens in a caption, its end symbol included."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "image_size", "max_length")
+        if self.image_size % 32 or self.image_size > 1024:
+            raise SettingError(f"image_size must be a multiple of 32, up to 1024, not {self.image_size}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShowTellConfig(CaptionConfig):
+    hidden: int = 384
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShowAttendTellConfig(CaptionConfig):
+    attends: ClassVar[bool] = True
+
+    hidden: int = 256
+    score: Score = "additive"
+    """How attention compares the decoder's state with each place in the image."""
+    attention: Literal["soft", "hard"] = "soft"
+    """Take the weighted mean of all places, or choose one."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class StackConfig:
     dim: int = 256
     """The width of the embeddings and of every layer."""
@@ -291,7 +371,7 @@ class Search:
     """How to decode. Beam search, unless a temperature, top-k or top-p asks for sampling."""
 
     beam: int | None = None
-    """The beam's width, or 1 for greedy decoding. By default 5 for a translator, and 1 for a language model."""
+    """The beam's width, or 1 for greedy decoding. By default 5 to translate, 3 to caption, 1 to continue."""
     length_penalty: float = 1.0
     """Beam search ranks by log p / ((5 + length) / 6) ** this."""
     temperature: float | None = None

@@ -14,7 +14,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from ..data.errors import UserError
 from ..data.sources import as_strings
 from . import decoding
-from .batching import padded_batches
+from .batching import Padded, padded_batches
 from .configs import Search
 from .decoding import sampling
 
@@ -89,7 +89,9 @@ class Generator:
 
     def search(self, lines: Iterable[str], search: Search, n: int = 1, first_line: int = 0) -> list[list[Output]]:
         """`n_best`, leaving it to the caller to report outputs that were cut."""
-        lines = as_strings(lines)
+        return self._search(as_strings(lines), search, n, first_line)
+
+    def _search(self, lines: list[Any], search: Search, n: int, first_line: int) -> list[list[Output]]:
         found = dict(self._progress(lines, search, n, first_line, _TOKENS_BETWEEN_LOOKS if search.stop else None))
         return [found.get(first_line + index, [Output("", 0.0)]) for index in range(len(lines))]
 
@@ -119,7 +121,7 @@ class Generator:
 
     def _write(self, requests: list[Request], writing: Writing) -> Iterator[tuple[int, list[Draft]]]:
         search = replace(writing.search, seed=0, stop=(), max_new_tokens=None)  # These three need no new compilation.
-        for chosen, tokens, lengths in padded_batches([each.tokens for each in requests], 32, copies=search.width):
+        for chosen, tokens, lengths in self._batches([each.tokens for each in requests], search.width):
             lines, limits = np.zeros((2, len(tokens)), np.int32)
             for row, index in enumerate(chosen):
                 lines[row], _, limits[row] = requests[index]
@@ -135,6 +137,9 @@ class Generator:
                 yield from (written[row] for row in np.flatnonzero(live))
                 live = np.array(path.live)
                 live[: len(chosen)] &= [not writing.stopped(line, drafts[0].tokens) for line, drafts in written]
+
+    def _batches(self, inputs: list[Any], copies: int) -> Iterator[Padded]:
+        return padded_batches(inputs, 32, copies)
 
     def _room(self, width: int, writing: Writing) -> int:
         """The tokens to compile room for, in a batch of this width."""

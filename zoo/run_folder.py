@@ -1,5 +1,6 @@
 """The saved form of a model: a folder with `config.json`, a vocabulary and Orbax checkpoints. Nothing is pickled."""
 
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -58,3 +59,11 @@ def is_run(folder: Path) -> bool:
 
 def has_checkpoint(folder: Path) -> bool:
     return any(path.name.isdigit() for path in (folder / CHECKPOINTS).glob("*"))
+
+
+def record_scores(folder: Path, data: str, scores: dict[str, Any]) -> None:
+    """For the report, which shows the scores taken since the run last trained. A read-only run goes without."""
+    with contextlib.suppress(OSError, IndexError):
+        step = read_json_lines(folder / METRICS)[-1]["step"]
+        with (folder / SCORES).open("a") as file:
+            print(json.dumps({"step": step, "data": data, "scores": scores}), file=file)

@@ -18,7 +18,7 @@ def generate(
     precision: Precision = "float32",
     search: SearchFlags = DEFAULT_SEARCH,
 ) -> None:
-    """Translate, summarize, answer or continue each line of the input, one output a line.
+    """Translate, summarize, answer or continue each line of the input, or caption the image that it names.
 
     Args:
         model: A run folder, or a Hugging Face name or folder.
@@ -154,7 +154,7 @@ def embed(
     encoder = open_model(model, "embed", encoding, precision)
     vectors = encoder.embed([line for lines in read_lines(input, encoding) for line in lines])
     if blank := np.count_nonzero(~vectors.any(1)):
-        print(f"warning: {blank} of {len(vectors)} lines have no known word, and get zeros", file=sys.stderr)
+        print(f"warning: {blank} of {len(vectors)} lines have no known word or image, and get zeros", file=sys.stderr)
     with out.open("wb") as file:
         np.save(file, vectors)
 

@@ -1,16 +1,13 @@
 """The commands about models as a whole."""
 
-import contextlib
 import dataclasses
-import json as json_module
 from pathlib import Path
 from typing import Any, Literal
 
 from ...data.errors import UserError
 from ...zoo import run_folder
 from ..recipes import RECIPES
-from ..settings import as_cell
-from .terminal import DEFAULT_SEARCH, Precision, SearchFlags, make_room, open_model, print_row
+from .terminal import DEFAULT_SEARCH, Precision, SearchFlags, make_room, open_model, print_scores
 
 
 def demo(out: Path = Path("runs/demo")) -> None:
@@ -68,13 +65,8 @@ def evaluate(
     for paths in [data] if together else data:
         result = evaluation.evaluate(loaded, paths, **options, **dataclasses.asdict(search))
         name = " ".join(path.name for path in paths) if isinstance(paths, list) else paths.name
-        _record_scores(Path(model), name, result)
-        result = {"data": name} | result
-        if json:
-            print(json_module.dumps(result))
-        else:
-            for key, value in result.items():
-                print_row(key, as_cell(value))
+        run_folder.record_scores(Path(model), name, result)
+        print_scores(json, {"data": name} | result)
 
 
 def export(
@@ -114,11 +106,3 @@ def report(runs: list[Path], /, out: Path | None = None, overwrite: bool = False
     if out:
         make_room(out, overwrite)
     print(page.report(*runs, out=out))
-
-
-def _record_scores(run: Path, data: str, scores: dict[str, Any]) -> None:
-    """For the report, which shows the scores taken since the run last trained. A read-only run goes without."""
-    with contextlib.suppress(OSError, IndexError):
-        step = run_folder.read_json_lines(run / run_folder.METRICS)[-1]["step"]
-        with (run / run_folder.SCORES).open("a") as file:
-            print(json_module.dumps({"step": step, "data": data, "scores": scores}), file=file)

@@ -8,6 +8,7 @@ import tyro
 
 from ...data.errors import UserError
 from ...zoo.configs import Search
+from ..settings import as_cell
 
 SearchFlags = Annotated[Search, tyro.conf.arg(name="")]
 Precision = Annotated[Literal["float32", "bfloat16"], tyro.conf.arg(help="Of a network's matrix products.")]
@@ -41,6 +42,15 @@ def print_result(json: bool, record: Any, *cells: str) -> None:
         print(json_module.dumps(record), flush=True)
     else:
         print_row(*cells)
+
+
+def print_scores(json: bool, scores: dict[str, Any]) -> None:
+    if json:
+        print(json_module.dumps(scores))
+        return
+    for name, value in scores.items():
+        for inner, cell in value.items() if isinstance(value, dict) else [(None, value)]:
+            print_row(name if inner is None else f"{name} {inner}", as_cell(cell))
 
 
 def print_row(*cells: str) -> None:

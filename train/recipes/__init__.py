@@ -1,6 +1,6 @@
 """The list of recipes. A bare name is sized for a laptop; a suffix names a preset."""
 
-from . import pretrained, recurrent, transformer, vectors
+from . import captions, labels, pretrained, recurrent, transformer, vectors
 from .base import Recipe
 
 RECIPES: dict[str, Recipe] = {
@@ -16,6 +16,9 @@ RECIPES: dict[str, Recipe] = {
     "gnmt": recurrent.GNMTRecipe(),
     "gnmt-8": recurrent.GNMT_8,
     "rnn-lm": recurrent.RecurrentLMRecipe(),
+    "text-cnn": labels.TextCNNRecipe(),
+    "show-tell": captions.ShowTellRecipe(),
+    "show-attend-tell": captions.ShowAttendTellRecipe(),
     "transformer": transformer.TransformerRecipe(),
     "transformer-tiny": transformer.TINY,
     "transformer-base": transformer.BASE,

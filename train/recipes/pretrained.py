@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal
 
 from ...zoo.configs import BertConfig, GPT2Config, SettingError, require_not_negative, require_positive
 from .base import NetworkRecipe, Optimizer
+from .labels import LabelRecipe
 from .text import TextRecipe, Tokens
 
 
@@ -87,7 +88,7 @@ class BertRecipe(EncoderRecipe):
 
 
 @dataclass(frozen=True, kw_only=True)
-class BertClassifyRecipe(EncoderRecipe):
+class BertClassifyRecipe(EncoderRecipe, LabelRecipe):
     """A class or a number for a text or a pair. Trains for 3 epochs, and at least 60 steps, unless told otherwise."""
 
     expects = "labelled text or pairs, or a GLUE task's folder; with --init MODEL"
@@ -97,10 +98,6 @@ class BertClassifyRecipe(EncoderRecipe):
 
     batch_tokens: int = 1024
     """Tokens in a batch, over all devices."""
-    predict: Literal["class", "number"] | None = None
-    """By default a number if the labels are numbers and some are not whole."""
-    metric: Literal["accuracy", "f1", "macro_f1", "matthews", "pearson", "spearman"] | None = None
-    """What picks the best checkpoint. By default a GLUE task's own, or else accuracy or spearman."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,11 +8,15 @@ from collections.abc import Mapping, Sequence
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from PIL import Image
 
+from ...data.images import as_base64
+from ...zoo.captioner import Gaze
 from ...zoo.inspection import Inspection
 from ...zoo.translator import Alignment
 
 _MOST_TOKENS = 40
+_OVERLAY = 112  # pixels a side
 
 
 def as_svg(figure: Figure) -> str:
@@ -77,6 +81,33 @@ def head_maps(inspection: Inspection) -> Figure:
     caption = f"Rows attend to columns; the shade is the weight's square root. Tokens: {' | '.join(tokens)}"
     axes.set_title(textwrap.fill(caption, int(14 * inches * heads)), fontsize="small", loc="left", parse_math=False)
     return figure
+
+
+def confusion_matrix(confusion: Mapping[str, Mapping[str, int]]) -> Figure:
+    """A cell's shade is its share of its row."""
+    counts = np.array([[row.get(label, 0) for label in confusion] for row in confusion.values()])
+    shares, labels = counts / counts.sum(1, keepdims=True).clip(1), [_printable(label)[:30] for label in confusion]
+    figure = Figure(figsize=(2.2 + 0.45 * len(labels), 1.8 + 0.4 * len(labels)), layout="constrained")
+    axes = figure.subplots()
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
+    for row, column in zip(*counts.nonzero(), strict=True):
+        colour = "white" if shares[row, column] > 0.6 else "black"
+        axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, fontsize="small")
+    axes.set_xticks(range(len(labels)), labels, rotation=55, ha="right", rotation_mode="anchor", parse_math=False)
+    axes.set_yticks(range(len(labels)), labels, parse_math=False)
+    axes.set(xlabel="predicted", ylabel="true")
+    return figure
+
+
+def overlays(gaze: Gaze) -> list[tuple[str, str]]:
+    """Each word with a JPEG in base64: the image, dark where the model did not look."""
+    photo, shown = Image.fromarray(gaze.pixels).resize((_OVERLAY, _OVERLAY)), []
+    for word, weights in zip(gaze.words, gaze.weights, strict=True):
+        light = Image.fromarray(np.uint8(30 + 225 * weights / weights.max())).resize(
+            photo.size, Image.Resampling.BICUBIC
+        )
+        shown.append((word, as_base64(Image.composite(photo, Image.new("RGB", photo.size), light))))
+    return shown
 
 
 def scatter(vectors: np.ndarray) -> Figure:

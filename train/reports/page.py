@@ -11,7 +11,7 @@ from ...zoo import architectures, run_folder
 from .. import runtime
 from ..settings import as_cell, flatten
 from . import figures
-from .panels import Panel, panels
+from .panels import Panel, class_panels, panels
 
 _MOST_POINTS = 2000  # on a curve
 _BY_LENGTH = ": bleu_by_length"
@@ -47,7 +47,17 @@ def report(*runs: str | os.PathLike, out: str | os.PathLike | None = None) -> Pa
     for name, run in scores.items():
         for key in [key for key in run if key.endswith(_BY_LENGTH)]:
             by_length.setdefault(key.removesuffix(_BY_LENGTH), {})[titles[name]] = run.pop(key)
-    shown = [side_by_side("Scores", scores)]
+    by_class = [
+        panel
+        for name, run in scores.items()
+        for data in [key.removesuffix(": per_class") for key in run if key.endswith(": per_class")]
+        for panel in class_panels(
+            f"{titles[name]}, {data}" if len(folders) > 1 else data,
+            run.pop(f"{data}: per_class"),
+            run.pop(f"{data}: confusion"),
+        )
+    ]
+    shown = [side_by_side("Scores", scores), *by_class]
     if by_length:
         plots = [figures.curve(data, runs, "words in the source") for data, runs in by_length.items()]
         shown.append(Panel("BLEU against source length", "figures.html", {"figures": list(map(figures.as_svg, plots))}))

@@ -1,28 +1,32 @@
 """What the report shows for each kind of model. A new kind registers a function here, and adds its template."""
 
+import base64
 from functools import singledispatch
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...zoo.captioner import Captioner
 from ...zoo.configs import Search
-from ...zoo.encoders.classifier import Classifier
 from ...zoo.encoders.filler import Filler
 from ...zoo.encoders.reader import Reader
+from ...zoo.labeller import Labeller
 from ...zoo.language_model import GPT2Translator, LanguageModel
+from ...zoo.phrase_classifier import PhraseClassifier
 from ...zoo.translator import Translator
 from ...zoo.vectors.documents import DocumentVectors
 from ...zoo.vectors.sentences import SentenceVectors
 from ...zoo.vectors.thoughts import ThoughtVectors
 from ...zoo.vectors.words import WordVectors
+from ..label_scores import full_label_scores, in_terms_of
 from ..settings import as_cell
 from . import figures
 
-_POINTS, _HEAT_MAPS, _LONGEST_MAPPED = 1500, 3, 60
+_POINTS, _HEAT_MAPS, _LONGEST_MAPPED, _ROWS, _MOST_CLASSES_DRAWN = 1500, 3, 60, 12, 60
 
 Samples = list[list[str]]
-"""The run's samples.json: (source, target) or (id, text)."""
+"""The run's samples.json: (source, target), (id, text), or a JPEG in base64 with its captions."""
 
 
 class Panel(NamedTuple):
@@ -70,9 +74,9 @@ def _masked_words(model: Filler, samples: Samples) -> list[Panel]:
 
 
 @panels.register
-def _predictions(model: Classifier | Reader, samples: Samples) -> list[Panel]:
+def _predictions(model: Labeller | Reader, samples: Samples) -> list[Panel]:
     inputs: list[Any] = [sample[:-1] for sample in samples]
-    outputs = model.classify(inputs) if isinstance(model, Classifier) else model.answer(inputs)
+    outputs = model.classify(inputs) if isinstance(model, Labeller) else model.answer(inputs)
     rows = [
         (" ¶ ".join(sample[:-1]), as_cell(output), sample[-1]) for sample, output in zip(samples, outputs, strict=True)
     ]
@@ -92,6 +96,53 @@ def _translations(model: Translator | GPT2Translator, samples: Samples) -> list[
     short = (each for each in alignments if max(each.weights.shape[2:]) <= _LONGEST_MAPPED)
     maps = [figures.as_svg(figures.attention_map(each)) for each in islice(short, _HEAT_MAPS)]
     return [table, Panel("Attention to the source", "figures.html", {"figures": maps})]
+
+
+@panels.register
+def _phrases(model: PhraseClassifier, samples: Samples) -> list[Panel]:
+    if not samples:
+        return []
+    shown, (texts, labels) = _predictions(model, samples[:: len(samples) // _ROWS + 1]), zip(*samples, strict=True)
+    if model.labels:
+        scores = full_label_scores(
+            model.labels, model.classify(texts), in_terms_of(model.labels, labels, "the samples")
+        )
+        shown += class_panels(f"the run's {len(samples):,} samples", scores["per_class"], scores["confusion"])
+    rows = []
+    for number, (height, weights, phrases) in enumerate(model.filters(texts), 1):
+        # Only differences between logits matter.
+        leaning = weights - weights.mean() if model.labels else np.append(-weights, weights)
+        favoured = (model.labels or ("lower", "higher"))[leaning.argmax()]
+        if phrases:
+            rows.append((leaning.max() * phrases[0][1], number, height, favoured, *(phrase for phrase, _ in phrases)))
+    header = ["Filter", "Height", "Favours", "Phrases, strongest first"]
+    table = _table("The phrases that most excite each filter", header, [row[1:] for row in sorted(rows, reverse=True)])
+    return [*shown, table]
+
+
+@panels.register
+def _captions(model: Captioner, samples: Samples) -> list[Panel]:
+    images = [base64.b64decode(sample[0]) for sample in samples]
+    rows = [
+        {
+            "image": base64.b64encode(image).decode(),
+            "caption": caption,
+            "references": sample[1:],
+            "gaze": figures.overlays(model.align(image, caption)) if model.module.config.attends else [],
+        }
+        for sample, image, caption in zip(samples, images, model.generate(images), strict=True)
+    ]
+    title = "Captions, and where the model looked for each word" if model.module.config.attends else "Captions"
+    return [Panel(title, "captions.html", {"rows": rows})]
+
+
+def class_panels(data: str, per_class: dict[str, dict[str, Any]], confusion: dict[str, dict[str, int]]) -> list[Panel]:
+    rows = [(label, *map(as_cell, scores.values())) for label, scores in per_class.items()]
+    table = _table(f"Scores of each class: {data}", ["Class", "Precision", "Recall", "F1", "Examples"], rows)
+    largest = sorted(per_class, key=lambda label: -per_class[label]["examples"])[:_MOST_CLASSES_DRAWN]
+    figure = figures.as_svg(figures.confusion_matrix({label: confusion[label] for label in sorted(largest)}))
+    which = f", the {len(largest)} largest classes" if len(largest) < len(per_class) else ""
+    return [table, Panel(f"Confusion matrix: {data}{which}", "figures.html", {"figures": [figure]})]
 
 
 def _table(title: str, header: list[str], rows: list[Any]) -> Panel:

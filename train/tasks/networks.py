@@ -25,6 +25,7 @@ from ..dense import Loss, dense_init, dense_step
 from ..job import Batch, Job
 from ..optimizers import build_optimizer, build_schedule
 from ..recipes.base import NetworkRecipe
+from ..recipes.labels import TextCNNRecipe
 from ..recipes.pretrained import GPT2Recipe, TunableRecipe
 from . import embeddings
 from .nearby import looking_nearby
@@ -41,6 +42,8 @@ class Beginning(NamedTuple):
     warm_start: Callable[[PyTree], PyTree] | None = None
     frozen: Sequence[int] = ()
     """Tokens whose embeddings stay as they start."""
+    inherited: bool = False
+    """Whether the module is that of an earlier run or of a checkpoint."""
 
     @property
     def exact(self) -> Any:
@@ -57,35 +60,40 @@ def begin(
 ) -> Beginning:
     """A new run learns a vocabulary of the class `family` from `texts`. `attributes` are the module's own."""
 
-    def build(config: Any, vocab_size: int) -> Any:
-        return architectures.build(config, vocab_size, dtype=runtime.operand_type(recipe.precision), **attributes)
-
+    attributes["dtype"] = runtime.operand_type(recipe.precision)
     if resumed:
         saved, tokenizer = run_folder.read_config(resumed), family.load(resumed / run_folder.TOKENIZER)
-        module = architectures.described(saved["model"])
-        return Beginning(build(module.config, module.vocab_size), tokenizer, frozen=saved["chosen"]["frozen"])
+        module = architectures.described(saved["model"]).clone(**attributes)
+        return Beginning(module, tokenizer, frozen=saved["chosen"]["frozen"], inherited=True)
     start = load_init(recipe)
     if hasattr(start, "tokenizer"):
         if recipe.freeze or type(start.module.config) is not type(recipe.model):
             raise UserError("a network in --init must be of this recipe's architecture, and is not frozen")
         # Dropout is the only setting that the weights do not depend on.
-        sizes = {name: value for name, value in dataclasses.asdict(start.module.config).items() if name != "dropout"}
+        sizes = {
+            name: value for name, value in dataclasses.asdict(start.module.config).items() if "dropout" not in name
+        }
         # Another task's classes are not this one's, even if there are as many.
         trained = jax.device_get({name: part for name, part in start.params.items() if name != "classifier"})
-        module = build(adopt(recipe.model, **sizes), start.module.vocab_size)
-        return Beginning(module, start.tokenizer, partial(_overlaid, flatten_dict(trained)))
+        module = start.module.clone(config=adopt(recipe.model, **sizes), **attributes)
+        return Beginning(module, start.tokenizer, partial(_overlaid, flatten_dict(trained)), inherited=True)
     if start is not None and isinstance(recipe, TunableRecipe):
         raise UserError("--init must be a model of this recipe's architecture, not word vectors")
     if getattr(recipe.model, "variant", None) in ("roberta", "distilbert"):
         raise UserError(f"the variant {recipe.model.variant} comes with a checkpoint; name one with --init")
+    vectors = None if start is None else word_vectors_of(start)
+    if vectors is not None and isinstance(recipe, TextCNNRecipe):
+        if recipe.model.embedding == "one-hot":
+            raise UserError("one-hot embeddings cannot start from the word vectors in --init")
+        recipe = dataclasses.replace(recipe, model=adopt(recipe.model, dim=vectors.vector_size))
     tokenizer = learn_tokenizer(texts, family, **dataclasses.asdict(recipe.vocab))
-    module = build(recipe.model, len(tokenizer))
+    module = architectures.build(recipe.model, len(tokenizer), **attributes)
     if isinstance(recipe, TunableRecipe):
         causal = isinstance(recipe, GPT2Recipe)
         return Beginning(module, tokenizer, partial(looking_nearby, heads=recipe.model.heads, causal=causal))
-    if start is None:
+    if vectors is None:
         return Beginning(module, tokenizer)
-    tokens, rows = embeddings.starting_rows(word_vectors_of(start), tokenizer, recipe.model.dim)
+    tokens, rows = embeddings.starting_rows(vectors, tokenizer, recipe.model.dim)
     warm_start = partial(embeddings.with_rows, vocab_size=len(tokenizer), tokens=tokens, rows=rows)
     return Beginning(module, tokenizer, warm_start, tokens * recipe.freeze)
 
@@ -122,16 +130,19 @@ def network_job(
     model: dict[str, Any] | None = None,
     files: dict[str, str] | None = None,
     unit: str = "tokens",
+    restrain: optax.GradientTransformation | None = None,
     validate: Callable[[PyTree], dict[str, float]] | None,
     **job: Any,
 ) -> Job:
     """`data` has the digests that a resumed run must match, and `model` what else its wrapper needs to know.
 
-    `validate` takes the parameters.
+    `restrain` follows the optimizer, and `validate` takes the parameters.
     """
     module, tokenizer = beginning.module, beginning.tokenizer
     settings = recipe.settled_optimizer(module.config)
     optimizer = build_optimizer(settings, module.dtype)
+    if restrain:
+        optimizer = optax.chain(optimizer, restrain)
     if beginning.frozen:
         optimizer = optax.chain(optimizer, embeddings.freeze_rows(len(tokenizer), beginning.frozen))
     init = dense_init(module, loss, batches(0), optimizer, averaged=bool(settings.average))

@@ -7,6 +7,7 @@ from jaxtyping import PyTree
 
 from ...data.framing import FramingTokenizer
 from .. import run_folder
+from ..labeller import in_own_units
 from .classifier import Classifier
 from .encoder import Encoder
 from .filler import Filler
@@ -19,14 +20,4 @@ def from_run(folder: Path, saved: dict[str, Any], module: Any, params: PyTree) -
     tokenizer = FramingTokenizer.load(folder / run_folder.TOKENIZER)
     if module.head != "classes":
         return WRAPPERS[module.head](module, params, tokenizer)
-    return trained_classifier(saved, module, params, tokenizer)
-
-
-def trained_classifier(saved: dict[str, Any], module: Any, params: PyTree, tokenizer: FramingTokenizer) -> Classifier:
-    if saved["labels"] is None:
-        # Training predicts standardized numbers. Folded into the last layer, their scale goes wherever the weights go.
-        (mean, deviation), last = saved["scale"], params["classifier"]
-        params = params | {
-            "classifier": {"kernel": last["kernel"] * deviation, "bias": last["bias"] * deviation + mean}
-        }
-    return Classifier(module, params, tokenizer, saved["labels"], saved["pairs"])
+    return Classifier(module, in_own_units(params, saved), tokenizer, saved["labels"], saved["pairs"])

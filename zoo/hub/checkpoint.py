@@ -14,6 +14,7 @@ from ..encoders.heads import WRAPPERS
 from ..language_model import GPT2Model, GPT2Translator
 from ..run_folder import read_json
 from . import files, settings
+from .resnet import open_resnet
 from .weights import params_from
 
 
@@ -23,6 +24,8 @@ def open_checkpoint(name: str) -> Any:
     folder = Path(name) if local else files.download(name, files.SETTINGS)
     try:
         theirs = read_json(folder / "config.json")
+        if theirs.get("model_type") == "resnet":
+            return open_resnet(folder if local else files.download(name, files.SETTINGS + files.CONTENTS), theirs)
         module, pooling = settings.module_of(theirs), _pooling(folder)
         folder = folder if local else files.download(name, files.SETTINGS + files.CONTENTS)
         backend = files.read_tokenizer(folder, module.config.variant)

@@ -13,7 +13,14 @@ from ...data.tokenizer import Vocabulary
 from ..run_folder import read_json
 
 WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
-SETTINGS = ["config.json", "modules.json", "*sentence_*.json", "*_Pooling/config.json", "tokenizer_config.json"]
+SETTINGS = [
+    "config.json",
+    "modules.json",
+    "*sentence_*.json",
+    "*_Pooling/config.json",
+    "tokenizer_config.json",
+    "preprocessor_config.json",
+]
 CONTENTS = [WEIGHTS, _INDEX, "model-*.safetensors", "tokenizer.json", "vocab.txt", "vocab.json", "merges.txt"]
 
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
@@ -11,7 +12,7 @@ from ..kernels import scores
 from ..kernels.attention import masked_softmax
 from ..kernels.recurrence import Multiply, recur
 from .basic import Dense
-from .cells import CELLS, Gates, State
+from .cells import CELLS, State
 from .recurrent import Mask, RecurrentBase, States
 
 Weights = Float[Array, "batch queries keys"]
@@ -23,10 +24,6 @@ class Annotations(NamedTuple):
     key: Float[Array, "batch keys depth"]
     value: Float[Array, "batch keys dim"]
     mask: Mask
-
-
-def weigh(score: str, parameters: tuple[Array, ...], query: States, key: Array, mask: Mask) -> Weights:
-    return masked_softmax(getattr(scores, score)(query, key, *parameters), mask[:, None])
 
 
 class Attention(nn.Module):
@@ -54,7 +51,9 @@ class Attention(nn.Module):
 
     def __call__(self, queries: States, source: Annotations) -> States:
         """For each query, the mean of the source's values under its weights."""
-        weights = weigh(self.score, self.parameters, queries, source.key, source.mask)
+        weights = masked_softmax(
+            getattr(scores, self.score)(queries, source.key, *self.parameters), source.mask[:, None]
+        )
         self.record(weights)
         return weights @ source.value
 
@@ -67,26 +66,51 @@ class AttentiveRecurrent(RecurrentBase):
     """Before each step the previous output attends to the source, and what it finds is one more input."""
 
     score: str = "additive"
+    gated: bool = False
+    """Scale what it finds by a number that the query chooses."""
+    hard: bool = False
+    """Read only the likeliest position. The gradient is still that of the weights."""
 
     def setup(self) -> None:
         super().setup()
         self.source_attention = Attention(self.hidden, self.score, self.dtype)
         self.context_kernel = self.param("context_kernel", nn.initializers.lecun_uniform(), self.kernel.shape)
+        self.gate = self.param("gate", nn.initializers.zeros, (self.hidden + 1,)) if self.gated else None
 
-    def __call__(self, inputs: States, state: State, source: Annotations) -> tuple[States, States, State]:
-        """The output and the context at each position, and the last state."""
-        update, score = CELLS[self.cell].update, self.score
+    def __call__(
+        self,
+        inputs: States,
+        state: State,
+        source: Annotations,
+        cues: States | None = None,
+        noise: Weights | None = None,
+    ) -> tuple[States, States, State, Weights]:
+        """The output and the context at each position, the last state, and the weights.
 
-        def step(multiply: Multiply, scoring: tuple, state: State, from_input: Gates) -> tuple[State, tuple]:
-            parameters, key, mask = scoring
-            weights = weigh(score, parameters, state[0][:, None], key, mask)[:, 0]
-            context = multiply("values", weights)
+        `cues` are added to the queries, and `noise` to the scores.
+        """
+        update, score, hard = CELLS[self.cell].update, getattr(scores, self.score), self.hard
+
+        def step(multiply: Multiply, constants: tuple, state: State, now: tuple) -> tuple[State, tuple]:
+            (parameters, key, mask, gate), (from_input, cue, noise) = constants, now
+            query = state[0] if cue is None else state[0] + cue
+            weights = masked_softmax(
+                score(query[:, None], key, *parameters)[:, 0] + (0 if noise is None else noise), mask
+            )
+            context = multiply("values", _likeliest_only(weights) if hard else weights)
+            if gate is not None:
+                context *= nn.sigmoid(query @ gate[1:] + gate[0])[:, None]
             state = update(from_input + multiply("context", context), multiply("state", state[0]), state)
             return state, (state[0], context, weights)
 
         matrices = {"state": self.kernel, "context": self.context_kernel, "values": source.value}
-        scoring = self.source_attention.parameters, source.key, source.mask
-        state, by_time = recur(step, matrices, scoring, state, self.project(inputs), self.dtype)
+        constants = self.source_attention.parameters, source.key, source.mask, self.gate
+        by_time = self.project(inputs), *jax.tree.map(lambda array: array.swapaxes(0, 1), (cues, noise))
+        state, by_time = recur(step, matrices, constants, state, by_time, self.dtype)
         outputs, contexts, weights = (array.swapaxes(0, 1) for array in by_time)
         self.source_attention.record(weights)
-        return outputs, contexts, state
+        return outputs, contexts, state, weights
+
+
+def _likeliest_only(weights: Array) -> Array:
+    return jax.nn.one_hot(weights.argmax(-1), weights.shape[-1]) + weights - jax.lax.stop_gradient(weights)

@@ -37,6 +37,6 @@ class RNNSearch(RecurrentTranslator):
         self, source: Annotations, state: list[State], target: Tokens, train: bool
     ) -> tuple[States, list[State]]:
         words = self.embed(target, train)
-        outputs, contexts, bottom = self.decoder(words, state[0], source)
+        outputs, contexts, bottom, _ = self.decoder(words, state[0], source)
         outputs, upper = self.upper(outputs, states=state[1:], train=train)
         return self.readout(outputs, contexts, words, train=train), [bottom, *upper]

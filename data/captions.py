@@ -1,0 +1,173 @@
+"""Images with their captions: a caption file and folders or archives, TFDS, or Python objects."""
+
+import json
+import logging
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .album import Album
+from .documents import is_collection, members_of
+from .errors import UserError
+from .images import MAX_BYTES, as_bytes
+from .labelled import shared_length
+from .sources import as_paths, as_records, in_blocks
+from .tables import Column, format_suffix, pick, read_json_document, spool, table_rows
+from .text import Text
+from .tf_sources import TFDS_PREFIX, tfds_examples
+
+log = logging.getLogger("lexax")
+
+_IMAGE = Column(["image", "file name", "image name", "image path", "file", "path", "photo", "img"], first_wins=True)
+_CAPTION = Column(["caption", "captions", "text", "comment", "description", "sentence"], first_wins=True, lists=True)
+_SUFFIX = r"\.(?:jpe?g|png|webp|gif|bmp|tiff?|ppm|heic|avif)"
+# Flickr's `NAME.jpg#0`, a tab and the caption; or the same with no number.
+_NAME_FIRST = re.compile(rf"([^\t]+?{_SUFFIX})(?:[.\d]*#\d+\s|\t)\s*(.*)", re.IGNORECASE | re.DOTALL)
+_MOST_NAMED = 5
+
+
+class Captioned(NamedTuple):
+    album: Album
+    captions: Text
+    image: np.ndarray
+    """For each caption, its image's place in the album."""
+
+    def references(self) -> dict[int, list[str]]:
+        """The captions of each image."""
+        found = defaultdict(list)
+        for image, caption in zip(self.image.tolist(), self.captions, strict=True):
+            found[image].append(caption)
+        return dict(found)
+
+
+def read_captioned(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> Captioned:
+    """`fields` are the image's column and the caption's. Whatever is left out is counted and named."""
+    if len(fields) not in (0, 2):
+        raise UserError("--fields takes the image's column, and then the caption's")
+    columns = [Column([name], lists=bool(index)) for index, name in enumerate(fields)] or [_IMAGE, _CAPTION]
+    paths, album = as_paths(data), Album()
+    name = ", ".join(paths) or "the data"
+    if not paths or all(path.startswith(TFDS_PREFIX) for path in paths):
+        records = (each for path in paths for each in tfds_examples(path, (), count=1)) if paths else as_records(data)
+        captions = _from_records(records, columns, album, name)
+    elif len(paths) < 2 or is_collection(paths[0]):
+        raise UserError("give the caption file, and then the folders or archives of images: --data CAPTIONS IMAGES")
+    else:
+        captions = _from_files(paths[0], paths[1:], columns, encoding, album)
+
+    faults = album.faults()
+    _report(name, "images cannot be read", [f"{album.names[index]} ({fault})" for index, fault in faults.items()])
+    _report(name, "captions are blank", [album.names[image] for image, caption in captions if not caption.strip()])
+    captions = [(image, caption.strip()) for image, caption in captions if caption.strip() and image not in faults]
+    if not captions:
+        raise UserError(f"{name}: no image that can be read has a caption")
+    text = Text(name)
+    for block in in_blocks(caption for _, caption in captions):
+        text.append(block)
+    return Captioned(album, text, np.array([image for image, _ in captions]))
+
+
+def _from_records(records: Iterable[Any], columns: list[Column], album: Album, name: str) -> list[tuple[int, str]]:
+    captions: list[tuple[int, str]] = []
+    for number, record in enumerate(records, 1):
+        if not (isinstance(record, Mapping) or (isinstance(record, tuple | list) and len(record) == 2)):
+            raise UserError(f"each item must be (image, caption) or (image, captions), but one is {record!r:.80}")
+        image, texts = pick(record, columns, name) if isinstance(record, Mapping) else record
+        label = os.fspath(image) if isinstance(image, str | os.PathLike) else f"number {number}"
+        try:
+            content = as_bytes(image)
+        except UserError as error:
+            raise UserError(f"{name}: the image {label}: {error}") from None
+        index = album.add(label, content)
+        texts = texts["text"] if isinstance(texts, Mapping) else texts
+        for text in texts if isinstance(texts, list | tuple | np.ndarray) else [texts]:
+            if not isinstance(text := text.decode() if isinstance(text, bytes) else text, str):
+                raise UserError(f"{name}: the image {label} has {text!r:.40} where a caption should be")
+            captions.append((index, text))
+    return captions
+
+
+def _from_files(
+    path: str, collections: list[str], columns: list[Column], encoding: str, album: Album
+) -> list[tuple[int, str]]:
+    rows = [(_parts(name), caption) for name, caption in _caption_rows(path, columns, encoding)]
+    wanted, found, uncaptioned = {name[-1] for name, _ in rows}, defaultdict(list), []
+    for collection in collections:
+        if not is_collection(collection):
+            cause = "is neither a folder nor an archive" if os.path.exists(collection) else "does not exist"
+            raise UserError(f"{collection} {cause}")
+        for member, file in members_of(collection):
+            if (parts := _parts(f"{collection}/{member}"))[-1] in wanted:
+                found[parts[-1]].append((parts, album.add(member, file.read(MAX_BYTES + 1))))
+            elif re.search(f"{_SUFFIX}$", member, re.IGNORECASE):
+                uncaptioned.append(member)
+
+    def image_of(name: tuple[str, ...]) -> int | None:
+        """Of the files that have this name, the one whose folders agree the most."""
+        agreement = [(shared_length([parts[::-1], name[::-1]]), image) for parts, image in found[name[-1]]]
+        best = {image for agreeing, image in agreement if agreeing == max(agreement)[0]}
+        if len(best) > 1:
+            raise UserError(f"{path}: {len(best)} different images are named {'/'.join(name)}; give its folder too")
+        return best.pop() if best else None
+
+    images = {name: image_of(name) for name in dict(rows)}
+    if all(image is None for image in images.values()):
+        raise UserError(
+            f"none of the images that {path} names, such as {rows[0][0][-1]}, is in {', '.join(collections)}"
+        )
+    _report(path, "captions have no image", ["/".join(name) for name, _ in rows if images[name] is None])
+    _report(", ".join(collections), "images have no caption", uncaptioned)
+    return [(image, caption) for name, caption in rows if (image := images[name]) is not None]
+
+
+def _caption_rows(path: str, columns: list[Column], encoding: str) -> list[tuple[str, str]]:
+    if format_suffix(path) == ".json":
+        rows = list(_json_rows(read_json_document(path, encoding), columns, path))
+    elif _NAME_FIRST.match(next(filter(str.strip, text := spool(path, encoding)))) and columns[0] is _IMAGE:
+        rows = list(_name_first_rows(text))
+    else:
+        rows = [(name, captions) for _, (name, captions) in table_rows(text, columns)]
+    rows = [(name, each) for name, several in rows for each in (several if isinstance(several, list) else [several])]
+    if strange := [row for row in rows if not (isinstance(row[0], str) and isinstance(row[1], str))]:
+        raise UserError(f"{path}: {json.dumps(strange[0])[:80]} stands where a file's name and a caption should be")
+    if not rows:
+        raise UserError(f"{path} has no captions")
+    return rows
+
+
+def _name_first_rows(text: Text) -> Iterator[tuple[Any, Any]]:
+    for number, line in enumerate(text, 1):
+        if match := _NAME_FIRST.match(line):
+            yield match[1], match[2]
+        elif line.strip():
+            raise UserError(f"{text.name}, line {number}: it is not an image's name, a tab and a caption")
+
+
+def _json_rows(whole: Any, columns: list[Column], path: str) -> Iterator[Any]:
+    try:
+        if isinstance(whole, list):
+            yield from (pick(record, columns, path) for record in whole)
+        else:
+            names = {image["id"]: image["file_name"] for image in whole["images"]}
+            for each in whole["annotations"]:
+                yield names.get(each["image_id"], f"the id {each['image_id']}"), each["caption"]
+    except (LookupError, TypeError) as error:
+        raise UserError(f"{path} is neither COCO's captions nor a list of objects ({error!r})") from None
+
+
+def _parts(name: str) -> tuple[str, ...]:
+    """macOS stores accents in file names apart from their letters."""
+    return PurePosixPath(unicodedata.normalize("NFC", name.strip()).replace("\\", "/")).parts or ("",)
+
+
+def _report(where: str, problem: str, names: list[str]) -> None:
+    if names:
+        distinct = list(dict.fromkeys(names))
+        rest = f", and {len(distinct) - _MOST_NAMED:,} more" if len(distinct) > _MOST_NAMED else ""
+        log.warning(f"{where}: {len(names):,} {problem}, and are left out: {', '.join(distinct[:_MOST_NAMED])}{rest}")

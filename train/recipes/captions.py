@@ -1,0 +1,53 @@
+"""Image captioning."""
+
+from dataclasses import dataclass, field
+
+from ...zoo.configs import SettingError, ShowAttendTellConfig, ShowTellConfig, require_not_negative
+from .base import NetworkRecipe
+from .text import Tokens
+
+SMALL = "small"
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaptionRecipe(NetworkRecipe):
+    expects = "CAPTIONS IMAGES: a Flickr, COCO or CSV file, and folders or archives"
+    task = "captioning"
+    default_epochs = 5
+
+    vocab: Tokens = field(default_factory=lambda: Tokens(size=3000))
+    encoder: str = "microsoft/resnet-50"
+    """A ResNet's Hugging Face name or folder; or `small`, a small CNN that trains from nothing."""
+    tune_encoder: bool = False
+    """Train the ResNet too, slowly. Otherwise its features are computed once, and cached."""
+    label_smoothing: float = 0.1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_not_negative(self, "label_smoothing", below=1)
+        if self.tune_encoder and self.encoder == SMALL:
+            raise SettingError("tune_encoder is for a ResNet; the small encoder always trains")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShowTellRecipe(CaptionRecipe):
+    """Captions from one vector of the image. Trains for 5 epochs, and at least 400 steps."""
+
+    paper = "Vinyals et al. 2015"
+
+    model: ShowTellConfig = field(default_factory=ShowTellConfig)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShowAttendTellRecipe(CaptionRecipe):
+    """Captions with attention over the image. Trains for 5 epochs, and at least 400 steps."""
+
+    paper = "Xu et al. 2015"
+
+    model: ShowAttendTellConfig = field(default_factory=ShowAttendTellConfig)
+    doubly_stochastic: float = 0.2
+    """The weight of the penalty for attending to some places more than to others, over a whole caption."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_not_negative(self, "doubly_stochastic")

@@ -1,0 +1,58 @@
+"""Recipes that learn a class or a number."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ...zoo.configs import SettingError, TextCNNConfig, require_not_negative
+from .base import NetworkRecipe, Optimizer
+from .text import Tokens
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelRecipe(NetworkRecipe):
+    predict: Literal["class", "number"] | None = None
+    """By default a number if the labels are numbers and some are not whole."""
+    metric: Literal["accuracy", "f1", "macro_f1", "matthews", "pearson", "spearman"] | None = None
+    """What picks the best checkpoint. By default a GLUE task's own, or else accuracy or spearman."""
+    folds: int | None = None
+    """After training, also score these settings by cross-validation in this many folds."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.folds is not None and self.folds < 2:
+            raise SettingError(f"folds must be at least 2, not {self.folds}")
+
+
+@dataclass(frozen=True)
+class Terms(Tokens):
+    kind: Literal["bpe", "char", "word"] = "word"
+    """Byte pairs, characters or words."""
+    size: int = 30_000
+    """The most tokens in the vocabulary."""
+    lowercase: bool = True
+    split_punctuation: bool = True
+    """Make punctuation a word of its own."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextCNNRecipe(LabelRecipe):
+    """A convolutional classifier. Trains for 4 epochs, and at least 400 steps, unless told otherwise."""
+
+    paper = "Kim 2014"
+    expects = "labelled text: a table, JSON lines, __label__ lines, or a file or folder for each class"
+    task = "phrases"
+    default_epochs = 4
+
+    model: TextCNNConfig = field(default_factory=TextCNNConfig)
+    vocab: Terms = field(default_factory=Terms)
+    optimizer: Optimizer = field(default_factory=lambda: Optimizer(learning_rate=2e-3, average=0.0))
+    batch_tokens: int = 1024
+    """Tokens in a batch, over all devices."""
+    word_dropout: float = 0.1
+    """The share of tokens that training replaces by the unknown word."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_not_negative(self, "word_dropout", below=1)
+        if self.model.embedding == "two-channel" and (self.init is None or self.freeze):
+            raise SettingError("two channels need init, and no freeze: one keeps its word vectors, and one tunes them")

@@ -1,0 +1,176 @@
+"""From an image to a caption."""
+
+import dataclasses
+import json
+import logging
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import xxhash
+from jaxtyping import Array, PyTree
+
+from ...data.batches import Batches
+from ...data.captions import Captioned, read_captioned
+from ...data.encoding import encode_lines
+from ...data.errors import UserError
+from ...data.images import as_base64, decode, random_box
+from ...data.parallel import usable_pairs
+from ...zoo import architectures, run_folder
+from ...zoo.captioner import Captioner
+from ...zoo.checkpoints import load_variables
+from ...zoo.configs import Search
+from ...zoo.image_encoder import ImageEncoder
+from ...zoo.models.captioning import vision_of
+from ..job import Batch, Job, State
+from ..recipes.captions import SMALL, CaptionRecipe
+from ..text_scores import overlap_scores
+from .networks import Beginning, begin, hold_out, network_job, row_multiple
+from .softmax import exact_loss
+from .translation import one_token_late
+
+log = logging.getLogger("lexax")
+
+_MOST_VALIDATED, _SAMPLES = 500, 8  # images
+_ENCODER_RATE = 0.005  # of the decoder's learning rate, for a trained ResNet
+
+
+def caption_loss(
+    model: Any, batch: Batch, train: bool, smoothing: float = 0.0, doubly_stochastic: float = 0.0
+) -> tuple[Array, Array]:
+    target, real = batch["target"], batch["target_segments"] != 0
+    inputs = *model.encode(batch["images"], train), one_token_late(target, batch["target_segments"]), train
+    if doubly_stochastic:
+        features, _, weights = model.attend(*inputs)
+        # The paper's sum of (1 - received)^2, less the part that the caption's length alone fixes.
+        received = jnp.where(real[..., None], weights, 0).sum(1)
+        penalty = doubly_stochastic * jnp.square(received - received.mean(1, keepdims=True)).sum()
+    else:
+        features, penalty = model.decode(*inputs)[0], 0
+    return jnp.where(real, exact_loss(model, features, target, batch, smoothing), 0).sum() + penalty, real.sum()
+
+
+def prepare(recipe: CaptionRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
+    captioned = read_captioned(data, recipe.encoding, recipe.fields)
+    checked = captioned if valid is None else read_captioned(valid, recipe.encoding, recipe.fields)
+    beginning = _with_encoder(begin(recipe, (captioned.captions,), resumed), recipe)
+    module, tokenizer = beginning.module, beginning.tokenizer
+    size, most = module.config.image_size, module.config.max_length
+
+    tokens = encode_lines(captioned.captions, tokenizer)
+    examples = usable_pairs(
+        captioned.captions.name, {f"over {most} tokens (--model.max-length)": tokens.lengths > most}, "training"
+    )
+    # Whole images are held out, or their other captions would give them away.
+    held_out = hold_out(np.unique(captioned.image))[1] if valid is None else np.unique(checked.image)
+    held_out = held_out[:: (len(held_out) - 1) // _MOST_VALIDATED + 1 or 1]
+    examples = examples if valid is not None else examples[~np.isin(captioned.image[examples], held_out)]
+    images = len(np.unique(captioned.image[examples]))
+    log.info(f"{len(examples):,} captions of {images:,} images to train on, {len(held_out):,} images to validate on")
+    order: dict[str, Any] = {"examples": examples, "seed": recipe.seed, "row_multiple": row_multiple(recipe)}
+    plain = Batches({"target": tokens}, recipe.batch_tokens, "bucketed", values={"images": captioned.image}, **order)
+
+    frozen = _frozen_encoder(beginning, resumed) if module.resnet and not recipe.tune_encoder else None
+    features = frozen and _features(frozen, captioned, np.arange(len(captioned.album)), module.config.attends)
+    valid_features = (
+        frozen
+        and len(held_out)
+        and (features[held_out] if valid is None else _features(frozen, checked, held_out, module.config.attends))
+    )
+
+    def batch(step: int) -> Batch:
+        chosen = plain(step)
+        indices, random = chosen["images"][:, 0], np.random.default_rng([recipe.seed, step])
+        if frozen:
+            return chosen | {"images": features[indices]}
+        real = indices[chosen["target_segments"][:, 0] != 0]
+        pixels = np.stack([decode(captioned.album[index], size, random_box(random)) for index in real])
+        return chosen | {"images": np.pad(pixels, [(0, len(indices) - len(real)), (0, 0), (0, 0), (0, 0)])}
+
+    references, captioner = checked.references(), Captioner(beginning.exact, None, tokenizer)
+
+    def validate(params: PyTree) -> dict[str, float]:
+        captioner.params = params
+        maps = valid_features if frozen else captioner.encoder.feature_maps([checked.album[i] for i in held_out])
+        outputs = [found[0].text for found in captioner.search_features(maps, Search())]
+        scores = overlap_scores(outputs, [references[image] for image in held_out], tokenizer.lowercases)
+        return {"bleu": scores["bleu"], "chrf": scores["chrf"]}
+
+    shown = (held_out if len(held_out) else np.unique(checked.image))[:_SAMPLES]
+    samples = [[as_base64(decode(checked.album[image], size)), *references[image]] for image in shown]
+    penalty = getattr(recipe, "doubly_stochastic", 0.0)
+    job = network_job(
+        recipe,
+        beginning,
+        partial(caption_loss, smoothing=recipe.label_smoothing, doubly_stochastic=penalty),
+        batch,
+        plain.steps_per_epoch,
+        restrain=optax.masked(optax.scale(_ENCODER_RATE), _is_vision) if recipe.tune_encoder else None,
+        validate=validate if len(held_out) else None,
+        # chrF breaks the ties of a BLEU that is still 0.
+        score=lambda figures: figures["bleu"] + figures["chrf"] / 100,
+        data={"data": _digest(captioned), "valid": None if valid is None else _digest(checked)},
+        files={run_folder.SAMPLES: json.dumps(samples)},
+    )
+    return dataclasses.replace(job, init=partial(_init_beside, job.init, frozen.params)) if frozen else job
+
+
+def _with_encoder(beginning: Beginning, recipe: CaptionRecipe) -> Beginning:
+    """A new captioner gets the ResNet of --encoder. One that has been trained keeps its own."""
+    if beginning.inherited:
+        if recipe.tune_encoder and not beginning.module.resnet:
+            raise UserError("--tune-encoder is for a ResNet, and --init has the small encoder, which always trains")
+        return beginning
+    if recipe.encoder == SMALL:
+        return beginning
+    try:
+        encoder = architectures.load(recipe.encoder)
+    except UserError as error:
+        raise UserError(f"--encoder: {error}") from error
+    if not isinstance(encoder, ImageEncoder):
+        raise UserError(f"--encoder must be a ResNet or {SMALL}, not a {type(encoder).__name__}")
+    embeddings = beginning.warm_start or (lambda params: params)
+
+    def warm_start(params: PyTree) -> PyTree:
+        return params | embeddings(_without_vision(params)) | ({"vision": encoder.params} if "vision" in params else {})
+
+    return beginning._replace(module=beginning.module.clone(resnet=encoder.module.config), warm_start=warm_start)
+
+
+def _frozen_encoder(beginning: Beginning, resumed: Path | None) -> ImageEncoder:
+    vision, size = vision_of(beginning.module), beginning.module.config.image_size
+    if resumed:
+        return ImageEncoder(vision, load_variables(resumed, "latest")["frozen"]["vision"], size)
+    assert beginning.warm_start
+    shapes = jax.eval_shape(vision.init, jax.random.key(0), np.zeros((1, 32, 32, 3)))["params"]
+    return ImageEncoder(vision, beginning.warm_start({"vision": shapes})["vision"], size)
+
+
+def _features(encoder: ImageEncoder, captioned: Captioned, images: np.ndarray, attends: bool) -> np.ndarray:
+    weights = [xxhash.xxh3_64_hexdigest(np.asarray(leaf).tobytes()) for leaf in jax.tree.leaves(encoder.params)]
+    maps = captioned.album.features(images, encoder.size, encoder.encode, [repr(encoder.module), weights])
+    # A model that does not attend reads only the mean, and its batches are then far smaller.
+    return maps if attends else np.stack([each.astype(np.float32).mean(0, keepdims=True) for each in maps])
+
+
+def _init_beside(init: Callable[[Any], State], vision: PyTree, key: Any) -> State:
+    """The run keeps the frozen encoder, to be whole by itself. `warm_start` fills it in."""
+    zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape), vision)
+    return init(key).replace(collections={"frozen": {"vision": zeros}})
+
+
+def _is_vision(params: PyTree) -> dict[str, bool]:
+    return {name: name == "vision" for name in params}
+
+
+def _without_vision(params: PyTree) -> PyTree:
+    return {name: part for name, part in params.items() if name != "vision"}
+
+
+def _digest(captioned: Captioned) -> list[str]:
+    return [captioned.captions.digest, captioned.album.digest(captioned.image)]

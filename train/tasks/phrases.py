@@ -1,0 +1,41 @@
+"""From a text to a class or a number, by the phrases that a CNN finds in it."""
+
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from ...data.encoding import cut_long, encode_lines
+from ...data.errors import UserError
+from ...data.tokenizer import END, UNKNOWN
+from ...zoo.kernels.dropout import dropout
+from ...zoo.phrase_classifier import PhraseClassifier, packed
+from ..job import Batch, Job
+from ..recipes.labels import TextCNNRecipe
+from .labels import LabelledSets, first_token_loss
+from .networks import begin, network_job, row_multiple
+
+
+def prepare(recipe: TextCNNRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
+    sets = LabelledSets(recipe, data, valid)
+    text, *others = sets.labelled.parts
+    if others:
+        raise UserError(f"{text.name} holds pairs, which bert-classify takes; or choose one text with --fields")
+    beginning = begin(recipe, (text,), resumed, classes=sets.classes)
+    exact, tokenizer = beginning.exact, beginning.tokenizer
+    tokens = cut_long(encode_lines(text, tokenizer), exact.config.max_length, "examples")
+    sets.report_blanks(tokens.lengths == 1)
+    order: dict[str, Any] = {"examples": sets.chosen, "seed": recipe.seed, "row_multiple": row_multiple(recipe)}
+    batches = packed(tokens, recipe.batch_tokens, {"label": sets.targets}, **order)
+
+    def loss(model: Any, batch: Batch, train: bool) -> tuple[Array, Array]:
+        tokens, segments = batch["tokens"], batch["tokens_segments"]
+        if train and recipe.word_dropout:
+            kept = dropout(jnp.ones(tokens.shape), recipe.word_dropout, model.make_rng("dropout")) > 0
+            tokens = jnp.where(kept | (tokens <= END), tokens, UNKNOWN)
+        logits = model.class_logits(tokens, segments, train)
+        return first_token_loss(jnp.take_along_axis(logits, jnp.maximum(segments - 1, 0)[..., None], axis=1), batch)
+
+    options = sets.job_options(lambda params: PhraseClassifier(exact, params, tokenizer, sets.known), samples=1000)
+    return network_job(recipe, beginning, loss, batches, batches.steps_per_epoch, **options)

@@ -1,0 +1,50 @@
+"""What every trained model that gives a text a class, or a number, can do."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import PyTree
+from scipy.special import softmax
+
+from ..data.errors import UserError
+from ..data.sources import as_strings
+
+
+class Labeller:
+    labels: Sequence[str] | None
+    """None if it predicts a number."""
+    pairs: bool | None
+    """Whether it was trained on pairs, if that is known."""
+    cross_validation: dict[str, Any] | None = None
+    """The scores of its settings, when it comes from `fit` with `folds`."""
+
+    def classify(self, inputs: Iterable[Any]) -> list[Any]:
+        """Each input's likeliest label, or its number. A pair is a tuple, or a line with a tab between its texts."""
+        logits = self.logits(inputs)
+        return logits[:, 0].tolist() if self.labels is None else [self.labels[index] for index in logits.argmax(1)]
+
+    def probabilities(self, inputs: Iterable[Any]) -> np.ndarray:
+        """A row for each input, in the order of `labels`."""
+        if self.labels is None:
+            raise UserError("this model predicts a number, not classes")
+        return softmax(self.logits(inputs), axis=1)
+
+    def logits(self, inputs: Iterable[Any]) -> np.ndarray:
+        raise NotImplementedError
+
+    def _texts(self, given: Any) -> Any:
+        texts = given.split("\t", 0 if self.pairs is False else 1) if isinstance(given, str) else given
+        if self.pairs is not None and isinstance(texts, list | tuple) and len(texts) != 1 + self.pairs:
+            wanted = "two texts, with a tab between them" if self.pairs else "single texts"
+            raise UserError(f"this model takes {wanted}, but got {given!r:.60}")
+        # Training drops the white space around a text too.
+        return [text.strip() for text in as_strings(texts)] if isinstance(texts, list | tuple) else texts
+
+
+def in_own_units(params: PyTree, saved: dict[str, Any]) -> PyTree:
+    """Training predicts standardized numbers. Folded into the last layer, their scale goes wherever the weights go."""
+    if saved["labels"] is not None:
+        return params
+    (mean, deviation), last = saved["scale"], params["classifier"]
+    return params | {"classifier": {"kernel": last["kernel"] * deviation, "bias": last["bias"] * deviation + mean}}
