@@ -11,6 +11,7 @@ from typing import IO, Any
 from xopen import xopen
 
 from .errors import UserError
+from .paths import reading
 
 MAX_LINE = 2**20  # characters
 _CHUNK = 2**20  # bytes
@@ -68,15 +69,8 @@ def decode_lines(chunks: Iterable[bytes], name: str, encoding: str, fold: bool) 
 @contextmanager
 def open_binary(path: str | os.PathLike) -> Iterator[IO[bytes]]:
     """A plain or compressed file. A failure to read it names it."""
-    try:
-        with open(path, "rb") as raw, xopen(raw, "rb", threads=0) as file:
-            yield file
-    except UserError:
-        raise
-    except EOFError as error:
-        raise UserError(f"cannot read {path}: it is truncated") from error
-    except Exception as error:  # Each decompressor has error types of its own.
-        raise UserError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+    with reading(path) as place, place.open("rb") as raw, xopen(raw, "rb", threads=0) as file:
+        yield file
 
 
 def _read_chunks(path: str | os.PathLike | None) -> Iterator[bytes]:

@@ -1,0 +1,53 @@
+"""Local paths and `gs://` paths, behind pathlib's interface."""
+
+import importlib.util
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import cast
+
+from .errors import UserError
+
+GCS_PREFIX = "gs://"
+
+
+def as_path(path: str | os.PathLike) -> Path:
+    """A `pathlib.Path`, or for `gs://` an `etils.epath.Path`, on which `rglob`, `walk` and `resolve` fail."""
+    if not (name := os.fspath(path)):
+        raise UserError("a path is blank")  # pathlib would take it for the current folder.
+    if not name.startswith(GCS_PREFIX):
+        return Path(name)
+    if not importlib.util.find_spec("gcsfs"):
+        raise UserError(f"{name} needs gcsfs: pip install 'lexax[gcs]'")
+    import fsspec
+    from etils import epath
+
+    # epath prefers TensorFlow to gcsfs, and remembers its choice from the first use of any path, even a local one.
+    os.environ["EPATH_USE_TF"] = "0"
+    epath.gpath._is_tf_installed.cache_clear()
+    # A cloud machine's credentials come from its metadata server, which `import_tensorflow` would rule out.
+    os.environ.setdefault("NO_GCE_CHECK", "false")
+    # gcsfs would keep a folder's listing for good, and miss what others write there.
+    fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
+    return cast(Path, epath.Path(name))
+
+
+@contextmanager
+def reading(path: str | os.PathLike) -> Iterator[Path]:
+    """`as_path`, for a block in which any failure is a failure to read that path."""
+    try:
+        yield as_path(path)
+    except UserError:
+        raise
+    except FileNotFoundError as error:
+        raise UserError(f"cannot read {path}: No such file or directory") from error
+    except EOFError as error:
+        raise UserError(f"cannot read {path}: it is truncated") from error
+    except Exception as error:  # Each decompressor and file system has error types of its own.
+        raise UserError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def is_folder(path: str | os.PathLike) -> bool:
+    with reading(path) as place:
+        return place.is_dir()
