@@ -10,14 +10,14 @@ from typing import IO, Any, NamedTuple
 
 from .errors import UserError
 from .files import decode_lines, read_lines
+from .paths import as_path, is_folder, reading
+from .records import TEXT_NAMES, as_name, as_text, has_records, read_records
 from .sources import append_corpus, as_paths, as_records, not_empty
 from .tables import Column, format_suffix, is_table, pick, read_table
 from .text import Text
-from .tf_sources import TFDS_PREFIX, tfds_examples
 
 MAX_DOCUMENT = 2**26  # characters of a file in a folder or an archive
 
-TEXT_NAMES = "text", "document", "content", "body", "review", "sentence", "abstract", "article"
 _TEXT = Column(TEXT_NAMES)
 _ID = Column(["id", "doc id", "document id"], required=False)
 
@@ -42,7 +42,7 @@ def read_documents(data: Any, encoding: str = "utf-8", fields: Sequence[str] = (
 
     def without_ids(documents: Iterable[tuple[Any, Any]]) -> Iterator[Any]:
         for name, document in documents:
-            ids.append(str(len(ids)) if name is None else name.decode() if isinstance(name, bytes) else str(name))
+            ids.append(str(len(ids)) if name is None else as_name(name, text.name))
             yield document
 
     for documents in [_from_path(path, columns, encoding, running) for path in paths] or [_from_python(data, columns)]:
@@ -64,15 +64,14 @@ def _from_python(data: Any, columns: list[Column]) -> Iterator[tuple[Any, Any]]:
 
 
 def is_collection(path: str) -> bool:
-    return os.path.isdir(path) or format_suffix(path) in (".zip", ".tar", ".tgz")
+    return format_suffix(path) in (".zip", ".tar", ".tgz") or is_folder(path)
 
 
 def files_in(path: str, encoding: str) -> Iterator[tuple[str, str]]:
     """The name and the text of each file in a folder or an archive."""
-    if os.path.isdir(path):
-        for name in sorted(file.relative_to(path).as_posix() for file in Path(path).rglob("*") if file.is_file()):
-            if not _is_hidden(name):
-                yield name, _join(read_lines(Path(path, name), encoding, fold=True), f"{path}/{name}")
+    if is_folder(path):
+        for name in names_in(path):
+            yield name, _join(read_lines(as_path(path) / name, encoding, fold=True), f"{path}/{name}")
         return
     try:
         for name, member in _members(path):
@@ -81,13 +80,33 @@ def files_in(path: str, encoding: str) -> Iterator[tuple[str, str]]:
                 yield name, _join(decode_lines(chunks, f"{path}/{name}", encoding, fold=True), f"{path}/{name}")
     except UserError:
         raise
+    except FileNotFoundError as error:
+        raise UserError(f"cannot read the archive {path}: No such file or directory") from error
     except Exception as error:  # Each archive and decompressor has error types of its own.
         raise UserError(f"cannot read the archive {path}: {error}") from error
 
 
+def names_in(folder: str) -> list[str]:
+    """The paths inside a folder of its files, sorted. Hidden files and links to folders are skipped."""
+
+    def files(place: Path) -> Iterator[Path]:
+        for entry in place.iterdir():
+            if _is_hidden(entry.name):
+                continue
+            if entry.is_dir():
+                yield from () if os.path.islink(entry) else files(entry)
+            elif entry.is_file():
+                yield entry
+
+    with reading(folder) as top:
+        return sorted({file.relative_to(top).as_posix() for file in files(top)})
+
+
 def _from_path(path: str, columns: list[Column], encoding: str, running: bool) -> Iterator[tuple[Any, str]]:
-    if path.startswith(TFDS_PREFIX):
-        yield from _from_python(tfds_examples(path, (), count=1), columns)
+    if has_records(path):
+        for record in read_records(path):
+            document, name = pick(record, columns, path)
+            yield name, as_text(document, path)
     elif is_collection(path):
         yield from files_in(path, encoding)
     elif is_table(path):
@@ -103,14 +122,15 @@ def _from_path(path: str, columns: list[Column], encoding: str, running: bool) -
 
 def _members(path: str) -> Iterator[tuple[str, IO[bytes]]]:
     """The plain files of an archive, in its own order. Nothing is extracted, and links are not followed."""
-    if format_suffix(path) == ".zip":
-        with zipfile.ZipFile(path) as zipped:
-            yield from ((entry.filename, zipped.open(entry)) for entry in zipped.infolist() if not entry.is_dir())
-    else:
-        with tarfile.open(path) as tar:
-            for entry in tar:
-                if entry.isfile() and (member := tar.extractfile(entry)):
-                    yield entry.name.removeprefix("./"), member
+    with as_path(path).open("rb") as file:
+        if format_suffix(path) == ".zip":
+            with zipfile.ZipFile(file) as zipped:
+                yield from ((entry.filename, zipped.open(entry)) for entry in zipped.infolist() if not entry.is_dir())
+        else:
+            with tarfile.open(fileobj=file) as tar:
+                for entry in tar:
+                    if entry.isfile() and (member := tar.extractfile(entry)):
+                        yield entry.name.removeprefix("./"), member
 
 
 def _is_hidden(name: str) -> bool:

@@ -7,12 +7,12 @@ from itertools import takewhile
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from .documents import TEXT_NAMES, files_in, is_collection
+from .documents import files_in, is_collection
 from .errors import UserError
+from .records import TEXT_NAMES, as_name, as_text, has_records, read_records
 from .sources import as_paths, as_records, in_blocks, not_empty
 from .tables import Column, is_table, pick, spool, table_rows
 from .text import Text
-from .tf_sources import TFDS_PREFIX, tfds_examples
 
 _LABEL_NAMES = "label", "class", "category", "sentiment", "target", "score"
 _COLUMNS = [
@@ -55,7 +55,7 @@ def read_labelled(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()
     for block in in_blocks(rows):
         parts = parts or [Text(name) for _ in block[0][1]]
         for where, texts, label in block:
-            labels.append((label.decode() if isinstance(label, bytes) else "" if label is None else str(label)).strip())
+            labels.append("" if label is None else as_name(label, where).strip())
             if not labels[-1]:
                 raise UserError(f"{where}: the label is blank")
             if len(texts) != len(parts):
@@ -84,8 +84,9 @@ def _row(where: str, values: list[Any]) -> Row:
 
 def _from_paths(paths: list[str], columns: list[Column], encoding: str) -> Iterator[Row]:
     for path, own_label in zip(paths, _names_apart(paths), strict=True):
-        if path.startswith(TFDS_PREFIX):
-            yield from _from_records(tfds_examples(path, (), count=1), columns, path)
+        if has_records(path):
+            for where, texts, label in _from_records(read_records(path), columns, path):
+                yield where, [as_text(text, where) for text in texts], label
         elif is_collection(path):
             yield from _from_collection(path, own_label, encoding)
         else:

@@ -1,4 +1,4 @@
-"""Sources with their targets: parallel files, a table, JSON lines, TFDS or Python objects."""
+"""Sources with their targets: parallel files, a table, JSON lines, TFDS, TFRecords or Python objects."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .errors import UserError
+from .records import as_text, has_records, read_records, strings_in
 from .sources import append_file, as_paths, as_records, in_blocks, not_empty
 from .tables import Column, NoHeaderError, format_suffix, is_table, pick, read_table
 from .text import Text
-from .tf_sources import TFDS_PREFIX, tfds_examples
 
 _SOURCES = "source", "src", "input", "article", "document", "dialogue", "prompt", "question", "text"
 _TARGETS = "target", "tgt", "output", "summary", "highlights", "response", "reply", "completion", "answer", "answers"
+_QUESTION_COLUMNS = [Column(["question"]), Column(["context"]), Column(["answers/text", *_TARGETS], first_wins=True)]
 
 Example = tuple[Any, list[Any]]
 
@@ -51,8 +52,8 @@ def read_examples(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()
     name, columns = ", ".join(paths) or "the data", _columns(fields)
 
     def rows(path: str) -> Iterable[Any]:
-        if path.startswith(TFDS_PREFIX):
-            return tfds_examples(path, fields, count=2)
+        if has_records(path):
+            return (each if fields else _with_context(each, path) for each in read_records(path, fields, count=2))
         return (row for _, row in read_table(path, columns, encoding))
 
     def examples() -> Iterator[Example]:
@@ -61,8 +62,8 @@ def read_examples(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()
                 record = pick(record, columns, name)
             elif not isinstance(record, tuple | list | np.ndarray) or len(record) not in (2, len(columns)):
                 raise UserError(f"each item must be a (source, target) pair, as from zip(), but one is {record!r:.80}")
-            source = " ".join(text for part in record[:-1] for text in _strings(part, name))
-            yield source, _strings(record[-1], name) or [""]
+            source = " ".join(text for part in record[:-1] for text in strings_in(part, name))
+            yield source, strings_in(record[-1], name) or [""]
 
     return Examples(name, examples())
 
@@ -73,18 +74,16 @@ def _columns(fields: Sequence[str]) -> list[Column]:
     return [Column(names, first_wins=True, lists=True) for names in [[name] for name in fields] or (_SOURCES, _TARGETS)]
 
 
-def _strings(value: Any, name: str) -> list[str]:
-    if isinstance(value, Mapping) and "text" in value:  # As SQuAD has its answers.
-        value = value["text"]
-    values = list(value) if isinstance(value, list | tuple | np.ndarray) else [value]
-    try:
-        return [each if isinstance(each, str) else each.decode() for each in values]
-    except (AttributeError, UnicodeError):
-        raise UserError(f"{name}: {value!r:.60} stands where text should be, in UTF-8 if it is bytes") from None
+def _with_context(record: Any, path: str) -> Any:
+    """A question that comes with a context, as in SQuAD, cannot be answered without it."""
+    if not (isinstance(record, dict) and record.keys() >= {"question", "context"}):
+        return record
+    question, context, answers = pick(record, _QUESTION_COLUMNS, path)
+    return [as_text(question, path), as_text(context, path)], answers
 
 
 def _are_parallel_files(paths: list[str], encoding: str, fields: Sequence[str]) -> bool:
-    if all(path.startswith(TFDS_PREFIX) for path in paths) or (fields and len(paths) == 1):
+    if not paths or any(map(has_records, paths)) or (fields and len(paths) == 1):
         return False
     if not all(map(is_table, paths)):
         if len(paths) == 1:

@@ -11,13 +11,15 @@ from .errors import UserError
 from .files import check_encoding, open_binary
 from .framing import Framed, FramingTokenizer
 from .ragged import Ragged
+from .records import as_list, has_records, read_records
 from .sources import as_paths, as_records
-from .tables import format_suffix, spool
-from .tf_sources import TFDS_PREFIX, tfds_examples
+from .tables import Column, NoHeaderError, format_suffix, pick, spool
 
 log = logging.getLogger("lexax")
 
 MAX_FILE = 2**30  # bytes of a SQuAD file, which is parsed whole
+
+_FIELDS = "question", "context", "answers/text", "answers/answer_start"
 
 
 class Question(NamedTuple):
@@ -36,13 +38,18 @@ class Windows(NamedTuple):
     """The characters that each of its context tokens covers, as (start, end)."""
 
 
-def read_questions(data: Any, encoding: str = "utf-8") -> list[Question]:
-    """SQuAD's JSON; or JSON lines, TFDS or dicts, each with `question`, `context` and `answers`."""
+def read_questions(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> list[Question]:
+    """SQuAD's JSON; or JSON lines, TFDS, TFRecords or dicts, each with `question`, `context` and `answers`."""
+    if len(fields) not in (0, 4):
+        raise UserError("--fields takes four: the question, the context, the answers' text and their start")
+    columns = [Column([name]) for name in fields or _FIELDS]
     paths = as_paths(data)
     name, questions = ", ".join(paths) or "the data", []
     try:
         for record in (each for path in paths for each in _records(path, encoding)) if paths else as_records(data):
-            questions.append(_question(record))
+            questions.append(_question(record, columns))
+    except NoHeaderError as error:
+        raise UserError(f"{name}, question {len(questions) + 1}: {error}") from None
     except UserError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
@@ -61,8 +68,8 @@ def read_questions(data: Any, encoding: str = "utf-8") -> list[Question]:
 
 
 def _records(path: str, encoding: str) -> Iterator[Any]:
-    if path.startswith(TFDS_PREFIX):
-        yield from tfds_examples(path, (), count=1)
+    if has_records(path):
+        yield from read_records(path)
     elif format_suffix(path) in (".jsonl", ".ndjson"):
         yield from (json.loads(line) for line in spool(path, encoding) if line.strip())
     else:
@@ -81,18 +88,19 @@ def _records(path: str, encoding: str) -> Iterator[Any]:
             yield from (each | {"context": paragraph["context"]} for each in paragraph["qas"])
 
 
-def _question(record: Mapping[str, Any]) -> Question:
+def _question(record: Mapping[str, Any], columns: list[Column]) -> Question:
     def text(value: Any) -> str:
         return value if isinstance(value, str) else value.decode()
 
-    answers, context = record["answers"], text(record["context"])
-    if not isinstance(answers, Mapping):
-        answers = {key: [answer[key] for answer in answers] for key in ("text", "answer_start")}
-    texts = [text(answer) for answer in answers["text"]]
-    start = int(answers["answer_start"][0]) if texts else 0
+    listed = record.get("answers")
+    if isinstance(listed, list | tuple | np.ndarray) and all(isinstance(each, Mapping) for each in listed):
+        record = {**record, "answers": {key: [each[key] for each in listed] for key in ("text", "answer_start")}}
+    question, context, answers, starts = pick(record, columns, "not in the SQuAD format")
+    context, texts = text(context), [text(answer) for answer in as_list(answers)]
+    start = int(as_list(starts)[0]) if texts else 0
     if texts and not (texts[0].strip() and start >= 0 and context.startswith(texts[0], start)):
         raise UserError(f"the answer {texts[0][:40]!r} is not at character {start} of its context, {context[:40]!r}")
-    return Question(text(record["question"]), context, texts, start)
+    return Question(text(question), context, texts, start)
 
 
 def windows_of(questions: Sequence[Question], tokenizer: FramingTokenizer, length: int) -> Windows:

@@ -6,24 +6,34 @@ from typing import Any
 
 from .errors import UserError
 from .files import MAX_LINE, read_lines
+from .paths import GCS_PREFIX
+from .records import TEXT_NAMES, as_text, has_records, read_records
+from .tables import Column, pick
 from .text import Text
-from .tf_sources import TFDS_PREFIX, tfds_examples
+from .tf_sources import TFDS_PREFIX
 
 _BLOCK = 8192  # records
 
 
 def read_corpus(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> Text:
-    """Running text: one or more files, `tfds:NAME[:SPLIT]`, or an iterable or dataset of lines or of token lists."""
+    """Running text: files, TFRecords, `tfds:NAME[:SPLIT]`, or an iterable or dataset of lines or of token lists."""
     paths = as_paths(data)
     text = Text(", ".join(paths) if paths else "the data")
     if not paths:
         append_corpus(text, as_records(data), fields)
     for path in paths:
-        if path.startswith(TFDS_PREFIX):
-            append_corpus(text, tfds_examples(path, fields, count=1), fields)
+        if has_records(path):
+            append_corpus(text, _record_lines(path, fields), fields)
         else:
             append_file(text, path, encoding, fold=True)
     return not_empty(text)
+
+
+def _record_lines(path: str, fields: Sequence[str]) -> Iterator[str]:
+    """Several `fields` are joined by spaces."""
+    columns = [Column([name]) for name in fields] or [Column(TEXT_NAMES, first_wins=True)]
+    for record in read_records(path):
+        yield " ".join(as_text(value, path) for value in pick(record, columns, path))
 
 
 def append_file(text: Text, path: str, encoding: str, fold: bool) -> None:
@@ -49,7 +59,7 @@ def as_paths(data: Any) -> list[str]:
 
     def is_path(item: Any) -> bool:
         if isinstance(item, str):
-            return len(item.split()) == 1 or os.path.exists(item)
+            return len(item.split()) == 1 or item.startswith((GCS_PREFIX, TFDS_PREFIX)) or os.path.exists(item)
         return isinstance(item, os.PathLike)
 
     if isinstance(data, str | os.PathLike):

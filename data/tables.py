@@ -1,6 +1,7 @@
 """CSV, TSV and JSON lines, read by the names of their columns. Every value stays text."""
 
 import csv
+import functools
 import json
 import os
 import re
@@ -19,7 +20,7 @@ _ROWS_ABOVE_HEADER = 20
 
 class Column(NamedTuple):
     names: Sequence[str]
-    """Any of these, in any letter case and spacing."""
+    """Any of these, in any letter case and spacing. A nested field is `outer/inner` or `outer.inner`."""
     required: bool = True
     first_wins: bool = False
     """Whether the first name settles it when others are present too."""
@@ -62,8 +63,16 @@ def table_rows(text: Text, columns: Sequence[Column]) -> Iterator[tuple[int, lis
 
 
 def pick(record: Mapping[Any, Any], columns: Sequence[Column], where: str) -> list[Any]:
-    keys = list(record)
-    return [None if index is None else record[keys[index]] for index in _find(list(map(str, keys)), columns, where)]
+    fields = list(_fields(record))
+    indices = _find([name for name, _ in fields], columns, where)
+    return [None if index is None else fields[index][1] for index in indices]
+
+
+def _fields(record: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in record.items():
+        yield f"{prefix}{key}", value
+        if isinstance(value, Mapping):
+            yield from _fields(value, f"{prefix}{key}/")
 
 
 def _json_rows(text: Text, columns: Sequence[Column]) -> Iterator[tuple[int, list[Any]]]:
@@ -152,13 +161,15 @@ def _find(header: list[str], columns: Sequence[Column], where: str) -> list[int 
 
 
 def _matches(header: list[str], column: Column) -> list[int]:
-    def plain(name: str) -> str:
-        return re.sub(r"[\s_#-]", "", name).casefold()
+    names = set(map(_plain, column.names))
+    if column.first_wins and _plain(column.names[0]) in map(_plain, header):
+        names = {_plain(column.names[0])}
+    return [index for index, name in enumerate(header) if _plain(name) in names]
 
-    names = set(map(plain, column.names))
-    if column.first_wins and plain(column.names[0]) in map(plain, header):
-        names = {plain(column.names[0])}
-    return [index for index, name in enumerate(header) if plain(name) in names]
+
+@functools.lru_cache(1024)  # Every record repeats the same few names.
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_#-]", "", name).replace(".", "/").casefold()
 
 
 def _no_such_column(header: list[str], columns: Sequence[Column], where: str) -> NoHeaderError:

@@ -3,8 +3,9 @@
 import functools
 import importlib.util
 import os
+import sys
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from typing import Any
 
 from .errors import UserError
@@ -30,31 +31,44 @@ def import_tensorflow() -> Any:
     return tf
 
 
+def require_tensorflow(source: str) -> Any:
+    if not has_tensorflow():
+        raise UserError(f"{source} needs TensorFlow: pip install tensorflow-cpu tensorflow-datasets")
+    return import_tensorflow()
+
+
 def tfds_examples(spec: str, fields: Sequence[str], count: int) -> Iterator[Any]:
     """The examples of `tfds:NAME[:SPLIT]`, in a fixed order, with classes by name.
 
     Pairs default to the set's supervised keys.
     """
-    if not has_tensorflow():
-        raise UserError(f"{spec} needs TensorFlow: pip install tensorflow-cpu tensorflow-datasets")
-    import_tensorflow()
+    tf = require_tensorflow(spec)
     import tensorflow_datasets as tfds
 
     name, _, split = spec.removeprefix(TFDS_PREFIX).partition(":")
     try:
-        builder = tfds.builder(name, try_gcs=False)
+        # TFDS itself reads the variable only when it is imported.
+        builder = tfds.builder(name, data_dir=os.environ.get("TFDS_DATA_DIR"), try_gcs=False)
         if not builder.is_prepared():
-            builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+            with redirect_stdout(sys.stderr):  # Standard output is for results.
+                builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
         supervised = count == 2 and not fields and builder.info.supervised_keys is not None
         dataset = builder.as_dataset(split=split or "train", as_supervised=supervised)
     except Exception as error:  # TFDS has no common error type, and some messages list every data set.
         raise UserError(f"cannot load {spec}: {str(error).partition(chr(10))[0]}") from error
     features = () if supervised else builder.info.features.items()
     classes = {field: kind.names for field, kind in features if isinstance(kind, tfds.features.ClassLabel)}
-    if not classes:
-        return dataset.as_numpy_iterator()
-    # A hidden label, as in GLUE's test splits, is -1.
-    return (
-        example | {field: names[example[field]] if example[field] >= 0 else "" for field, names in classes.items()}
-        for example in dataset.as_numpy_iterator()
-    )
+
+    def examples() -> Iterator[Any]:
+        try:
+            for example in dataset.as_numpy_iterator():
+                # A hidden label, as in GLUE's test splits, is -1.
+                for field, names in classes.items():
+                    example[field] = names[example[field]] if example[field] >= 0 else ""
+                if name == "glue/stsb" and example["label"] < 0:
+                    example["label"] = ""
+                yield example
+        except tf.errors.OpError as error:
+            raise UserError(f"cannot read {spec}; delete {builder.data_dir} to prepare it anew ({error})") from error
+
+    return examples()
