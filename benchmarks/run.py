@@ -7,8 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
+import captions
 import checkpoints
 import claims
+import classification
 import documents
 import language_models
 import replies
@@ -35,6 +37,9 @@ BENCHMARKS = {
     "summaries": replies.summaries,
     "chat": replies.chat,
     "claims": claims.claims,
+    **{f"text-cnn-{name}": getattr(classification, name) for name in ("mr", "trec", "sst2", "vectors", "steps")},
+    "resnet": captions.resnet,
+    **{recipe: partial(captions.bleu, recipe) for recipe in ("show-tell", "show-attend-tell")},
     "parity": checkpoints.parity,
     "checkpoint-scores": checkpoints.scores,
     "generation": checkpoints.generation,

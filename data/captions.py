@@ -13,14 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .album import Album
-from .documents import is_collection, members_of
 from .errors import UserError
+from .files import read_json_document
+from .folders import is_collection, read_each
 from .images import MAX_BYTES, as_bytes
 from .labelled import shared_length
+from .records import has_records, read_records, strings_in
 from .sources import as_paths, as_records, in_blocks
-from .tables import Column, format_suffix, pick, read_json_document, spool, table_rows
+from .tables import Column, format_suffix, pick, spool, table_rows
 from .text import Text
-from .tf_sources import TFDS_PREFIX, tfds_examples
 
 log = logging.getLogger("lexax")
 
@@ -53,8 +54,8 @@ def read_captioned(data: Any, encoding: str = "utf-8", fields: Sequence[str] = (
     columns = [Column([name], lists=bool(index)) for index, name in enumerate(fields)] or [_IMAGE, _CAPTION]
     paths, album = as_paths(data), Album()
     name = ", ".join(paths) or "the data"
-    if not paths or all(path.startswith(TFDS_PREFIX) for path in paths):
-        records = (each for path in paths for each in tfds_examples(path, (), count=1)) if paths else as_records(data)
+    if not paths or all(map(has_records, paths)):
+        records = (each for path in paths for each in read_records(path)) if paths else as_records(data)
         captions = _from_records(records, columns, album, name)
     elif len(paths) < 2 or is_collection(paths[0]):
         raise UserError("give the caption file, and then the folders or archives of images: --data CAPTIONS IMAGES")
@@ -80,16 +81,8 @@ def _from_records(records: Iterable[Any], columns: list[Column], album: Album, n
             raise UserError(f"each item must be (image, caption) or (image, captions), but one is {record!r:.80}")
         image, texts = pick(record, columns, name) if isinstance(record, Mapping) else record
         label = os.fspath(image) if isinstance(image, str | os.PathLike) else f"number {number}"
-        try:
-            content = as_bytes(image)
-        except UserError as error:
-            raise UserError(f"{name}: the image {label}: {error}") from None
-        index = album.add(label, content)
-        texts = texts["text"] if isinstance(texts, Mapping) else texts
-        for text in texts if isinstance(texts, list | tuple | np.ndarray) else [texts]:
-            if not isinstance(text := text.decode() if isinstance(text, bytes) else text, str):
-                raise UserError(f"{name}: the image {label} has {text!r:.40} where a caption should be")
-            captions.append((index, text))
+        index = album.add(label, as_bytes(image))
+        captions += [(index, text) for text in strings_in(texts, f"{name}, the image {label}")]
     return captions
 
 
@@ -98,13 +91,17 @@ def _from_files(
 ) -> list[tuple[int, str]]:
     rows = [(_parts(name), caption) for name, caption in _caption_rows(path, columns, encoding)]
     wanted, found, uncaptioned = {name[-1] for name, _ in rows}, defaultdict(list), []
+
+    def is_wanted(member: str) -> bool:
+        return _parts(member)[-1] in wanted
+
     for collection in collections:
         if not is_collection(collection):
-            cause = "is neither a folder nor an archive" if os.path.exists(collection) else "does not exist"
-            raise UserError(f"{collection} {cause}")
-        for member, file in members_of(collection):
-            if (parts := _parts(f"{collection}/{member}"))[-1] in wanted:
-                found[parts[-1]].append((parts, album.add(member, file.read(MAX_BYTES + 1))))
+            raise UserError(f"{collection} is not a folder or an archive of images")
+        for member, content in read_each(collection, lambda _, file: file.read(MAX_BYTES + 1), is_wanted):
+            if content is not None:
+                parts = _parts(f"{collection}/{member}")
+                found[parts[-1]].append((parts, album.add(member, content)))
             elif re.search(f"{_SUFFIX}$", member, re.IGNORECASE):
                 uncaptioned.append(member)
 

@@ -1,22 +1,16 @@
 """Documents with ids: lines, a table, JSON lines, a folder or an archive of files, or Python objects."""
 
-import os
-import tarfile
-import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path, PurePosixPath
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from .errors import UserError
-from .files import decode_lines, read_lines
-from .paths import as_path, is_folder, reading
+from .files import read_lines
+from .folders import files_in, is_collection, join_lines
 from .records import TEXT_NAMES, as_name, as_text, has_records, read_records
 from .sources import append_corpus, as_paths, as_records, not_empty
-from .tables import Column, format_suffix, is_table, pick, read_table
+from .tables import Column, is_table, pick, read_table
 from .text import Text
-
-MAX_DOCUMENT = 2**26  # characters of a file in a folder or an archive
 
 _TEXT = Column(TEXT_NAMES)
 _ID = Column(["id", "doc id", "document id"], required=False)
@@ -63,45 +57,6 @@ def _from_python(data: Any, columns: list[Column]) -> Iterator[tuple[Any, Any]]:
             yield record if isinstance(record, tuple) and len(record) == 2 else (None, record)
 
 
-def is_collection(path: str) -> bool:
-    return format_suffix(path) in (".zip", ".tar", ".tgz") or is_folder(path)
-
-
-def files_in(path: str, encoding: str) -> Iterator[tuple[str, str]]:
-    """The name and the text of each file in a folder or an archive."""
-    if is_folder(path):
-        for name in names_in(path):
-            yield name, _join(read_lines(as_path(path) / name, encoding, fold=True), f"{path}/{name}")
-        return
-    try:
-        for name, member in _members(path):
-            if not _is_hidden(name):
-                chunks = iter(lambda member=member: member.read(2**20), b"")  # type: ignore[misc]
-                yield name, _join(decode_lines(chunks, f"{path}/{name}", encoding, fold=True), f"{path}/{name}")
-    except UserError:
-        raise
-    except FileNotFoundError as error:
-        raise UserError(f"cannot read the archive {path}: No such file or directory") from error
-    except Exception as error:  # Each archive and decompressor has error types of its own.
-        raise UserError(f"cannot read the archive {path}: {error}") from error
-
-
-def names_in(folder: str) -> list[str]:
-    """The paths inside a folder of its files, sorted. Hidden files and links to folders are skipped."""
-
-    def files(place: Path) -> Iterator[Path]:
-        for entry in place.iterdir():
-            if _is_hidden(entry.name):
-                continue
-            if entry.is_dir():
-                yield from () if os.path.islink(entry) else files(entry)
-            elif entry.is_file():
-                yield entry
-
-    with reading(folder) as top:
-        return sorted({file.relative_to(top).as_posix() for file in files(top)})
-
-
 def _from_path(path: str, columns: list[Column], encoding: str, running: bool) -> Iterator[tuple[Any, str]]:
     if has_records(path):
         for record in read_records(path):
@@ -115,36 +70,6 @@ def _from_path(path: str, columns: list[Column], encoding: str, running: bool) -
                 raise UserError(f"{path}, line {number}: the id is blank")
             yield name and name.strip(), document
     elif running:
-        yield None, _join(read_lines(path, encoding, fold=True), path)
+        yield None, join_lines(read_lines(path, encoding, fold=True), path)
     else:
         yield from ((None, line) for block in read_lines(path, encoding) for line in block)
-
-
-def _members(path: str) -> Iterator[tuple[str, IO[bytes]]]:
-    """The plain files of an archive, in its own order. Nothing is extracted, and links are not followed."""
-    with as_path(path).open("rb") as file:
-        if format_suffix(path) == ".zip":
-            with zipfile.ZipFile(file) as zipped:
-                yield from ((entry.filename, zipped.open(entry)) for entry in zipped.infolist() if not entry.is_dir())
-        else:
-            with tarfile.open(fileobj=file) as tar:
-                for entry in tar:
-                    if entry.isfile() and (member := tar.extractfile(entry)):
-                        yield entry.name.removeprefix("./"), member
-
-
-def _is_hidden(name: str) -> bool:
-    """What file managers leave behind."""
-    return any(
-        (part.startswith(".") and part != "..") or part in ("__MACOSX", "Thumbs.db", "desktop.ini")
-        for part in PurePosixPath(name).parts
-    )
-
-
-def _join(blocks: Iterable[list[str]], name: str) -> str:
-    parts, size = [], 0
-    for lines in blocks:
-        parts.append("\n".join(lines))
-        if (size := size + len(parts[-1])) > MAX_DOCUMENT:
-            raise UserError(f"{name} is longer than the limit of {MAX_DOCUMENT:,} characters for a document")
-    return "\n".join(parts)

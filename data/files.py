@@ -1,6 +1,7 @@
 """Text files as lines. Only a line feed ends a line, so parallel files stay aligned whatever else a line holds."""
 
 import codecs
+import json
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -14,7 +15,9 @@ from .errors import UserError
 from .paths import reading
 
 MAX_LINE = 2**20  # characters
-_CHUNK = 2**20  # bytes
+MAX_JSON = 2**30  # bytes of a file that is parsed whole
+MAX_EXPANSION = 200  # Text compresses some five times over, and tables twenty.
+_ALWAYS_EXPANDED, _CHUNK = 2**27, 2**20  # bytes
 
 
 def read_lines(path: str | os.PathLike | None, encoding: str = "utf-8", fold: bool = False) -> Iterator[list[str]]:
@@ -73,14 +76,43 @@ def open_binary(path: str | os.PathLike) -> Iterator[IO[bytes]]:
         yield file
 
 
+def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(lambda: file.read(_CHUNK), b"")
+
+
+def check_expansion(name: str | os.PathLike, stored: int, expanded: int) -> None:
+    if expanded > max(_ALWAYS_EXPANDED, MAX_EXPANSION * stored):
+        raise UserError(f"{name} expands past the limit of {MAX_EXPANSION} times its size; unpack it if you trust it")
+
+
+def read_json_document(path: str, encoding: str) -> Any:
+    check_encoding(encoding)
+    content = bytearray()
+    for chunk in _read_chunks(path):
+        content += chunk
+        if len(content) > MAX_JSON:
+            raise UserError(f"{path} is over the limit of {MAX_JSON:,} bytes; save it as JSON lines, in a .jsonl file")
+    try:
+        return json.loads(content.decode(encoding).removeprefix("\ufeff"))
+    except UnicodeError:
+        raise UserError(f"{path} is not valid {encoding}. Name its encoding, such as --encoding latin-1") from None
+    except RecursionError:
+        raise UserError(f"{path} is nested too deeply") from None
+    except ValueError as error:
+        raise UserError(f"{path} is not one JSON document ({error}). JSON lines need the suffix .jsonl") from None
+
+
 def _read_chunks(path: str | os.PathLike | None) -> Iterator[bytes]:
     if path is None:
         # `read1` returns what has arrived, so a person at a terminal is answered line by line.
         stdin: Any = sys.stdin.buffer
         yield from iter(lambda: stdin.read1(_CHUNK), b"")
-    else:
-        with open_binary(path) as file:
-            yield from iter(lambda: file.read(_CHUNK), b"")
+        return
+    with reading(path) as place, place.open("rb") as raw, xopen(raw, "rb", threads=0) as file:
+        for number, chunk in enumerate(chunks_of(file)):
+            if raw.seekable():
+                check_expansion(path, raw.tell(), number * _CHUNK)
+            yield chunk
 
 
 def _fold(line: str, name: str, number: int) -> list[str]:

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from .errors import UserError
+from .paths import reading
 
 MAX_PIXELS, MAX_BYTES = 2**26, 2**28
 # Pillow knows more, but opens some of those by running another program.
@@ -23,11 +24,8 @@ def as_bytes(image: Any) -> bytes:
     if isinstance(image, bytes):
         return image
     if isinstance(image, str | os.PathLike):
-        try:
-            with open(image, "rb") as file:
-                return file.read(MAX_BYTES + 1)
-        except (OSError, ValueError) as error:
-            raise UserError(getattr(error, "strerror", None) or str(error)) from None
+        with reading(image) as place, place.open("rb") as stored:
+            return stored.read(MAX_BYTES + 1)
     if isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] in ((), (1,), (3,), (4,)):
         image = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
     if not isinstance(image, Image.Image):

@@ -7,8 +7,8 @@ from itertools import takewhile
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from .documents import files_in, is_collection
 from .errors import UserError
+from .folders import files_in, is_collection
 from .records import TEXT_NAMES, as_name, as_text, has_records, read_records
 from .sources import as_paths, as_records, in_blocks, not_empty
 from .tables import Column, is_table, pick, spool, table_rows
@@ -141,9 +141,9 @@ def _names_apart(paths: list[str]) -> list[Any]:
     if len(paths) < 2:
         return [None] * len(paths)
     pieces = [re.split(r"(?<=[./\\])|(?=[./\\])", os.path.abspath(path)) for path in paths]
-    before, after = _shared(pieces), _shared([each[::-1] for each in pieces])
+    before, after = shared_length(pieces), shared_length([each[::-1] for each in pieces])
     return ["".join(each[before : len(each) - after]).strip("./\\") or None for each in pieces]
 
 
-def _shared(lists: list[list[str]]) -> int:
+def shared_length(lists: list[list[str]]) -> int:
     return len(list(takewhile(lambda column: len(set(column)) == 1, zip(*lists, strict=False))))

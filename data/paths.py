@@ -34,18 +34,18 @@ def as_path(path: str | os.PathLike) -> Path:
 
 
 @contextmanager
-def reading(path: str | os.PathLike) -> Iterator[Path]:
+def reading(path: str | os.PathLike, what: str = "") -> Iterator[Path]:
     """`as_path`, for a block in which any failure is a failure to read that path."""
     try:
         yield as_path(path)
     except UserError:
         raise
     except FileNotFoundError as error:
-        raise UserError(f"cannot read {path}: No such file or directory") from error
+        raise UserError(f"cannot read {what}{path}: No such file or directory") from error
     except EOFError as error:
-        raise UserError(f"cannot read {path}: it is truncated") from error
+        raise UserError(f"cannot read {what}{path}: it is truncated") from error
     except Exception as error:  # Each decompressor and file system has error types of its own.
-        raise UserError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+        raise UserError(f"cannot read {what}{path}: {getattr(error, 'strerror', None) or error}") from error
 
 
 def is_folder(path: str | os.PathLike) -> bool:

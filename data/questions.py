@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .errors import UserError
-from .files import check_encoding, open_binary
+from .files import read_json_document
 from .framing import Framed, FramingTokenizer
 from .ragged import Ragged
 from .records import as_list, has_records, read_records
@@ -17,7 +17,6 @@ from .tables import Column, NoHeaderError, format_suffix, pick, spool
 
 log = logging.getLogger("lexax")
 
-MAX_FILE = 2**30  # bytes of a SQuAD file, which is parsed whole
 
 _FIELDS = "question", "context", "answers/text", "answers/answer_start"
 
@@ -73,17 +72,7 @@ def _records(path: str, encoding: str) -> Iterator[Any]:
     elif format_suffix(path) in (".jsonl", ".ndjson"):
         yield from (json.loads(line) for line in spool(path, encoding) if line.strip())
     else:
-        check_encoding(encoding)
-        with open_binary(path) as file:
-            content = file.read(MAX_FILE + 1)
-        if len(content) > MAX_FILE:
-            raise UserError(f"{path} is over the limit of {MAX_FILE:,} bytes; save it as JSON lines, in a .jsonl file")
-        try:
-            whole = json.loads(content.decode(encoding).removeprefix("\ufeff"))
-        except UnicodeError:
-            raise UserError(f"{path} is not valid {encoding}. Name its encoding, such as --encoding latin-1") from None
-        except json.JSONDecodeError as error:
-            raise UserError(f"{path} is not one JSON document ({error}). JSON lines need the suffix .jsonl") from None
+        whole = read_json_document(path, encoding)
         for paragraph in (paragraph for article in whole["data"] for paragraph in article["paragraphs"]):
             yield from (each | {"context": paragraph["context"]} for each in paragraph["qas"])
 

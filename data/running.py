@@ -9,9 +9,10 @@ import tokenizers
 from tokenizers import decoders, normalizers
 
 from .cache import cached, open_ragged, write_ragged
-from .documents import is_collection, read_documents
+from .documents import read_documents
 from .encoding import encode_lines
 from .errors import UserError
+from .folders import is_collection
 from .ragged import Ragged
 from .sources import as_paths, read_corpus
 from .tables import is_table

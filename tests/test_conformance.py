@@ -16,6 +16,7 @@ from flax.traverse_util import flatten_dict
 from toys import (
     Interruption,
     capital_questions,
+    coloured_corners,
     interrupt_at,
     labelled_lines,
     read_metrics,
@@ -66,6 +67,8 @@ TASKS = {
     "language_modelling": Task(topic_lines(400), pad_rows, 0.1),
     "masked_words": Task(topic_lines(400), pad_rows, 0.05),
     "classification": Task(labelled_lines(400), pad_rows_and_columns, 0.05),
+    "phrases": Task(labelled_lines(400), pad_rows_and_columns, 0.05),
+    "captioning": Task(coloured_corners(100), pad_rows, 0.05),
     "answering": Task(
         capital_questions(400), pad_rows_and_columns, 0.05, ("spans/bias", "layers_1/feed_forward_norm/bias")
     ),
@@ -83,6 +86,8 @@ SHAPES = {
     zoo.FastTextConfig: ([(2, 20)], (2, 1000)),
     zoo.Doc2VecConfig: ([(2,), (2, 10)], (2, 1000)),
     zoo.SIFConfig: ([(2, 100)], (2, 100)),
+    zoo.TextCNNConfig: ([(2, 2)], (2, 2)),
+    **dict.fromkeys((zoo.ShowTellConfig, zoo.ShowAttendTellConfig), ([(2, 224, 224, 3), (2, 5)], (2, 5, 1000))),
     zoo.SkipThoughtConfig: ([(2, 7)], (2, 512)),
     **dict.fromkeys((zoo.RecurrentLMConfig, zoo.BertConfig, zoo.GPT2Config), ([(2, 7)], (2, 7, 1000))),
     **dict.fromkeys(
@@ -99,6 +104,8 @@ SMALL = {
     "model.layers": 2,
     "model.decoder_hidden": 64,
     "model.context": 32,
+    "model.image_size": 64,
+    "encoder": "small",
     "vocab.kind": "word",
     "optimizer.warmup": 5,
     "optimizer.learning_rate": 0.01,
@@ -108,7 +115,7 @@ SMALL = {
     "devices": 1,
     "log_every": 1,
 }
-NO_NOISE = {"model.dropout": 0.0, "label_smoothing": 0.0}
+NO_NOISE = {"model.dropout": 0.0, "model.input_dropout": 0.0, "word_dropout": 0.0, "label_smoothing": 0.0}
 STEPS = 8
 
 
@@ -253,6 +260,9 @@ def inputs_and_logits(model):
     apply = partial(jax.jit(model.module.apply), {"params": model.params})
     if isinstance(model, zoo.Translator):
         return SOURCE, apply(SOURCE, TARGET)
+    if isinstance(model, zoo.Captioner):
+        pixels = np.stack([image for image, _ in coloured_corners(2)])
+        return pixels, apply(pixels, TARGET)
     lengths = np.count_nonzero(SOURCE, axis=1)
     whole = [
         apply(np.append(SOURCE[row, :length], TARGET[row])[None])[0, length:] for row, length in enumerate(lengths)

@@ -49,6 +49,20 @@ def capital_questions(count, seed=0):
     return questions
 
 
+COLOURS = {"red": (255, 0, 0), "green": (0, 200, 0), "blue": (0, 0, 255), "white": (255, 255, 255)}
+CORNERS = {"top left": (0, 0), "top right": (0, 1), "bottom left": (1, 0), "bottom right": (1, 1)}
+
+
+def coloured_corners(count, seed=0, size=64):
+    """Dark noise with one corner in colour, and a caption that names the colour."""
+    random, half, examples = np.random.default_rng(seed), size // 2, []
+    for colour, corner in zip(random.choice(list(COLOURS), count), random.choice(list(CORNERS), count), strict=True):
+        pixels, (row, column) = random.integers(40, size=(size, size, 3), dtype=np.uint8), CORNERS[corner]
+        pixels[row * half : (row + 1) * half, column * half : (column + 1) * half] = COLOURS[colour]
+        examples.append((pixels, f"a {colour} square"))
+    return examples
+
+
 def share_with_neighbour_in_topic(vectors):
     return np.mean([vectors.most_similar(word, topn=1)[0][0][0] == word[0] for word in vectors.index_to_key])
 

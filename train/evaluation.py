@@ -165,7 +165,7 @@ def _labels(model: Labeller, data: Any, options: _Options) -> dict[str, Any]:
 
 @_score.register
 def _answers(model: Reader, data: Any, options: _Options) -> dict[str, Any]:
-    questions = read_questions(data, options.encoding)
+    questions = read_questions(data, options.encoding, options.fields)
     return score_reader(model, questions) | {"examples": len(questions)}
 
 

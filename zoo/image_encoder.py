@@ -38,7 +38,8 @@ class ImageEncoder:
             try:
                 return None if isinstance(image, str) and not image.strip() else decode(as_bytes(image), self.size)
             except UserError as error:
-                faults.append(f"{image if isinstance(image, str | os.PathLike) else 'one'} ({error})")
+                named = isinstance(image, str | os.PathLike) and os.fspath(image) not in str(error)
+                faults.append(f"{image} ({error})" if named else str(error))
                 return None
 
         decoded, rows = map_ahead(read, images), min(8 if jax.default_backend() == "cpu" else 64, len(images) ** 6)

@@ -59,7 +59,24 @@ def outputs(job: dict) -> dict:
     return arrays
 
 
+def resnet_outputs(job: dict) -> dict:
+    """`pixels` is an .npy file of images, from 0 to 255."""
+    if "make" in job:
+        torch.manual_seed(0)
+        made = transformers.ResNetModel(transformers.ResNetConfig(**job["make"]))
+        for name, tensor in made.state_dict().items():
+            if "normalization" in name and tensor.ndim:
+                tensor.copy_(torch.rand_like(tensor) + (-0.5 if name.endswith(("bias", "mean")) else 0.5))
+        made.save_pretrained(job["model"])
+    pixels = (np.load(job["pixels"]) / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
+    found = transformers.ResNetModel.from_pretrained(job["model"])(torch.tensor(pixels).float().permute(0, 3, 1, 2))
+    return {"output": found.last_hidden_state.permute(0, 2, 3, 1).detach().numpy()}
+
+
 for job in json.loads(sys.argv[1]):
+    if "pixels" in job:
+        np.savez(job["out"], **resnet_outputs(job))
+        continue
     if "make" in job:
         make(job)
     np.savez(job["out"], **outputs(job))

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
-from toys import topic_lines, write_lines
+from toys import coloured_corners, labelled_lines, topic_lines, write_lines
 
 from lexax import train
 from lexax.train.cli import main
@@ -33,7 +33,11 @@ def show(browser):
         return page
 
     yield open_page
-    assert not trouble and page.locator("img").count() == 0 and page.evaluate("window.broken") is None
+    assert (
+        not trouble
+        and page.locator("img:not([src^='data:image/jpeg'])").count() == 0
+        and page.evaluate("window.broken") is None
+    )
 
 
 @pytest.mark.parametrize("recipe", ["skipgram", "doc2vec", "sif"])
@@ -69,3 +73,24 @@ def test_runs_are_compared_with_their_scores(show, vectors_run, tmp_path):
     assert page.locator("tr.differs", has_text="window").locator("td").all_inner_texts() == ["window", "5", "3"]
     assert page.locator("tr", has_text="rated: coverage").locator("td").last.inner_text() == "1"
     assert page.locator(".map").count() == 2
+
+
+def test_a_text_cnn_shows_classes_confusions_and_phrases(show, tmp_path):
+    examples = [(line, MARKUP if label == "a" else label) for line, label in labelled_lines(120)]
+    train.fit("text-cnn", examples, tmp_path, steps=30, folds=2, model={"dim": 8, "filters": 2}, devices=1)
+    page = show(train.report(tmp_path))
+    cells = page.locator("section", has_text="each class: 2-fold").locator("td").all_inner_texts()
+    assert cells[::5] == [MARKUP, "b", "c"] and sum(map(int, cells[4::5])) == 120
+    assert MARKUP[:30] in page.locator("section", has_text="Confusion matrix: 2-fold").text_content()
+    _, height, _, phrase = page.locator("section", has_text="most excite").locator("td").all_inner_texts()[:4]
+    assert len(phrase.split()) <= int(height) and any(phrase in line for line, _ in examples)
+
+
+def test_a_captioner_shows_an_overlay_for_each_word(show, tmp_path):
+    examples = [(image, [caption, caption, MARKUP]) for image, caption in coloured_corners(3)]
+    settings = {"model": {"dim": 16, "hidden": 16, "image_size": 64}, "vocab": {"kind": "word"}, "devices": 1}
+    train.fit("show-attend-tell", examples, tmp_path, encoder="small", steps=40, **settings)
+    page = show(train.report(tmp_path))
+    assert page.locator("figcaption").all_inner_texts() == " ".join(page.locator("strong").all_inner_texts()).split()
+    assert page.locator("figure img").first.evaluate("image => image.naturalWidth") == 112
+    assert page.locator("li").all_inner_texts().count(MARKUP) == 3

@@ -34,6 +34,7 @@ TINY = [
     "gpt2 CausalLM",
 ]
 MINILM, LINES = "sentence-transformers/all-MiniLM-L6-v2", [*TEXTS, "", "many words " * 300]
+RESNETS, PIXELS = ("basic", "bottleneck"), np.random.default_rng(0).integers(256, size=(2, 75, 64, 3), dtype=np.uint8)
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +54,10 @@ def theirs(tmp_path_factory, transformers):
         }
     jobs["gpt2 CausalLM"]["generate"] = 12
     jobs[MINILM] = {"model": MINILM, "auto": "AutoModel", "texts": PAIRS, "embed": LINES}
+    np.save(folder / "pixels.npy", PIXELS)
+    for kind in RESNETS:
+        make = {"layer_type": kind, "embedding_size": 8, "hidden_sizes": [8, 16, 16, 32], "depths": [2, 1, 2, 1]}
+        jobs[kind] = {"model": str(folder / kind), "make": make, "pixels": str(folder / "pixels.npy")}
     return dict(zip(jobs, zip(jobs.values(), transformers(list(jobs.values())), strict=True), strict=True))
 
 
@@ -170,3 +175,10 @@ def test_a_mistyped_path_is_not_looked_up(name, tmp_path, monkeypatch):
     (tmp_path / "here").mkdir()
     with pytest.raises(UserError, match=r"does not exist$"):
         zoo.load(name)
+
+
+@pytest.mark.parametrize("kind", RESNETS)
+def test_resnet_features(kind, theirs):
+    job, expected = theirs[kind]
+    model = zoo.load(job["model"])
+    assert_close(jax.jit(model.module.apply)({"params": model.params}, PIXELS), expected["output"])

@@ -5,6 +5,7 @@ import numpy as np
 import optax
 import pytest
 
+from lexax.zoo.kernels.convolution import convolve
 from lexax.zoo.kernels.cross_entropy import cross_entropy
 from lexax.zoo.kernels.dropout import dropout
 from lexax.zoo.kernels.matmul import matmul
@@ -16,6 +17,7 @@ from lexax.zoo.kernels.negative_sampling import (
     negative_sampling_targets,
     softmax_blocks,
 )
+from lexax.zoo.kernels.pooling import segment_max
 
 
 def normal(*shapes):
@@ -129,3 +131,36 @@ def test_dropout_is_unbiased_and_uncorrelated():
     assert first.mean() == pytest.approx(1, abs=0.01)
     for other in second, np.roll(first, 1, 0), np.roll(first, 1, 1):
         assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.01
+
+
+def test_segment_max_is_each_examples_own_maximum_even_with_ties():
+    values = np.random.default_rng(0).integers(-2, 3, (2, 7, 5)).astype("f") + 0.5
+    segments = np.array([[1, 1, 1, 2, 3, 3, 0], [1, 1, 0, 0, 0, 0, 0]])
+    values[segments == 0] = 99
+
+    def plain(values):
+        members = segments[:, None] == np.arange(1, 8)[:, None]
+        return jnp.where(members[..., None], jnp.maximum(values, 0)[:, None], 0).max(2)
+
+    weights = np.random.default_rng(1).normal(size=values.shape).astype("f")
+    ours, theirs = (jax.vjp(pool, values) for pool in (lambda values: segment_max(values, segments), plain))
+    np.testing.assert_array_equal(ours[0], theirs[0])
+    np.testing.assert_allclose(ours[1](weights), theirs[1](weights), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("side", "stride"), [(1, 2), (3, 1), (7, 2), (5, 4)])
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_convolution(side, stride, backend, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    random = np.random.default_rng(0)
+    operands = [random.normal(size=shape).astype("f") for shape in [(2, 9, 12, 3), (side, side, 3, 4)]]
+
+    def plain(images, kernel):
+        layout = "NHWC", "HWIO", "NHWC"
+        return jax.lax.conv_general_dilated(images, kernel, (stride,) * 2, [(side // 2,) * 2] * 2, None, None, layout)
+
+    def value_and_gradients(function):
+        return jax.jit(jax.value_and_grad(lambda *both: jnp.sin(function(*both)).sum(), (0, 1)))(*operands)
+
+    ours = value_and_gradients(lambda images, kernel: convolve(images, kernel, stride))
+    chex.assert_trees_all_close(ours, value_and_gradients(plain), atol=1e-3)

@@ -43,13 +43,13 @@ def score_reader(reader: Reader, questions: list[Question]) -> dict[str, float]:
 
 
 def prepare(recipe: BertQARecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
-    everything = read_questions(data, recipe.encoding)
+    everything = read_questions(data, recipe.encoding, recipe.fields)
     if valid is None:
         # Questions share contexts with their neighbours, so those held out are in one stretch.
         kept = len(hold_out(np.arange(len(everything)))[0])
         questions, held_out = everything[:kept], everything[kept:]
     else:
-        questions, held_out = everything, read_questions(valid, recipe.encoding)
+        questions, held_out = everything, read_questions(valid, recipe.encoding, recipe.fields)
     digests = {"data": _digest(everything), "valid": None if valid is None else _digest(held_out)}
     held_out = held_out[:: len(held_out) // _MOST_VALIDATED + 1]
 

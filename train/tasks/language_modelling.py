@@ -14,6 +14,8 @@ from jaxtyping import Array, PyTree
 
 from ...data.errors import UserError
 from ...data.files import read_lines
+from ...data.paths import as_path
+from ...data.records import has_records
 from ...data.running import RunningTokenizer, encode_stream, read_running_text
 from ...data.sources import as_paths
 from ...data.streams import StreamBatches, strided
@@ -96,7 +98,7 @@ def prepare(recipe: TextRecipe, data: Any, valid: Any, resumed: Path | None) -> 
 
 
 def _look_parallel(paths: list[str], encoding: str) -> bool:
-    if len(paths) != 2 or not all(Path(path).is_file() for path in paths):
+    if len(paths) != 2 or not all(not has_records(path) and as_path(path).is_file() for path in paths):
         return False
     first, second = (sum(map(len, read_lines(path, encoding, fold=True))) for path in paths)
     return first == second > 1
