@@ -73,7 +73,7 @@ FILES = {
 }
 
 
-@pytest.mark.parametrize(("name", "kind"), zip(FILES, ["tar", "zip", "", "", ""], strict=True))
+@pytest.mark.parametrize(("name", "kind"), [*zip(FILES, ["tar", "zip", "", "", ""], strict=True)])
 def test_caption_files_and_collections(name, kind, tmp_path, messages):
     (folder := tmp_path / "photos" / "inner").mkdir(parents=True)
     for shade, file in enumerate(["a b.png", "é.png"]):

@@ -13,7 +13,7 @@ SMALL = "small"
 class CaptionRecipe(NetworkRecipe):
     expects = "CAPTIONS IMAGES: a Flickr, COCO or CSV file, and folders or archives"
     task = "captioning"
-    default_epochs = 5
+    default_epochs = 4
 
     vocab: Tokens = field(default_factory=lambda: Tokens(size=3000))
     encoder: str = "microsoft/resnet-50"
@@ -31,7 +31,7 @@ class CaptionRecipe(NetworkRecipe):
 
 @dataclass(frozen=True, kw_only=True)
 class ShowTellRecipe(CaptionRecipe):
-    """Captions from one vector of the image. Trains for 5 epochs, and at least 400 steps."""
+    """Captions from one vector of the image. Trains for 4 epochs, and at least 400 steps."""
 
     paper = "Vinyals et al. 2015"
 
@@ -40,7 +40,7 @@ class ShowTellRecipe(CaptionRecipe):
 
 @dataclass(frozen=True, kw_only=True)
 class ShowAttendTellRecipe(CaptionRecipe):
-    """Captions with attention over the image. Trains for 5 epochs, and at least 400 steps."""
+    """Captions with attention over the image. Trains for 4 epochs, and at least 400 steps."""
 
     paper = "Xu et al. 2015"
 
