@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .venv-peers
+VERSIONS ?= .venv-versions
+VERSIONS_PYTHON ?= 3.13
+STACKS := versions-newest versions-newest-no-tf versions-colab versions-colab-no-tf
 
-.PHONY: demo test lint types benchmark peers lock
+.PHONY: demo test lint types benchmark peers versions $(STACKS) lock
 
 demo: .venv/installed
 	$(BIN)/lexax demo
@@ -25,6 +28,17 @@ benchmark: .venv/installed $(PEERS)/installed
 
 # PyTorch, transformers and the other peers, apart from lexax. Tests that compare with transformers skip without them.
 peers: $(PEERS)/installed
+
+# The tests in tests/quick.py, on the newest libraries and on Colab's, each with and without TensorFlow.
+versions:
+	$(MAKE) --keep-going --no-print-directory $(STACKS)
+
+$(STACKS): versions-%: .venv/installed
+	test -x $(VERSIONS)/$*/bin/python || $(BIN)/uv venv --quiet --python $(VERSIONS_PYTHON) $(VERSIONS)/$*
+	$(BIN)/uv pip install --quiet --python $(VERSIONS)/$*/bin/python --upgrade --exact --editable . pytest playwright \
+		$(if $(findstring colab,$*),--constraints tests/versions/colab.txt) \
+		$(if $(findstring no-tf,$*),--excludes tests/versions/tensorflow.txt)
+	$(VERSIONS)/$*/bin/python -m pytest -m quick $(ARGS)
 
 lock: .venv/installed
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate --custom-compile-command "make lock" \
