@@ -17,7 +17,7 @@ from lexax.zoo.kernels.negative_sampling import (
     negative_sampling_targets,
     softmax_blocks,
 )
-from lexax.zoo.kernels.pooling import segment_max
+from lexax.zoo.kernels.windows import segment_max, window_sums
 
 
 def normal(*shapes):
@@ -164,3 +164,21 @@ def test_convolution(side, stride, backend, monkeypatch):
 
     ours = value_and_gradients(lambda images, kernel: convolve(images, kernel, stride))
     chex.assert_trees_all_close(ours, value_and_gradients(plain), atol=1e-3)
+
+
+def test_window_sums_convolve_each_example_by_itself():
+    random, segments, heights = np.random.default_rng(0), np.array([[1, 1, 1, 1, 2, 3, 3]]), (1, 3)
+    terms, weights = (random.normal(size=(1, 7, width)).astype("f") for width in (8, 4))
+
+    def plain(terms):
+        together = segments[0][:, None] == segments[0]
+        one, *three = (
+            (np.eye(7, k=shift) * together) @ block
+            for shift, block in zip((0, 0, 1, 2), jnp.split(terms, 4, -1), strict=True)
+        )
+        return jnp.concatenate([one, sum(three)], -1)
+
+    ours, theirs = (
+        jax.vjp(function, terms) for function in (lambda terms: window_sums(terms, segments, heights), plain)
+    )
+    chex.assert_trees_all_close((ours[0], ours[1](weights)), (theirs[0], theirs[1](weights)), atol=1e-6)

@@ -45,7 +45,7 @@ class TextCNNRecipe(LabelRecipe):
 
     model: TextCNNConfig = field(default_factory=TextCNNConfig)
     vocab: Terms = field(default_factory=Terms)
-    optimizer: Optimizer = field(default_factory=lambda: Optimizer(learning_rate=2e-3, average=0.0))
+    optimizer: Optimizer = field(default_factory=lambda: Optimizer("adamw", 2e-3, average=0.0))
     batch_tokens: int = 1024
     """Tokens in a batch, over all devices."""
     word_dropout: float = 0.1

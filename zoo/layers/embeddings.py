@@ -6,7 +6,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from .basic import Dense
-from .convolution import Convolutions
+from .convolution import MaxOverTime
 
 Tokens = Int[Array, "batch length"]
 Spellings = Int[Array, "batch length letters"]
@@ -38,8 +38,7 @@ class CharacterCNN(nn.Module):
     @nn.compact
     def __call__(self, spellings: Spellings) -> Float[Array, "batch length dim"]:
         letters = look_up(new_table(self, "letters", _ALPHABET, 16), spellings % _ALPHABET)
-        responses = Convolutions((2, 3, 4, 5), self.dim // 2, self.dtype, name="convolutions")(letters, spellings != 0)
-        found = jnp.where(spellings[..., None] != 0, nn.relu(responses), 0).max(-2)
+        found = MaxOverTime((2, 3, 4, 5), self.dim // 2, self.dtype, name="convolutions")(letters, spellings != 0)
         words = Dense(self.dim, self.dtype, name="projection")(nn.LayerNorm(name="norm")(found))
         gate, changed = jnp.split(Dense(2 * self.dim, self.dtype, name="highway")(words), 2, -1)
         return words + nn.sigmoid(gate - 2) * (nn.relu(changed) - words)

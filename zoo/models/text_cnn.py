@@ -13,9 +13,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from ..configs import TextCNNConfig
-from ..kernels.pooling import segment_max
+from ..kernels.windows import segment_max, window_sums
 from ..layers.basic import Dense, Dropout
-from ..layers.convolution import Convolutions, OneHotConvolutions, Responses
 from ..layers.embeddings import Tokens, look_up
 
 
@@ -29,11 +28,14 @@ class TextCNN(nn.Module):
     def setup(self) -> None:
         # Rows start faint, since a rare word keeps most of the noise that it starts with.
         config, faint = self.config, nn.initializers.normal(0.1 * self.config.dim**-0.5)
+        # The filters' rows, side by side. A product with a one-hot vector is a look-up (Johnson and Zhang 2015).
+        rows = sum(config.heights) * config.filters
         if config.embedding == "one-hot":
-            self.one_hot = OneHotConvolutions(config.heights, config.filters, self.vocab_size)
+            self.one_hot = self.param("filters", nn.initializers.normal(0.1), (self.vocab_size, rows))
         else:
             self.table = self.param("embedding", faint, (self.vocab_size, config.dim))
-            self.convolutions = Convolutions(config.heights, config.filters, self.dtype)
+            self.filters = Dense(rows, self.dtype, use_bias=False, gain=0.5)
+        self.bias = self.param("bias", nn.initializers.zeros, (len(config.heights) * config.filters,))
         if config.embedding == "two-channel":
             self.static_table = self.param("static_embedding", faint, (self.vocab_size, config.dim))
         self.drop, self.drop_inputs = Dropout(config.dropout), Dropout(config.input_dropout)
@@ -48,11 +50,14 @@ class TextCNN(nn.Module):
         found = segment_max(self.responses(tokens, segments, train), segments)  # Its floor of 0 is the ReLU.
         return self.classifier(self.drop(found, train))
 
-    def responses(self, tokens: Tokens, segments: Tokens, train: bool = False) -> Responses:
+    def responses(self, tokens: Tokens, segments: Tokens, train: bool = False) -> Float[Array, "batch length filters"]:
         """Of every filter, to the window that starts at each position."""
+        return window_sums(self._terms(tokens, train), segments, self.config.heights) + self.bias
+
+    def _terms(self, tokens: Tokens, train: bool) -> Float[Array, "batch length rows"]:
         if self.config.embedding == "one-hot":
-            return self.one_hot(tokens, segments)
+            return jnp.take(self.one_hot, tokens, axis=0)
         words = look_up(self.table, tokens)
         if self.config.embedding == "two-channel":
             words = jnp.concatenate([words, look_up(jax.lax.stop_gradient(self.static_table), tokens)], -1)
-        return self.convolutions(self.drop_inputs(words, train), segments)
+        return self.filters(self.drop_inputs(words, train))
