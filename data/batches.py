@@ -1,16 +1,22 @@
 """Batches of token sequences, as a pure function of the seed and the step."""
 
 import functools
+import tempfile
+import threading
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
+from .cache import cache_folder
 from .packing import pack
 from .ragged import Ragged, ranges
+from .shares import WHOLE, Share
 
 Batching = Literal["packed", "bucketed", "shuffled"]
+
+_MOST_PLANNED = 2**18  # examples
 
 # The widths that rows may have. Each one in use costs a compilation.
 _WIDTHS = {
@@ -28,6 +34,7 @@ class _Bucket:
     """The slots in each row. Every epoch deals the examples to the slots anew."""
     widths: np.ndarray
     batches: int
+    height: int
 
 
 class Batches:
@@ -59,23 +66,26 @@ class Batches:
         narrowest: int = 64,
         values: Mapping[str, np.ndarray] | None = None,
     ) -> None:
-        self._values = values or {}
-        self._sequences, self._seed, self._row_multiple = sequences, seed, row_multiple
-        lengths = np.stack([field.lengths for field in sequences.values()], axis=1)
-        self._examples = np.arange(len(lengths)) if examples is None else examples
-        lengths = lengths[self._examples]
-        self._buckets = list(_lay_out(lengths, tokens, batching, narrowest))
-        # Examples with equal lengths can trade slots, so one packing serves every epoch.
-        self._kinds = np.ravel_multi_index(tuple(lengths.T), tuple(lengths.max(0) + 1))
-        self._plan = functools.lru_cache(2)(self._plan_epoch)
-        self.steps_per_epoch = sum(bucket.batches for bucket in self._buckets)
+        self._sequences, self._values, self._seed, self._row_multiple = sequences, values or {}, seed, row_multiple
+        self._examples = np.arange(len(next(iter(sequences.values())))) if examples is None else examples
+        # A large corpus is laid out in parts, each an even sample of it, and only those in use are in memory.
+        self._parts = -(-len(self._examples) // _MOST_PLANNED)
+        self._layouts: list[list[_Bucket]] = []
+        for part in range(self._parts):
+            buckets = list(_lay_out(self._lengths(part), tokens, batching, narrowest, full=self._parts > 1))
+            self._layouts.append(_on_disk(buckets) if self._parts > 1 else buckets)
+        self._starts = np.cumsum([0, *(sum(bucket.batches for bucket in buckets) for buckets in self._layouts)])
+        self._plan = functools.lru_cache(2)(self._plan_part)
+        self.steps_per_epoch, self._planning = int(self._starts[-1]), threading.Lock()
 
-    def __call__(self, step: int) -> dict[str, np.ndarray]:
+    def __call__(self, step: int, share: Share = WHOLE) -> dict[str, np.ndarray]:
         epoch, position = divmod(step, self.steps_per_epoch)
-        example_in_slot, batches = self._plan(epoch)
-        bucket, chosen = batches[position]
-        rows = bucket.rows.select(chosen)
-        height = _round_up(-(-len(bucket.rows) // bucket.batches), self._row_multiple)
+        part = int(np.searchsorted(self._starts, position, "right")) - 1
+        with self._planning:
+            example_in_slot, batches = self._plan(epoch, part)
+        bucket, chosen = batches[position - self._starts[part]]
+        own = share.rows(int(_round_up(bucket.height, self._row_multiple)))
+        rows, height = bucket.rows.select(chosen[own[own < len(chosen)]]), len(own)
         row = np.repeat(np.arange(len(rows)), rows.lengths)
         first_in_row = rows.offsets[row]
 
@@ -96,21 +106,31 @@ class Batches:
     def epoch(self) -> list[dict[str, np.ndarray]]:
         return [self(step) for step in range(self.steps_per_epoch)]
 
-    def _plan_epoch(self, epoch: int) -> tuple[np.ndarray, list[tuple[_Bucket, np.ndarray]]]:
-        random = np.random.default_rng([self._seed, epoch])
-        shuffled = random.permutation(len(self._kinds))
-        example_in_slot = np.empty_like(self._examples)
-        dealt = shuffled[np.argsort(self._kinds[shuffled], kind="stable")]
-        example_in_slot[np.argsort(self._kinds, kind="stable")] = self._examples[dealt]
+    def _lengths(self, part: int) -> np.ndarray:
+        examples = self._examples[part :: self._parts]
+        return np.stack(
+            [field.offsets[examples + 1] - field.offsets[examples] for field in self._sequences.values()], 1
+        )
+
+    def _plan_part(self, epoch: int, part: int) -> tuple[np.ndarray, list[tuple[_Bucket, np.ndarray]]]:
+        random = np.random.default_rng([self._seed, epoch, part] if part else [self._seed, epoch])
+        # Examples with equal lengths can trade slots, so one packing serves every epoch.
+        lengths, examples = self._lengths(part), self._examples[part :: self._parts]
+        kinds = np.ravel_multi_index(tuple(lengths.T), tuple(lengths.max(0) + 1))
+        shuffled, example_in_slot = random.permutation(len(kinds)), np.empty_like(examples)
+        example_in_slot[np.argsort(kinds, kind="stable")] = examples[
+            shuffled[np.argsort(kinds[shuffled], kind="stable")]
+        ]
         batches = [
             (bucket, rows)
-            for bucket in self._buckets
+            for bucket in self._layouts[part]
             for rows in np.array_split(random.permutation(len(bucket.rows)), bucket.batches)
         ]
         return example_in_slot, [batches[index] for index in random.permutation(len(batches))]
 
 
-def _lay_out(lengths: np.ndarray, tokens: int, batching: Batching, narrowest: int) -> Iterator[_Bucket]:
+def _lay_out(lengths: np.ndarray, tokens: int, batching: Batching, narrowest: int, full: bool) -> Iterator[_Bucket]:
+    """Shapes fit the examples closely, or with `full` are the same few for any sample of a corpus."""
     allowed = _WIDTHS[batching]
     bounds = np.append(0, allowed[2 * allowed > narrowest] if batching == "packed" else allowed)
     longest = lengths.max(1)
@@ -124,6 +144,8 @@ def _lay_out(lengths: np.ndarray, tokens: int, batching: Batching, narrowest: in
         slots, waiting = waiting[:count], waiting[count:]
 
         widths = _round_up(np.maximum(lengths[slots].max(0), 1), 4 if batching == "bucketed" else 8)
+        if full and batching != "shuffled":
+            widths = np.full_like(widths, width)
         if batching == "packed":
             # Widths in proportion to the fields' totals let all fields fill up together.
             totals = lengths[slots].sum(0)
@@ -132,7 +154,17 @@ def _lay_out(lengths: np.ndarray, tokens: int, batching: Batching, narrowest: in
         else:
             row = np.arange(len(slots))
         rows = Ragged(slots[np.argsort(row, kind="stable")], np.append(0, np.bincount(row).cumsum()))
-        yield _Bucket(rows, widths, batches=-(-len(rows) // max(1, tokens // int(widths.max()))))
+        batches = -(-len(rows) // (height := max(1, tokens // int(widths.max()))))
+        yield _Bucket(rows, widths, batches, height if full else -(-len(rows) // batches))
+
+
+def _on_disk(buckets: list[_Bucket]) -> list[_Bucket]:
+    arrays = [array for bucket in buckets for array in (bucket.rows.values, bucket.rows.offsets)]
+    with tempfile.TemporaryFile(dir=cache_folder("data")) as file:
+        mapped = np.memmap(file, np.int32, "w+", shape=sum(map(len, arrays)))
+    mapped[:] = np.concatenate(arrays)
+    pieces = iter(np.split(np.asarray(mapped), np.cumsum(list(map(len, arrays)))))
+    return [replace(bucket, rows=Ragged(next(pieces), next(pieces))) for bucket in buckets]
 
 
 def _round_up(value: np.ndarray | int, multiple: int) -> np.ndarray:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .framing import FramingTokenizer
+from .shares import WHOLE, Share
 from .streams import Batch, StreamBatches
 
 _SHARE = 0.15
@@ -37,41 +38,49 @@ class MaskedBatches:
         self._ordinary = np.setdiff1d(np.arange(len(tokenizer)), special)
         self.steps_per_epoch = self._windows.steps_per_epoch
 
-    def __call__(self, step: int) -> Batch:
-        windows = self._windows(step)
-        rows, most = len(windows["target"]), max(1, round(_SHARE * self._room))
-        tokens, segments, types = np.zeros((3, rows, self._length), np.int32)
-        places, target = np.zeros((2, rows, most), np.int32)
-        scored, unrelated = np.zeros((rows, most), bool), np.zeros(rows, np.int32)
-        # One generator serves the rows in turn, and empty ones take nothing, so the count of devices changes nothing.
-        random = np.random.default_rng([self._seed, step, 1])
-        for row in np.flatnonzero(windows["scored"].any(1)):
-            parts = [windows["target"][row, windows["scored"][row]]]
-            if self._next_sentence:
-                unrelated[row] = random.integers(2)
-                parts = self._two_texts(parts[0], unrelated[row], random)
-            framed, second = self._tokenizer.frame(*parts)
-            tokens[row, : len(framed)], segments[row, : len(framed)], types[row, second : len(framed)] = framed, 1, 1
+    def __call__(self, step: int, share: Share = WHOLE) -> Batch:
+        windows, room, tokenizer = self._windows(step, share), self._room, self._tokenizer
+        text, lengths, index = windows["target"], windows["scored"].sum(1, keepdims=True), np.arange(room)
+        order, fate, noise, chances = self._draws(step, share)
+        cut, between, batch = lengths, [], {}
+        if self._next_sentence:
+            unrelated, between = (chances[:, :1] < 0.5) & (lengths > 0), tokenizer.between
+            cut = np.minimum(self._after_a_sentence(text, lengths, chances[:, 1:2]), lengths)
+            start = 1 + (chances[:, 2:3] * max(1, len(self._stream) - 2 * room - 1)).astype(int)
+            start += self._after_a_sentence(self._stream.take(start + index, mode="clip"), room, chances[:, 3:4])
+            text = np.where(unrelated & (index >= cut), self._stream.take(start + index - cut, mode="clip"), text)
+            batch = {"unrelated": unrelated[:, 0].astype(np.int32)}
 
-            index = np.arange(sum(map(len, parts)))
-            words = np.where(index < len(parts[0]), len(self._tokenizer.before), second - len(parts[0])) + index
-            chosen = random.choice(words, max(1, round(_SHARE * len(words))), replace=False)
-            count, true, fate = len(chosen), tokens[row, chosen], random.random(len(chosen))
-            places[row, :count], target[row, :count], scored[row, :count] = chosen, true, True
-            noise = random.choice(self._ordinary, count)
-            tokens[row, chosen] = np.select([fate < 0.8, fate < 0.9], [self._tokenizer.mask, noise], true)
-        batch = {"tokens": tokens, "segments": segments, "types": types, "places": places, "target": target}
-        return batch | {"scored": scored} | ({"unrelated": unrelated} if self._next_sentence else {})
+        # The words with the lowest draws are chosen. Each draw carries its index, so sorting needs no second array.
+        ranked = np.sort(np.where(index < lengths, order * 2**20, 2**21).astype(np.int64) * room + index, axis=1)
+        chosen = ranked[:, : fate.shape[1]] % room
+        scored = np.arange(fate.shape[1]) < np.where(lengths, np.maximum(1, np.rint(_SHARE * lengths)), 0)
+        row, true = np.arange(len(text))[:, None], np.take_along_axis(text, chosen, 1)
+        replaced = np.where(fate < 0.8, tokenizer.mask, self._ordinary[(noise * len(self._ordinary)).astype(int)])
+        text[row, chosen] = np.where(scored & (fate < 0.9), replaced, true)
 
-    def _two_texts(self, window: np.ndarray, unrelated: bool, random: Any) -> list[np.ndarray]:
-        cut = self._after_a_sentence(window, random)
-        if not unrelated:
-            return [window[:cut], window[cut:]]
-        start = random.integers(1, max(2, len(self._stream) - 2 * self._room))
-        start += self._after_a_sentence(self._stream[start : start + self._room], random)
-        return [window[:cut], self._stream[start : start + len(window) - cut]]
+        opening, tokens = len(tokenizer.before), np.zeros((len(text), self._length), np.int32)
+        places = opening + index + len(between) * (index >= cut)
+        tokens[:, :opening], tokens[row, places] = tokenizer.before, text
+        for start, marks in (cut, between), (lengths + len(between), tokenizer.after):
+            tokens[row, opening + start + np.arange(len(marks))] = marks
+        columns = np.arange(self._length)
+        real = (columns < lengths + self._length - room) & (lengths > 0)
+        second = real & (columns >= opening + cut + len(between)) & self._next_sentence
+        arrays = {"tokens": tokens * real, "segments": real, "types": second}
+        arrays |= {"places": places[row, chosen] * scored, "target": true * scored}
+        return {name: array.astype(np.int32) for name, array in arrays.items()} | {"scored": scored} | batch
 
-    def _after_a_sentence(self, window: np.ndarray, random: Any) -> int:
-        """A random place between two sentences, or anywhere if there is none."""
-        ends = np.flatnonzero(np.isin(window[:-1], self._ends))
-        return 1 + int(random.choice(ends) if len(ends) else random.integers(max(1, len(window) - 1)))
+    def _draws(self, step: int, share: Share) -> list[np.ndarray]:
+        """Uniform numbers for each row. They are drawn row by row, so the count of devices changes nothing."""
+        most, height = max(1, round(_SHARE * self._room)), self._windows.rows
+        edges = np.cumsum([self._room, most, most, 4])
+        draws = np.random.default_rng([self._seed, step, 1]).random((height, edges[-1]))
+        return np.split(draws[share.rows(height)], edges[:-1], axis=1)
+
+    def _after_a_sentence(self, text: np.ndarray, lengths: Any, chance: np.ndarray) -> np.ndarray:
+        """For each row, a random place between two sentences, or anywhere if there is none."""
+        inner = np.arange(self._room) < np.maximum(lengths - 1, 1)
+        ends = np.isin(text, self._ends) & inner
+        so_far = np.where(ends.any(1, keepdims=True), ends, inner).cumsum(1)
+        return 1 + (so_far > chance * so_far[:, -1:]).argmax(1, keepdims=True)

@@ -5,12 +5,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from .shares import WHOLE, Share
+
 Batch = dict[str, np.ndarray]
 
 
 def with_sub_vocabularies(
-    batches: Callable[[int], Batch], fields: Sequence[str], size: int, steps_per_epoch: int
-) -> Callable[[int], Batch]:
+    batches: Callable[..., Batch], fields: Sequence[str], size: int, steps_per_epoch: int
+) -> Callable[..., Batch]:
     """Each batch gains `vocabulary`, the distinct tokens in `fields` of its part, and that part's `part_steps`.
 
     A part is the longest run of 1, 2, 4... steps, starting at a multiple of its length, that has at most `size` tokens.
@@ -24,11 +26,11 @@ def with_sub_vocabularies(
         batch = batches(index)
         return np.unique(np.concatenate([batch[field].ravel() for field in fields]))
 
-    def batch_with_part(step: int) -> Batch:
+    def batch_with_part(step: int, share: Share = WHOLE) -> Batch:
         steps = 1
         while 2 * steps <= min(steps_per_epoch, 64) and len(distinct(2 * steps, step // (2 * steps))) <= size:
             steps *= 2
-        tokens, batch = distinct(steps, step // steps), batches(step)
+        tokens, batch = distinct(steps, step // steps), batches(step, share)
         rows = len(batch[fields[0]])
         vocabulary = np.tile(np.pad(tokens, (0, size - len(tokens)), constant_values=-1), (rows, 1))
         return batch | {"vocabulary": vocabulary, "part_steps": np.full(rows, steps, np.int32)}

@@ -16,7 +16,7 @@ def as_path(path: str | os.PathLike) -> Path:
     """A `pathlib.Path`, or for `gs://` an `etils.epath.Path`, on which `rglob`, `walk` and `resolve` fail."""
     if not (name := os.fspath(path)):
         raise UserError("a path is blank")  # pathlib would take it for the current folder.
-    if not name.startswith(GCS_PREFIX):
+    if not is_remote(name):
         return Path(name)
     if not importlib.util.find_spec("gcsfs"):
         raise UserError(f"{name} needs gcsfs: pip install 'lexax[gcs]'")
@@ -31,6 +31,10 @@ def as_path(path: str | os.PathLike) -> Path:
     # gcsfs would keep a folder's listing for good, and miss what others write there.
     fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
     return cast(Path, epath.Path(name))
+
+
+def is_remote(path: str | os.PathLike) -> bool:
+    return os.fspath(path).startswith(GCS_PREFIX)
 
 
 @contextmanager

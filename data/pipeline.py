@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import count
+from itertools import chain, count
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,8 +20,17 @@ def prefetch(batch: Callable[[int], dict[str, np.ndarray]], start: int = 0) -> I
     """`batch(start)`, `batch(start + 1)` and so on, through tf.data, or through threads where that is not installed."""
     if not has_tensorflow():
         return map_ahead(batch, count(start))
-    tf = import_tensorflow()
-    types = {name: array.dtype for name, array in batch(start).items()}
+    first = batch(start)
+    types = {name: array.dtype for name, array in first.items()}
+    # TensorFlow takes seconds to import, which pass unnoticed while the first step is compiled.
+    importing = ThreadPoolExecutor(1).submit(import_tensorflow)
+    return chain([first], _through_tf_data(importing, batch, start + 1, types))
+
+
+def _through_tf_data(
+    importing: Future[Any], batch: Callable[[int], dict[str, np.ndarray]], start: int, types: dict[str, Any]
+) -> Iterator[dict[str, np.ndarray]]:
+    tf = importing.result()
 
     def arrays(step: np.int64) -> list[np.ndarray]:
         return list(map(batch(int(step)).__getitem__, types))
@@ -33,7 +42,7 @@ def prefetch(batch: Callable[[int], dict[str, np.ndarray]], start: int = 0) -> I
     build = tf.autograph.experimental.do_not_convert(build)
     steps = tf.data.Dataset.range(start, np.iinfo(np.int64).max)
     # A parallel map already works ahead. `prefetch` would add only an alarm whenever a validation takes a while.
-    return steps.map(build, num_parallel_calls=_AHEAD, deterministic=True).as_numpy_iterator()
+    yield from steps.map(build, num_parallel_calls=_AHEAD, deterministic=True).as_numpy_iterator()
 
 
 def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

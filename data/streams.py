@@ -2,8 +2,13 @@
 
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+
+from .shares import WHOLE, Share
+
+_MOST_SHUFFLED = 2**18  # It bounds the memory of an epoch's plan.
 
 Batch = dict[str, np.ndarray]
 """`inputs`, the `target` that follows each, and whether that is `scored`."""
@@ -14,21 +19,26 @@ class StreamBatches:
 
     def __init__(self, stream: np.ndarray, context: int, tokens: int, seed: int = 0, row_multiple: int = 1) -> None:
         self._stream, self._context, self._seed = stream, context, seed
-        self._windows = -(-(len(stream) - 2) // context) + 1
+        windows = -(-(len(stream) - 2) // context) + 1
+        # A long stream is shuffled as stretches of a few windows, and each pass takes one window from every stretch.
+        self._passes = -(-windows // _MOST_SHUFFLED)
+        self._stretches = -(-windows // self._passes)
+        self._windows = self._passes * self._stretches
         self.steps_per_epoch = -(-self._windows // max(1, tokens // context))
-        rows = -(-self._windows // self.steps_per_epoch)
-        self._rows = -(-rows // row_multiple) * row_multiple
+        self.rows = -(-self._windows // (self.steps_per_epoch * row_multiple)) * row_multiple
         self._plan = functools.lru_cache(2)(self._plan_epoch)
 
-    def __call__(self, step: int) -> Batch:
+    def __call__(self, step: int, share: Share = WHOLE) -> Batch:
         epoch, position = divmod(step, self.steps_per_epoch)
-        ends = self._plan(epoch)[position :: self.steps_per_epoch]
+        (first_end, order, turns), places = self._plan(epoch), position + self.steps_per_epoch * share.rows(self.rows)
+        turn, place = np.divmod(places[places < self._windows], self._stretches)
+        ends = first_end + self._context * (order[place] * self._passes + (turn + turns[place]) % self._passes)
         starts = np.maximum(ends - self._context, 0)
-        return _windows(self._stream, starts, starts, ends, (self._rows, self._context))
+        return _windows(self._stream, starts, starts, ends, (len(places), self._context))
 
-    def _plan_epoch(self, epoch: int) -> np.ndarray:
-        random = np.random.default_rng([self._seed, epoch])
-        return 1 + random.integers(self._context) + self._context * random.permutation(self._windows)
+    def _plan_epoch(self, epoch: int) -> tuple[Any, np.ndarray, np.ndarray]:
+        random, count = np.random.default_rng([self._seed, epoch]), self._stretches
+        return 1 + random.integers(self._context), random.permutation(count), random.integers(self._passes, size=count)
 
 
 def strided(stream: np.ndarray, window: int, stride: int, tokens: int) -> Iterator[Batch]:
@@ -44,7 +54,9 @@ def _windows(
     stream: np.ndarray, starts: np.ndarray, firsts: np.ndarray, ends: np.ndarray, shape: tuple[int, int]
 ) -> Batch:
     """Rows that read from `starts`, and score the predictions made from `firsts` up to `ends`."""
-    starts, firsts, ends = (np.pad(edge, (0, shape[0] - len(edge)))[:, None] for edge in (starts, firsts, ends))
+    edges = np.zeros((3, shape[0], 1), np.int64)
+    edges[:, : len(starts), 0] = starts, firsts, ends
+    starts, firsts, ends = edges
     places = starts + np.arange(shape[1] + 1)
     tokens = stream.take(places, mode="clip")
     scored = (firsts <= places) & (places < np.minimum(ends, len(stream) - 1))

@@ -9,7 +9,7 @@ from typing import Literal, Self
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
-from .errors import UserError
+from .paths import reading
 
 PAD, START, END, UNKNOWN = range(4)
 # No text can be split into a token with a space in it, so "<pad>" or "</s>" in a user's file stays text.
@@ -27,10 +27,8 @@ class Vocabulary:
 
     @classmethod
     def load(cls, path: str | os.PathLike) -> Self:
-        try:
-            return cls(tokenizers.Tokenizer.from_file(os.fspath(path)))
-        except Exception as error:  # The only type that `tokenizers` raises.
-            raise UserError(f"cannot read {path}: {error}") from error
+        with reading(path) as place:
+            return cls(tokenizers.Tokenizer.from_buffer(place.read_bytes()))
 
     @property
     def lowercases(self) -> bool:

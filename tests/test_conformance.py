@@ -26,11 +26,13 @@ from toys import (
 )
 
 from lexax import train, zoo
+from lexax.data.shares import WHOLE
 from lexax.data.tokenizer import END, START
 from lexax.train import run
+from lexax.train.recipes.base import NetworkRecipe
 from lexax.train.settings import flatten, override
 from lexax.train.sharding import ShardedJob
-from lexax.zoo import decoding
+from lexax.zoo import decoding, run_folder
 
 
 def pad_rows_and_columns(batch):
@@ -116,7 +118,8 @@ SMALL = {
     "log_every": 1,
 }
 NO_NOISE = {"model.dropout": 0.0, "model.input_dropout": 0.0, "word_dropout": 0.0, "label_smoothing": 0.0}
-STEPS = 8
+MESH = {True: "fsdp=2,tensor=2", False: "data=2,tensor=2"}
+STEPS, CONFIG = 8, {"recipe": "any", "settings": {}}
 
 
 def with_settings(recipe, settings):
@@ -174,9 +177,9 @@ def trained(tmp_path_factory):
 
 def start_job(recipe, steps):
     job = import_module(f"lexax.train.tasks.{recipe.task}").prepare(recipe, TASKS[recipe.task].data, None, None)
-    state = ShardedJob(job, jax.devices()[:1], seed=0, accumulate=1).init().replace(total_steps=jnp.int32(steps))
+    state = ShardedJob(job, recipe).init().replace(total_steps=jnp.int32(steps))
     step = jax.jit(lambda state, batch: job.step(state, batch, jax.random.key(0)))
-    return step, state, next(job.batches(0))
+    return step, state, next(job.batches(0, WHOLE))
 
 
 @pytest.mark.parametrize("name", ALL)
@@ -225,7 +228,14 @@ def test_one_device_equals_four_and_a_run_moves_between_them(name, trained, tmp_
     if jax.device_count() < 4:
         pytest.skip("needs 4 devices")
     with pytest.raises(Interruption):
-        fit(name, tmp_path, devices=4, save_every=6, on_metrics=interrupt_at(7))
+        fit(
+            name,
+            tmp_path,
+            devices=4,
+            mesh=MESH[isinstance(RECIPES[name], NetworkRecipe)],
+            save_every=6,
+            on_metrics=interrupt_at(7),
+        )
     fit(name, tmp_path, devices=1)
     four, one = ([m["loss"] for m in read_metrics(folder)] for folder in (tmp_path, trained(name)[0]))
     np.testing.assert_allclose(four, one, rtol=1e-4)
@@ -236,9 +246,10 @@ def test_save_and_load_change_nothing(name, trained, tmp_path):
     recipe = RECIPES[name]
     step, state, batch = start_job(recipe, steps=10)
     state, _ = step(state, batch)
-    with run.claim(tmp_path / "state") as checkpoints:
+    with run.claim(tmp_path / "state", CONFIG) as (_, checkpoints):
+        run_folder.write_config(tmp_path / "state", CONFIG)
         checkpoints.save(1, state, run.Standing())
-    with run.claim(tmp_path / "state") as checkpoints:
+    with run.claim(tmp_path / "state", CONFIG) as (_, checkpoints):
         restored = checkpoints.restore(jax.tree.map(jnp.zeros_like, state))
     chex.assert_trees_all_equal(restored.replace(total_steps=state.total_steps), state)
     chex.assert_trees_all_equal(zoo.load_variables(tmp_path / "state"), jax.device_get(state.variables))

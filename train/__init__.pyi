@@ -1,5 +1,6 @@
 from .evaluation import evaluate as evaluate
 from .fitting import fit as fit
+from .meshes import shard as shard
 from .own_models import loop as loop
 from .recipes import RECIPES as RECIPES
 from .recipes.base import Optimizer as Optimizer

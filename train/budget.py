@@ -10,6 +10,7 @@ from typing import Any
 import jax
 
 from ..data.errors import UserError
+from . import cluster
 from .job import Batch, Job
 from .recipes.base import Options
 from .sharding import ShardedJob
@@ -76,12 +77,13 @@ def steps_in_time(
     times: list[float] = []
     for batch in cycle(sample):
         times.append(time_step(batch))
-        if len(times) >= 3 and sum(times) > min(minutes * 0.6, 15):
+        if len(times) >= 3 and any(cluster.exchange(sum(times) > min(minutes * 0.6, 15))):
             break
     pace, validation = statistics.median(times), time_validation()
 
     # However long the start took, a tiny budget still gets some training.
     seconds = max(60 * minutes * _MARGIN - (time.monotonic() - started), 15 * minutes)
     steps = int(seconds / (pace + validation / validation_interval(eval_every, int(seconds / pace)))) or 1
+    steps = min(cluster.exchange(steps))
     log.info(f"A step takes {pace:.3g} s, so {minutes:g} minutes allow {steps:,} steps")
     return steps

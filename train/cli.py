@@ -4,7 +4,6 @@ import io
 import os
 import sys
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
 import tyro
@@ -12,7 +11,7 @@ import tyro
 from ..data.errors import UserError
 from ..zoo.configs import SettingError
 from .commands import lines, models
-from .commands.terminal import print_scores
+from .commands.terminal import Place, as_places, print_scores
 from .recipes import RECIPES
 from .settings import suggestion
 
@@ -30,10 +29,15 @@ def train(arguments: Sequence[str]) -> None:
         raise UserError(f"there is no recipe {name!r}{suggestion(name, RECIPES) or '; see `lexax list`'}")
     preset = RECIPES[name]
 
-    def run(data: list[Path], out: Path, valid: list[Path] | None = None, recipe: Any = preset) -> None:
-        from .fitting import train_recipe
+    def run(
+        data: list[Place], out: Place | None = None, valid: list[Place] | None = None, recipe: Any = preset
+    ) -> None:
+        from .fitting import folder_or_temporary, train_recipe
 
-        print_scores(False, train_recipe(recipe, data, out, valid) or {})
+        if out is None and not recipe.dry_run:
+            raise UserError("name the run folder with --out")
+        with folder_or_temporary(out) as folder:
+            print_scores(False, train_recipe(recipe, as_places(data), folder, valid and as_places(valid)) or {})
 
     run.__annotations__["recipe"] = Annotated[type(preset), tyro.conf.arg(name="")]
     run.__doc__ = f"""{type(preset).__doc__}

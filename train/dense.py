@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
+from ..zoo.placement import collect, spread
 from .job import Batch, Metrics, State, Step
 
 Loss = Callable[[Any, Batch, bool], tuple[Any, Any]]
@@ -83,12 +84,15 @@ def evaluation_tokens(vocab_size: int) -> int:
     return min(2048, 2**26 // vocab_size)
 
 
-def mean_loss(module: nn.Module, loss: Loss) -> Callable[[PyTree, Any], float]:
-    """A function from variables and an iterable of batches to the loss over all of them."""
+def mean_loss(module: nn.Module, loss: Loss, pad: bool = True) -> Callable[[PyTree, Any], float]:
+    """A function from variables and an iterable of batches to the loss over all of them.
+
+    `pad` says that rows of zeros weigh nothing, and may be added so that a batch divides among devices.
+    """
     sums = jax.jit(lambda variables, batch: nn.apply(loss, module)(variables, batch, False))
 
     def evaluate(variables: PyTree, batches: Any) -> float:
-        parts = jax.device_get([sums(variables, batch) for batch in batches])
+        parts = [collect(sums(variables, spread(variables, batch, pad))) for batch in batches]
         return sum(float(total) for total, _ in parts) / (sum(float(weight) for _, weight in parts) or 1)
 
     return evaluate

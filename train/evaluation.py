@@ -1,6 +1,7 @@
 """`evaluate`: a trained model and test data in, its task's metrics out."""
 
 import contextlib
+import copy
 import math
 import os
 from collections.abc import Sequence
@@ -28,7 +29,7 @@ from ..zoo.labeller import Labeller
 from ..zoo.language_model import GPT2Translator, LanguageModel
 from ..zoo.translator import Translator
 from ..zoo.vectors.words import WordVectors
-from . import runtime, scores, text_scores
+from . import meshes, runtime, scores, text_scores
 from .dense import evaluation_tokens, mean_loss
 from .label_scores import full_label_scores
 from .tasks.answering import score_reader
@@ -58,6 +59,7 @@ def evaluate(
     stride: int | None = None,
     probe: Literal["classification", "relatedness"] | None = None,
     train: Any = None,
+    mesh: str | None = None,
     **search: Any,
 ) -> dict[str, Any]:
     """Score a model, or what `zoo.load` opens as one. The keywords are the flags of `lexax eval`.
@@ -70,6 +72,8 @@ def evaluate(
     as_search(search)
     if isinstance(model, str | os.PathLike):
         model = architectures.load(model)
+    if mesh:
+        model = meshes.shard(copy.copy(model), mesh)
     if probe is None:
         if train is not None:
             raise UserError("--train is for a probe; add --probe classification or --probe relatedness")

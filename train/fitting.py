@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from ..data.errors import UserError
+from ..data.paths import as_path
 from ..zoo import architectures, run_folder
-from . import heap, run, runtime, trainer
+from . import cluster, heap, run, runtime, trainer
 from .journal import OnMetrics
 from .recipes import RECIPES
 from .recipes.base import DenseOptions, Recipe
@@ -37,7 +38,7 @@ def fit(
     on_metrics: OnMetrics | None = None,
     **settings: Any,
 ) -> Any:
-    """Train, or resume the run in `out`, and return the model as `zoo.load` would.
+    """Train, or resume the run in `out`, and return the model as `zoo.load` would; or a dry run's figures.
 
     Args:
         recipe: A name from `lexax list`, or a recipe object.
@@ -48,7 +49,10 @@ def fit(
         settings: The command line's flags, such as `epochs=3`, `model={"dim": 64}` or `**{"model.dim": 64}`.
     """
     with folder_or_temporary(out) as folder:
-        scores = train_recipe(override(_named(recipe, settings), settings), data, folder, valid, on_metrics)
+        recipe = override(_named(recipe, settings), settings)
+        scores = train_recipe(recipe, data, folder, valid, on_metrics)
+        if recipe.dry_run:
+            return scores
         model = architectures.load(folder)
     if scores:
         model.cross_validation = scores
@@ -58,10 +62,11 @@ def fit(
 def train_recipe(
     recipe: Recipe, data: Any, out: Path, valid: Any = None, on_metrics: OnMetrics | None = None
 ) -> dict[str, Any] | None:
-    """Gives the scores of cross-validation, if the recipe asks for it."""
-    if not (isinstance(recipe, LabelRecipe) and recipe.folds):
-        _train(recipe, data, out, valid, on_metrics)
-        return None
+    """Gives the figures of a dry run or of cross-validation, if the recipe asks for it."""
+    if not (isinstance(recipe, LabelRecipe) and recipe.folds) or recipe.dry_run:
+        return _train(recipe, data, out, valid, on_metrics)
+    if recipe.cluster:
+        raise UserError("--folds runs on one host")
     from .cross_validation import cross_validate, deal_folds
     from .tasks.labels import read_split
 
@@ -73,7 +78,7 @@ def train_recipe(
     return scores
 
 
-def _train(recipe: Recipe, data: Any, out: Path, valid: Any = None, on_metrics: OnMetrics | None = None) -> None:
+def _train(recipe: Recipe, data: Any, out: Path, valid: Any = None, on_metrics: OnMetrics | None = None) -> Any:
     started = time.monotonic()
     if valid is not None and not isinstance(recipe, DenseOptions):
         raise UserError("this recipe takes no --valid; score it afterwards with `lexax eval`")
@@ -82,10 +87,11 @@ def _train(recipe: Recipe, data: Any, out: Path, valid: Any = None, on_metrics: 
     runtime.choose_devices(recipe)
     name = next((name for name, known in RECIPES.items() if type(known) is type(recipe)), type(recipe).__name__)
     config = {"recipe": name, "settings": _defining(recipe)}
-    # A clash with the folder is found before any time goes to reading the data.
-    resumed = out if run.saved_config(out, config, _defining(RECIPES.get(name, recipe))) else None
-    job = import_module(f".tasks.{recipe.task}", __package__).prepare(recipe, data, valid, resumed)
-    trainer.train(dataclasses.replace(job, config=config | job.config), recipe, out, on_metrics, started)
+    with cluster.together():
+        # A clash with the folder is found before any time goes to reading the data.
+        resumed = out if run.saved_config(out, config, _defining(RECIPES.get(name, recipe))) else None
+        job = import_module(f".tasks.{recipe.task}", __package__).prepare(recipe, data, valid, resumed)
+    return trainer.train(dataclasses.replace(job, config=config | job.config), recipe, out, on_metrics, started)
 
 
 def _defining(recipe: Recipe) -> dict[str, Any]:
@@ -95,7 +101,7 @@ def _defining(recipe: Recipe) -> dict[str, Any]:
 @contextmanager
 def folder_or_temporary(out: str | os.PathLike | None) -> Iterator[Path]:
     if out is not None:
-        yield Path(out)
+        yield as_path(out)
     else:
         with tempfile.TemporaryDirectory() as folder:
             yield Path(folder)

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
+from ..data.shares import Share
+
 Batch: TypeAlias = PyTree
 Metrics = dict[str, Array]
 
@@ -38,8 +40,8 @@ Step = Callable[[State, Batch, PRNGKeyArray], tuple[State, Metrics]]
 class Job:
     init: Callable[[PRNGKeyArray], State]
     step: Step
-    batches: Callable[[int], Iterator[Batch]]
-    """The batches from a given step on."""
+    batches: Callable[[int, Share], Iterator[Batch]]
+    """A host's share of the batches, from a given step on."""
     warm_start: Callable[[PyTree], PyTree] | None = None
     """Puts trained weights into a new run's parameters. It runs outside jit, which would compile them in."""
     unit: str = "examples"
@@ -47,7 +49,7 @@ class Job:
     default_steps: int | None = None
     """The length of a run with no budget. None goes on until the batches end."""
     split_batches: bool = True
-    """Whether devices share out each batch by its first axis. If not, one device does the work."""
+    """Whether devices share out each batch by its first axis. If not, each gets it whole, and the state is tables."""
     validate: Callable[[dict[str, PyTree]], dict[str, float]] | None = None
     """From the model's variables to figures."""
     score: Callable[[dict[str, float]], float] = lambda figures: -figures["loss"]

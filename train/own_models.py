@@ -4,14 +4,17 @@ import dataclasses
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain, count, islice
 from typing import Any
 
 import flax.linen as nn
 import jax
+import numpy as np
 import optax
 
 from ..data.errors import UserError
+from ..data.shares import Share
 from ..zoo.checkpoints import load_variables
 from . import heap, runtime, trainer
 from .dense import Loss, dense_init, dense_step, mean_loss
@@ -56,13 +59,13 @@ def loop(
         raise UserError("a function gives batches without end; set steps or minutes")
     first, batches_from = _peek(batches)
     init = dense_init(module, loss, first, optimizer, averaged=bool(average))
-    evaluate, held_out = mean_loss(module, loss), [] if valid is None else list(_arrays(valid))
+    evaluate, held_out = mean_loss(module, loss, pad=False), [] if valid is None else list(_arrays(valid))
     fields = {field.name: getattr(module, field.name) for field in dataclasses.fields(module) if field.name != "parent"}
     plain = {name: value for name, value in fields.items() if isinstance(value, int | float | str)}
     job = Job(
         init,
         dense_step(module, loss, optimizer, clip=clip, accumulate=settings.accumulate, average=average),
-        batches_from,
+        lambda start, share: (jax.tree.map(partial(_own_rows, share), batch) for batch in batches_from(start)),
         steps_per_epoch=getattr(batches, "steps_per_epoch", None),
         validate=(lambda variables: {"loss": evaluate(variables, held_out)}) if held_out else None,
         config={
@@ -71,8 +74,8 @@ def loop(
         },
     )
     with folder_or_temporary(out) as folder:
-        trainer.train(job, settings, folder, on_metrics, started)
-        return jax.device_put(load_variables(folder))
+        figures = trainer.train(job, settings, folder, on_metrics, started)
+        return figures or jax.device_put(load_variables(folder))
 
 
 def _peek(batches: Callable[[int], Batch] | Iterable[Batch]) -> tuple[Batch, Callable[[int], Iterator[Batch]]]:
@@ -83,6 +86,14 @@ def _peek(batches: Callable[[int], Batch] | Iterable[Batch]) -> tuple[Batch, Cal
     if (first := next(stream, None)) is None:
         raise UserError("there are no batches to train on")
     return first, lambda start: islice(chain([first], stream), start, None)
+
+
+def _own_rows(share: Share, array: Any) -> Any:
+    if share.count == 1 or not np.ndim(array):
+        return array
+    if len(array) % share.count:
+        raise UserError(f"a batch of {len(array)} rows does not divide among {share.count} devices")
+    return np.asarray(array)[share.rows(len(array))]
 
 
 def _arrays(batches: Any) -> Iterator[Batch]:

@@ -1,9 +1,10 @@
 """A run folder as training sees it: whether it may be written, and the whole state in and out."""
 
 import json
-import os
+import logging
+import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,10 +14,14 @@ import orbax.checkpoint as ocp
 from filelock import FileLock, Timeout
 
 from ..data.errors import UserError
+from ..data.paths import is_remote
 from ..zoo import run_folder
 from ..zoo.checkpoints import open_checkpoints
+from . import cluster
 from .job import State
 from .settings import differences, flatten
+
+log = logging.getLogger("lexax")
 
 _LOCK = ".lock"
 
@@ -38,9 +43,9 @@ def saved_config(
     It refuses a folder that holds something else, or a run that differs from `expected` in its settings or data.
     A setting that is newer than the run had its value in `defaults`.
     """
-    if folder.is_file():
+    if not is_remote(folder) and folder.is_file():
         raise UserError(f"{folder} is a file; --out must name a folder")
-    if not folder.exists() or not set(os.listdir(folder)) - {_LOCK, f"{run_folder.CONFIG}.partial"}:
+    if not folder.exists() or not {entry.name for entry in folder.iterdir()} - {_LOCK, f"{run_folder.CONFIG}.partial"}:
         return None
     if not (folder / run_folder.CONFIG).exists():
         raise UserError(f"{folder} already holds files, and is not a lexax run; choose another --out")
@@ -79,12 +84,26 @@ class Checkpoints:
         self.latest_step = step
 
     def restore(self, abstract: State) -> State:
+        """The newest state that can be read. Damaged ones after it are moved away, so that their steps can be saved."""
+        faults: dict[int, str] = {}
+        for step in sorted(self._manager.all_steps(), reverse=True):
+            try:
+                state = self._read(step, abstract)
+            except Exception as error:  # Orbax and TensorStore report damage through many types.
+                path = self._manager.directory / str(step)
+                faults[step] = f"the checkpoint {path} is damaged, or fits another model: {str(error)[:200]}"
+                continue
+            for damaged, fault in faults.items():
+                log.warning(f"{fault}. Going back to step {step:,}")
+                self._set_aside(damaged)
+            self.latest_step = step
+            return state
+        raise UserError(faults[self.latest_step])
+
+    def _read(self, step: int, abstract: State) -> State:
         items = {name: ocp.args.StandardRestore(tree) for name, tree in _items(abstract).items()}
-        try:
-            restored = self._manager.restore(self.latest_step, args=ocp.args.Composite(**items))
-        except Exception as error:  # Orbax and TensorStore report damage through many types.
-            path = self._manager.directory / str(self.latest_step)
-            raise UserError(f"the checkpoint {path} is damaged, or fits another model: {str(error)[:200]}") from error
+        restored = self._manager.restore(step, args=ocp.args.Composite(**items))
+        Standing(**self._manager.metrics(step))
         collections = dict(restored["model"])
         return abstract.replace(
             **{"params" if abstract.average is None else "average": collections.pop("params")},
@@ -92,27 +111,56 @@ class Checkpoints:
             **restored["training"],
         )
 
+    def _set_aside(self, step: int) -> None:
+        """It is not deleted, since a network's fault can look like damage."""
+        with cluster.together():
+            if cluster.is_first():
+                folder = self._manager.directory
+                (folder / str(step)).rename(folder.parent / f"damaged-{step}-{secrets.token_hex(2)}")
+        self._manager.reload()
+
     def diverged(self, step: int, what: str) -> UserError:
         kept = f"The checkpoint of step {self.latest_step} is intact" if self.latest_step else "Nothing was saved"
         return UserError(f"{what} is not finite at step {step}; try a lower learning rate. {kept}")
 
 
 @contextmanager
-def claim(folder: Path) -> Iterator[Checkpoints]:
-    """Hold the folder for this process alone."""
+def claim(folder: Path, config: dict[str, Any]) -> Iterator[tuple[dict[str, Any] | None, Checkpoints]]:
+    """Hold the folder for this run alone. Gives its `saved_config` and its checkpoints."""
+    # Settings that name a path, and no others, may differ from host to host.
+    defining = {key: value for key, value in flatten(config).items() if not key.endswith((".init", ".encoder"))}
+    first, *others = cluster.exchange(defining)
+    for host, theirs in enumerate(others, 1):
+        if changes := [key for key in first if first[key] != theirs.get(key)]:
+            raise UserError(
+                f"hosts 0 and {host} must have the same data and settings, but differ in {', '.join(changes[:8])}"
+            )
+    with ExitStack() as held:
+        with cluster.together():
+            if cluster.is_first():
+                _take(folder, held)
+        with cluster.together():
+            if not (folder / run_folder.CONFIG).exists():
+                raise UserError(f"{folder} is not the first host's folder; --out must be shared, as a gs:// path is")
+            saved = saved_config(folder, config)
+            if len(set(cluster.exchange(saved is None))) > 1:
+                raise UserError(f"the hosts find different runs in {folder}; --out must be shared, as a gs:// path is")
+        yield saved, Checkpoints(held.enter_context(open_checkpoints(folder, writable=True)))
+
+
+def _take(folder: Path, held: ExitStack) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / _LOCK).acquire(blocking=False)
+        if not is_remote(folder):
+            held.enter_context(FileLock(folder / _LOCK).acquire(blocking=False))
     except Timeout:
         raise UserError(f"another process is training in {folder}") from None
     except OSError as error:
         raise UserError(f"cannot write to {folder}: {error.strerror}") from error
-    with lock:
-        # The config goes first, so that however early the process dies, the folder is known for a run.
-        if not (folder / run_folder.CONFIG).exists():
-            run_folder.write_config(folder, {})
-        with open_checkpoints(folder, writable=True) as manager:
-            yield Checkpoints(manager)
+    # The config goes first, so that however early the process dies, the folder is known for a run.
+    if not (folder / run_folder.CONFIG).exists():
+        saved_config(folder, {})
+        run_folder.write_config(folder, {})
 
 
 def _items(state: State) -> dict[str, Any]:

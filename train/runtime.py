@@ -13,6 +13,7 @@ from tqdm.auto import tqdm
 
 from ..data.cache import cache_folder
 from ..data.errors import UserError
+from . import cluster
 from .recipes.base import Options
 
 
@@ -37,7 +38,10 @@ def set_up() -> None:
 def choose_devices(options: Options) -> list[Any]:
     if options.device == "cpu":
         jax.config.update("jax_platforms", "cpu")
+    cluster.join(options)
     devices = jax.devices()
+    if options.devices and jax.process_count() > 1 and options.devices != len(devices):
+        raise UserError(f"--devices {options.devices}: several hosts use all {len(devices)} of theirs")
     if options.device not in (None, devices[0].platform):
         raise UserError(f"--device {options.device}: JAX is running on {devices[0].platform}")
     if (options.devices or 0) > len(devices):

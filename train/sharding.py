@@ -1,75 +1,127 @@
-"""Data parallelism: every device holds the state, and takes its share of each batch's rows."""
+"""A job's `init` and `step`, compiled for a mesh of devices."""
 
-from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec
 
 from ..data.errors import UserError
+from ..data.shares import WHOLE
+from ..zoo.placement import ROW_AXES, collect, put
+from . import meshes, runtime
 from .job import Batch, Job, Metrics, State
+from .recipes.base import DenseOptions, Options
+from .remat import rematerialized_layers
 
 
 class ShardedJob:
-    """A job's `init` and `step`, compiled for some devices."""
+    def __init__(self, job: Job, options: Options) -> None:
+        dense, devices, setting = (
+            options if isinstance(options, DenseOptions) else DenseOptions(),
+            runtime.choose_devices(options),
+            options.mesh,
+        )
+        # Sparse updates are too small to repay talk between devices, unless the user wants that.
+        if not (job.split_batches or setting or options.devices or jax.process_count() > 1):
+            devices = devices[:1]
+        self.mesh = mesh = meshes.make_mesh(setting, devices)
+        self.share = meshes.own_share(mesh) if job.split_batches else WHOLE
+        self._job, self._accumulate = job, dense.accumulate
+        self._replicated = NamedSharding(mesh, PartitionSpec())
+        self._by_row = NamedSharding(mesh, PartitionSpec(ROW_AXES)) if job.split_batches else self._replicated
+        keys = jax.random.key_data(jax.random.split(jax.random.key(options.seed)))
+        self._init_key, self._step_key = (
+            jax.random.wrap_key_data(put(key, self._replicated)) for key in np.asarray(keys)
+        )
 
-    def __init__(self, job: Job, devices: Sequence[Any], seed: int, accumulate: int) -> None:
-        self.devices = devices if job.split_batches else devices[:1]
-        self._job, self._accumulate = job, accumulate
-        self._mesh = Mesh(np.array(self.devices), ("data",), axis_types=(AxisType.Auto,))
-        self.replicated = NamedSharding(self._mesh, PartitionSpec())
-        self._by_row = NamedSharding(self._mesh, PartitionSpec("data")) if job.split_batches else self.replicated
+        with jax.set_mesh(mesh):
+            self._shapes = jax.eval_shape(init := jax.jit(job.init), self._init_key)
+        if job.split_batches:
+            meshes.check_fit(self._shapes.variables, mesh)
+        self._shardings = (meshes.network_shardings if job.split_batches else meshes.table_shardings)(
+            self._shapes, mesh
+        )
 
         def step(state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
-            state, metrics = job.step(state, batch, jax.random.fold_in(key, state.step))
+            if job.split_batches and mesh.shape["fsdp"] > 1:
+                # Left to itself, XLA might move the activations to the weights, and not the weights to them.
+                gathered = meshes.network_shardings(state.params, mesh, fully=False)
+                state = state.replace(params=jax.lax.with_sharding_constraint(state.params, gathered))
+            with rematerialized_layers() if dense.remat else nullcontext():
+                state, metrics = job.step(state, batch, jax.random.fold_in(key, state.step))
             return state.replace(step=state.step + 1), metrics
 
         # XLA stops at 256-bit vectors unless asked.
-        options = {"xla_cpu_prefer_vector_width": 512} if devices[0].platform == "cpu" else None
-        self._step = jax.jit(step, donate_argnums=0, out_shardings=self.replicated, compiler_options=options)
-        self._init = jax.jit(job.init, out_shardings=self.replicated)
-        self._init_key, self._step_key = jax.device_put(tuple(jax.random.split(jax.random.key(seed))), self.replicated)
+        tuning = {"xla_cpu_prefer_vector_width": 512} if devices[0].platform == "cpu" else None
+        outputs = self._shardings, self._replicated
+        self._step = jax.jit(step, donate_argnums=0, out_shardings=outputs, compiler_options=tuning)
+        self._init = jax.jit(init, out_shardings=self._shardings)
 
     def init(self) -> State:
-        with jax.set_mesh(self._mesh):
+        with jax.set_mesh(self.mesh):
             state = self._init(self._init_key)
-        if self._job.warm_start is None:
+        if (warm_start := self._job.warm_start) is None:
             return state
-        params = self._job.warm_start(state.params)
+        params = warm_start(collect(state.params))
         trained = {name: params for name in ("params", "average") if getattr(state, name) is not None}
         if "frozen" in state.collections:
-            trained["collections"] = state.collections | {"frozen": self._job.warm_start(state.collections["frozen"])}
-        # Each gets buffers of its own, since the step donates them.
+            collections = collect(state.collections)
+            trained["collections"] = collections | {"frozen": warm_start(collections["frozen"])}
         return state.replace(
-            **{name: jax.device_put(jax.tree.map(np.array, tree), self.replicated) for name, tree in trained.items()}
+            **{name: jax.tree.map(put, tree, getattr(self._shardings, name)) for name, tree in trained.items()}
         )
 
     def abstract_state(self) -> State:
-        with jax.set_mesh(self._mesh):
-            shapes = self._init.eval_shape(self._init_key)
-        return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.replicated), shapes)
+        return jax.tree.map(
+            lambda leaf, sharding: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
+            self._shapes,
+            self._shardings,
+        )
 
     def with_total_steps(self, state: State, total_steps: int) -> State:
-        return state.replace(total_steps=jax.device_put(np.int32(total_steps), self.replicated))
+        return state.replace(total_steps=put(np.int32(total_steps), self._replicated))
 
     def step(self, state: State, batch: Batch) -> tuple[State, Metrics]:
-        """`state` is donated."""
-        if self._job.split_batches:
-            self._check_rows(batch)
-        with jax.set_mesh(self._mesh):
-            return self._step(state, jax.device_put(batch, self._by_row), self._step_key)
+        """`batch` is this host's share. `state` is donated."""
+        self._check_rows(batch)
+        if self._by_row.is_fully_addressable:
+            batch = jax.device_put(batch, self._by_row)
+        else:
+            batch = jax.tree.map(
+                lambda own: jax.make_array_from_process_local_data(self._by_row, np.asarray(own), self._shape(own)),
+                batch,
+            )
+        with jax.set_mesh(self.mesh):
+            return self._step(state, batch, self._step_key)
+
+    def traced(self, batch: Batch) -> Any:
+        """The step for batches of this shape, with no state allocated."""
+
+        def abstract(own: Any) -> jax.ShapeDtypeStruct:
+            dtype = jax.dtypes.canonicalize_dtype(own.dtype if hasattr(own, "dtype") else type(own))
+            return jax.ShapeDtypeStruct(self._shape(own), dtype, sharding=self._by_row)
+
+        self._check_rows(batch)
+        with jax.set_mesh(self.mesh):
+            return self._step.trace(self.abstract_state(), jax.tree.map(abstract, batch), self._step_key)
 
     def variables(self, state: State) -> dict[str, Any]:
-        """The model on one device, as evaluation wants it."""
-        return jax.device_put(state.variables, self.devices[0])
+        """The model as evaluation wants it: split by `tensor` alone."""
+        return jax.device_put(state.variables, meshes.network_shardings(state.variables, self.mesh, fully=False))
+
+    def _shape(self, own: Any) -> tuple[int, ...]:
+        """Of the array over all hosts."""
+        shape = np.shape(own)
+        return shape and (shape[0] * self.share.count // len(self.share.parts), *shape[1:])
 
     def _check_rows(self, batch: Batch) -> None:
-        for array in jax.tree.leaves(batch):
+        parts = meshes.row_parts(self.mesh)
+        for array in jax.tree.leaves(batch) if self._job.split_batches else []:
             if not np.ndim(array):
                 raise UserError("every array in a batch must lead with the batch axis, but one is a scalar")
-            if len(array) % (len(self.devices) * self._accumulate):
+            if (rows := self._shape(array)[0]) % (parts * self._accumulate):
                 raise UserError(
-                    f"a batch of {len(array)} rows does not divide among {len(self.devices)} devices "
-                    f"with accumulate={self._accumulate}"
+                    f"a batch of {rows} rows does not divide among {parts} devices with accumulate={self._accumulate}"
                 )

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
 
-from ..zoo.kernels.negative_sampling import descend
+from ..zoo.kernels.negative_sampling import RowGradients, descend
 from ..zoo.layers.word_tables import Blocks, Moves, Tables
 from .job import Batch, Metrics, State, Step
 
@@ -30,13 +32,14 @@ def sparse_step(
 
     def updates(state: State, batch: Batch, tables: Tables) -> tuple[Tables, Array]:
         def blocks(index: Array | int) -> Blocks:
-            return {name: array[index] for name, array in batch["blocks"].items()}
+            return {name: _shared_out(array[index]) for name, array in batch["blocks"].items()}
 
         def update(index: Array, tables: Tables) -> Tables:
             _, moves = gradients(tables, blocks(index))
             if frozen_words:
                 rows, asked = moves["inputs"]
                 moves["inputs"] = rows, asked._replace(gradient=asked.gradient * (rows >= frozen_words)[..., None])
+            moves = _gathered(moves)
             return {name: descend(table, *moves[name], rate(state, batch, index)) for name, table in tables.items()}
 
         tables = jax.lax.fori_loop(0, batch["updates"], update, tables)
@@ -49,3 +52,23 @@ def sparse_step(
         return state.replace(params=tables), {"loss": loss, "count": batch["read"], "learning_rate": first_rate}
 
     return step
+
+
+def _shared_out(blocks: Array) -> Array:
+    """Each copy of the tables finds the gradients of some of an update's blocks."""
+    copies = jax.sharding.get_abstract_mesh().shape.get("data", 1)
+    return jax.lax.with_sharding_constraint(blocks, PartitionSpec("data")) if copies > 1 else blocks
+
+
+def _gathered(moves: Moves) -> Moves:
+    """Every copy then makes all the moves. Otherwise XLA would add up whole tables between devices."""
+    if jax.sharding.get_abstract_mesh().shape.get("data", 1) == 1:
+        return moves
+
+    def whole(array: Array, *last: Any) -> Array:
+        return jax.lax.with_sharding_constraint(array, PartitionSpec(*[None] * (array.ndim - len(last)), *last))
+
+    return {
+        name: (whole(rows), RowGradients(whole(gradient, ("fsdp", "tensor")), whole(curvature)))
+        for name, (rows, (gradient, curvature)) in moves.items()
+    }

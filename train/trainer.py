@@ -9,30 +9,38 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import jax
+import numpy as np
 
 from ..data.errors import UserError
 from ..zoo import run_folder
-from . import budget, heap, run, runtime
+from . import budget, cluster, costs, heap, meshes, run
 from .job import Batch, Job, Metrics, State
-from .journal import Journal, OnMetrics
+from .journal import Journal, OnMetrics, SilentJournal
 from .recipes.base import DenseOptions, Options
 from .sharding import ShardedJob
 
 log = logging.getLogger("lexax")
 
 _SECONDS_BETWEEN_SAVES = 300
+_TRACED_STEPS = 3, 8  # from, and up to
 
 
-def train(job: Job, options: Options, out: Path, on_metrics: OnMetrics | None, started: float) -> None:
-    """Run `job` in `out`, from that folder's latest checkpoint if it has one. `started` is when the budget began."""
-    dense = options if isinstance(options, DenseOptions) else DenseOptions()
-    sharded = ShardedJob(job, runtime.choose_devices(options), options.seed, dense.accumulate)
-    log.info(f"Training on {len(sharded.devices)} x {sharded.devices[0].device_kind}")
-    with run.claim(out) as checkpoints:
-        saved, start = run.saved_config(out, job.config), checkpoints.latest_step
-        batches = job.batches(start)
+def train(job: Job, options: Options, out: Path, on_metrics: OnMetrics | None, started: float) -> dict[str, Any] | None:
+    """Run `job` in `out`, from that folder's latest checkpoint if it has one. `started` is when the budget began.
+
+    A dry run gives its figures.
+    """
+    dense, sharded = options if isinstance(options, DenseOptions) else DenseOptions(), ShardedJob(job, options)
+    if options.dry_run:
+        return costs.estimate(sharded, next(job.batches(0, sharded.share)))
+    log.info(f"Training on {meshes.describe(sharded.mesh)}")
+    with run.claim(out, job.config) as (saved, checkpoints):
+        state = checkpoints.restore(sharded.abstract_state()) if saved else None
+        start = checkpoints.latest_step
+        batches = job.batches(start, sharded.share)
 
         def calibrate() -> int:
             nonlocal batches
@@ -45,17 +53,22 @@ def train(job: Job, options: Options, out: Path, on_metrics: OnMetrics | None, s
         total = planned["steps"]
         if saved and start >= (total or math.inf):
             log.info(f"{out} has already finished its {start:,} steps; a larger budget would extend it")
-            return
+            return None
         if saved:
             log.info(f"Resuming {out} from step {start:,}")
-        state = checkpoints.restore(sharded.abstract_state()) if saved else sharded.init()
-        run_folder.write_config(out, (saved or job.config) | {"budget": planned})
-        for name, text in ({} if saved else job.files).items():
-            run_folder.write_whole(out / name, text)
-
-        with closing(Journal(out, start, total, job.unit, on_metrics)) as journal, _deferred_signals() as signals:
-            loop = _Loop(job, sharded, checkpoints, journal, options, dense, total)
-            loop.run(sharded.with_total_steps(state, total or budget.MOST_STEPS), batches, signals)
+        state = sharded.with_total_steps(state or sharded.init(), total or budget.MOST_STEPS)
+        journal = SilentJournal()
+        with cluster.together():
+            if cluster.is_first():
+                run_folder.write_config(out, (saved or job.config) | {"budget": planned})
+                for name, text in ({} if saved else job.files).items():
+                    run_folder.write_whole(out / name, text)
+                journal = Journal(
+                    out, start, total, job.unit, costs.peak_flops(sharded.mesh.devices.ravel()), on_metrics
+                )
+        with _deferred_signals() as signals, closing(journal), cluster.explaining_losses():
+            _Loop(job, sharded, checkpoints, journal, options, dense, total).run(state, batches, signals)
+    return None
 
 
 class _Loop:
@@ -64,7 +77,7 @@ class _Loop:
         job: Job,
         sharded: ShardedJob,
         checkpoints: run.Checkpoints,
-        journal: Journal,
+        journal: SilentJournal,
         options: Options,
         dense: DenseOptions,
         total: int | None,
@@ -73,52 +86,63 @@ class _Loop:
         self.options, self.total, self.patience = options, total, dense.patience
         self.eval_every = budget.validation_interval(dense.eval_every, total)
         self.standing = checkpoints.standing()
+        self.known_flops: dict[tuple[Any, ...], int] = {}
 
     def run(self, state: State, batches: Iterator[Batch], signals: list[int]) -> None:
-        step, saved_at = self.checkpoints.latest_step, time.monotonic()
+        step, save_by = self.checkpoints.latest_step, time.monotonic() + _SECONDS_BETWEEN_SAVES
         batch = next(batches, None)
         if batch is None and not step:
             raise UserError("there are no batches to train on")
-        unread: tuple[int, Metrics] | None = None
-        sweep = heap.Sweeper()
+        unread: tuple[int, Metrics, int] | None = None
+        first, sweep, wishes = step, heap.Sweeper(), (False, False)
         while batch is not None and not self.out_of_patience(step):
+            if self.options.profile and step - first in _TRACED_STEPS:
+                jax.block_until_ready(state)
+                self.journal.trace(step - first == _TRACED_STEPS[0])
+            flops = self.flops(batch)
             state, metrics = self.sharded.step(state, batch)
             step += 1
             batch = None if step == self.total else next(batches, None)
-            # Metrics are read a step late, so that the device always has work.
+            # Metrics, and the wishes of other hosts, are read a step late, so that the device always has work.
             if unread:
                 self.record(*unread)
-            unread = step, metrics
+            unread = step, metrics, flops
             sweep()
+            earlier, wishes = wishes, cluster.vote(self.sharded.mesh, bool(signals), time.monotonic() > save_by)
+            stopping, overdue = np.asarray(earlier if jax.process_count() > 1 else wishes)
 
-            stopping = bool(signals)
             validating = self.job.validate is not None and (batch is None or step % self.eval_every == 0)
-            due = (
-                step % (self.options.save_every or math.inf) == 0
-                or time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES
-            )
-            if validating or due or stopping or batch is None:
-                unread = None
-                self.record(step, metrics, state if validating else None, last=batch is None)
+            if validating or overdue or stopping or batch is None or step % (self.options.save_every or math.inf) == 0:
+                self.record(*unread, state if validating else None, last=batch is None)
+                self.journal.flush()
                 self.checkpoints.save(step, state, self.standing)
-                saved_at = time.monotonic()
+                unread, wishes, save_by = None, (False, False), time.monotonic() + _SECONDS_BETWEEN_SAVES
             if stopping:
                 log.info(f"Saved step {step:,}. Train into the same folder to go on")
+                signals.append(signal.SIGTERM)  # It may have come to another host alone.
+                cluster.leave()
                 return
         if batch is not None:
             log.info(
                 f"Stopped early at step {step:,}: the best score is still that of step {self.standing.best_step:,}"
             )
 
-    def record(self, step: int, metrics: Metrics, to_validate: State | None = None, last: bool = False) -> None:
+    def flops(self, batch: Batch) -> int:
+        if (shapes := tuple(map(np.shape, jax.tree.leaves(batch)))) not in self.known_flops:
+            self.known_flops[shapes] = costs.step_flops(self.sharded, batch)
+        return self.known_flops[shapes]
+
+    def record(
+        self, step: int, metrics: Metrics, flops: int, to_validate: State | None = None, last: bool = False
+    ) -> None:
         figures = {name: float(value) for name, value in jax.device_get(metrics).items()}
         if not math.isfinite(figures["loss"]):
             raise self.checkpoints.diverged(step, "the loss")
-        self.journal.tick(figures.pop("count"))
+        self.journal.tick(figures.pop("count"), flops)
         validation = {}
         self.standing = run.Standing(best_score=self.standing.best_score, best_step=self.standing.best_step)
         if to_validate is not None and self.job.validate:
-            validation = self.job.validate(self.sharded.variables(to_validate))
+            validation = cluster.exchange(self.job.validate(self.sharded.variables(to_validate)))[0]
             score = self.job.score(validation)
             if not math.isfinite(score):
                 raise self.checkpoints.diverged(step, "the validation score")

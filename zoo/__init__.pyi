@@ -49,6 +49,7 @@ from .models.sutskever import Sutskever as Sutskever
 from .models.text_cnn import TextCNN as TextCNN
 from .models.transformer import Transformer as Transformer
 from .phrase_classifier import PhraseClassifier as PhraseClassifier
+from .stablehlo import export_stablehlo as export_stablehlo
 from .translator import Translator as Translator
 from .vectors.documents import DocumentVectors as DocumentVectors
 from .vectors.sentences import SentenceVectors as SentenceVectors

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..data.errors import UserError
+from ..data.paths import as_path
 from . import configs, run_folder
 
 
@@ -86,12 +87,12 @@ def load(
     """
     if precision not in ("float32", "bfloat16"):
         raise UserError(f"precision must be float32 or bfloat16, not {precision!r}")
-    if Path(model).is_file():
-        loaded = _resolve("vectors.files.read_vectors")(Path(model), encoding)
+    if (path := as_path(model)).is_file():
+        loaded = _resolve("vectors.files.read_vectors")(path, encoding)
     elif is_hub_model(model):
         loaded = _resolve("hub.checkpoint.open_checkpoint")(os.fspath(model))
     else:
-        loaded = _open_run(Path(model), checkpoint)
+        loaded = _open_run(path, checkpoint)
     if precision != "float32" and (hasattr(loaded, "tokenizer") or hasattr(loaded, "feature_maps")):
         loaded.module = loaded.module.clone(dtype=precision)
         loaded.params = _resolve("layers.basic.with_narrow_kernels")(loaded.params, precision)
@@ -100,8 +101,7 @@ def load(
 
 def is_hub_model(model: str | os.PathLike) -> bool:
     """A folder as transformers saves it, or a name. What may be a mistyped path is never looked up."""
-    path = Path(model)
-    if path.exists():
+    if (path := as_path(model)).exists():
         config = path / run_folder.CONFIG
         return config.is_file() and b'"model_type"' in config.read_bytes() and not run_folder.is_run(path)
     named = isinstance(model, str) and re.fullmatch(_HUB_NAME, model, re.ASCII)

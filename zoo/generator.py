@@ -17,6 +17,7 @@ from . import decoding
 from .batching import Padded, padded_batches
 from .configs import Search
 from .decoding import sampling
+from .placement import collect, spread
 
 log = logging.getLogger("lexax")
 
@@ -125,17 +126,19 @@ class Generator:
             lines, limits = np.zeros((2, len(tokens)), np.int32)
             for row, index in enumerate(chosen):
                 lines[row], _, limits[row] = requests[index]
-            steps, batch = self._room(tokens.shape[1], writing), (self.params, tokens, lengths)
+            steps, numbers = self._room(tokens.shape[1], writing), lines[: len(chosen)]
+            tokens, lengths, lines, limits = spread(self.params, (tokens, lengths, lines, limits))
+            batch = self.params, tokens, lengths
             if search.width > 1:
-                yield from _drafts(lines[: len(chosen)], self._beam(search, writing.n, steps, *batch, limits))
+                yield from _drafts(numbers, self._beam(search, writing.n, steps, *batch, limits))
                 continue
-            (context, path), until, live = self._begin(steps, *batch, limits), 0, limits > 0
+            (context, path), until, live = self._begin(steps, *batch, limits), 0, collect(limits) > 0
             while live.any():
-                until += writing.pace or steps
-                path = self._follow(search, steps, path._replace(live=live), context, until, writing.key, lines, *batch)
-                written = _drafts(lines[: len(chosen)], path.hypotheses())
+                until, path = until + (writing.pace or steps), path._replace(live=spread(self.params, live))
+                path = self._follow(search, steps, path, context, until, writing.key, lines, *batch)
+                written = _drafts(numbers, path.hypotheses())
                 yield from (written[row] for row in np.flatnonzero(live))
-                live = np.array(path.live)
+                live = np.array(collect(path.live))
                 live[: len(chosen)] &= [not writing.stopped(line, drafts[0].tokens) for line, drafts in written]
 
     def _batches(self, inputs: list[Any], copies: int) -> Iterator[Padded]:
@@ -181,7 +184,7 @@ def _reporting_cuts(found: list[list[Output]]) -> list[list[Output]]:
 def _drafts(lines: np.ndarray, found: decoding.Hypotheses) -> list[tuple[int, list[Draft]]]:
     return [
         (line, [Draft(ids[:length], score) for ids, length, score in zip(*row, strict=True) if score != -math.inf])
-        for line, *row in zip(lines.tolist(), *(part.tolist() for part in found), strict=False)
+        for line, *row in zip(lines.tolist(), *(part.tolist() for part in collect(found)), strict=False)
     ]
 
 

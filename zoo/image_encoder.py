@@ -14,6 +14,7 @@ from jaxtyping import Array, PyTree
 from ..data.errors import UserError
 from ..data.images import as_bytes, decode
 from ..data.pipeline import map_ahead
+from .placement import collect, spread
 
 log = logging.getLogger("lexax")
 
@@ -57,7 +58,7 @@ class ImageEncoder:
             log.warning(problem)
 
     def encode(self, pixels: np.ndarray) -> np.ndarray:
-        return np.asarray(_places(self.module, self.params, pixels))
+        return collect(_places(self.module, self.params, spread(self.params, pixels)))[: len(pixels)]
 
 
 def as_images(images: Iterable[Any]) -> list[Any]:

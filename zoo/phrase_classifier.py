@@ -18,6 +18,7 @@ from ..data.sources import as_strings
 from ..data.tokenizer import Tokenizer
 from . import run_folder
 from .labeller import Labeller, in_own_units
+from .placement import collect, spread
 
 
 class Filter(NamedTuple):
@@ -80,7 +81,7 @@ class PhraseClassifier(Labeller):
             rows = len(batch["tokens"])
             spare = 2 ** math.ceil(math.log2(rows)) - rows  # Each height costs a compilation.
             inputs = (np.pad(batch[name], ((0, spare), (0, 0))) for name in ("tokens", "tokens_segments"))
-            yield batch, np.asarray(_apply(self.module, method, self.params, *inputs))[:rows]
+            yield batch, collect(_apply(self.module, method, self.params, *spread(self.params, list(inputs))))[:rows]
 
 
 def packed(tokens: Ragged, room: int, values: dict[str, np.ndarray], **options: Any) -> Batches:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..data.errors import UserError
+from ..data.paths import is_remote
 
 FORMAT_VERSION = 1
 CONFIG, CHECKPOINTS, TOKENIZER, WORDS = "config.json", "checkpoints", "tokenizer.json", "words.json"
@@ -44,6 +45,9 @@ def read_json_lines(path: Path) -> list[dict[str, Any]]:
 
 def write_whole(path: Path, text: str) -> None:
     """A reader finds the old file or the new one, never a part."""
+    if is_remote(path):
+        path.write_bytes(text.encode())
+        return
     partial = path.with_name(f"{path.name}.partial")
     partial.write_text(text, encoding="utf-8")
     os.replace(partial, path)
@@ -58,12 +62,14 @@ def is_run(folder: Path) -> bool:
 
 
 def has_checkpoint(folder: Path) -> bool:
-    return any(path.name.isdigit() for path in (folder / CHECKPOINTS).glob("*"))
+    # In a bucket a checkpoint is not renamed when it is whole, but marked.
+    steps = (path for path in (folder / CHECKPOINTS).glob("*") if path.name.isdigit())
+    return any(not is_remote(path) or (path / "commit_success.txt").exists() for path in steps)
 
 
 def record_scores(folder: Path, data: str, scores: dict[str, Any]) -> None:
     """For the report, which shows the scores taken since the run last trained. A read-only run goes without."""
     with contextlib.suppress(OSError, IndexError):
         step = read_json_lines(folder / METRICS)[-1]["step"]
-        with (folder / SCORES).open("a") as file:
-            print(json.dumps({"step": step, "data": data, "scores": scores}), file=file)
+        lines = [*read_json_lines(folder / SCORES), {"step": step, "data": data, "scores": scores}]
+        write_whole(folder / SCORES, "".join(f"{json.dumps(line)}\n" for line in lines))

@@ -5,17 +5,18 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from .terminal import DEFAULT_SEARCH, ESCAPES, Precision, SearchFlags, make_room, open_model, print_result
+from .terminal import DEFAULT_SEARCH, ESCAPES, Mesh, Place, Precision, SearchFlags, make_room, open_model, print_result
 
 
 def generate(
     model: str,
     /,
-    input: Path | None = None,
+    input: Place | None = None,
     json: bool = False,
     n_best: int = 1,
     encoding: str = "utf-8",
     precision: Precision = "float32",
+    mesh: Mesh = None,
     search: SearchFlags = DEFAULT_SEARCH,
 ) -> None:
     """Translate, summarize, answer or continue each line of the input, or caption the image that it names.
@@ -29,7 +30,7 @@ def generate(
     """
     from ...data.files import read_lines
 
-    writer, done = open_model(model, "generate", precision=precision), 0
+    writer, done = open_model(model, "generate", precision=precision, mesh=mesh), 0
     # A shell passes \n as two characters.
     stops = [stop.replace("\\n", "\n").replace("\\t", "\t") for stop in search.stop]
     settings = dataclasses.asdict(search) | {"stop": stops}
@@ -49,10 +50,11 @@ def generate(
 def classify(
     model: str,
     /,
-    input: Path | None = None,
+    input: Place | None = None,
     json: bool = False,
     encoding: str = "utf-8",
     precision: Precision = "float32",
+    mesh: Mesh = None,
 ) -> None:
     """Print a label, or a number, for each line of the input.
 
@@ -64,7 +66,7 @@ def classify(
     """
     from ...data.files import read_lines
 
-    classifier = open_model(model, "classify", precision=precision)
+    classifier = open_model(model, "classify", precision=precision, mesh=mesh)
     for lines in read_lines(input, encoding):
         texts = [line for line in lines if line.strip()]
         results = iter((classifier.probabilities if classifier.labels else classifier.classify)(texts))
@@ -82,10 +84,11 @@ def classify(
 def fill(
     model: str,
     /,
-    input: Path | None = None,
+    input: Place | None = None,
     json: bool = False,
     encoding: str = "utf-8",
     precision: Precision = "float32",
+    mesh: Mesh = None,
 ) -> None:
     """Print the word for each [MASK] in each line of the input.
 
@@ -97,7 +100,7 @@ def fill(
     """
     from ...data.files import read_lines
 
-    filler = open_model(model, "fill", precision=precision)
+    filler = open_model(model, "fill", precision=precision, mesh=mesh)
     for lines in read_lines(input, encoding):
         for masks in filler.guesses(lines):
             record = [[guess._asdict() for guess in guesses] for guesses in masks]
@@ -107,10 +110,11 @@ def fill(
 def answer(
     model: str,
     /,
-    input: Path | None = None,
+    input: Place | None = None,
     json: bool = False,
     encoding: str = "utf-8",
     precision: Precision = "float32",
+    mesh: Mesh = None,
 ) -> None:
     """Print the span that answers each line of the input: a question, a tab and a context.
 
@@ -122,7 +126,7 @@ def answer(
     """
     from ...data.files import read_lines
 
-    reader = open_model(model, "answer", precision=precision)
+    reader = open_model(model, "answer", precision=precision, mesh=mesh)
     for lines in read_lines(input, encoding):
         for span in reader.spans(lines):
             print_result(json, span._asdict(), span.text)
@@ -132,10 +136,11 @@ def embed(
     model: str,
     /,
     out: Path,
-    input: Path | None = None,
+    input: Place | None = None,
     encoding: str = "utf-8",
     overwrite: bool = False,
     precision: Precision = "float32",
+    mesh: Mesh = None,
 ) -> None:
     """Write one vector for each line of the input, as a NumPy array.
 
@@ -151,7 +156,7 @@ def embed(
     from ...data.files import read_lines
 
     make_room(out, overwrite)
-    encoder = open_model(model, "embed", encoding, precision)
+    encoder = open_model(model, "embed", encoding, precision, mesh)
     vectors = encoder.embed([line for lines in read_lines(input, encoding) for line in lines])
     if blank := np.count_nonzero(~vectors.any(1)):
         print(f"warning: {blank} of {len(vectors)} lines have no known word or image, and get zeros", file=sys.stderr)
@@ -165,7 +170,7 @@ def similar(
     /,
     negative: tuple[str, ...] = (),
     topn: int = 10,
-    input: Path | None = None,
+    input: Place | None = None,
     json: bool = False,
     encoding: str = "utf-8",
 ) -> None:

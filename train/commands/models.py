@@ -5,9 +5,20 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ...data.errors import UserError
+from ...data.paths import as_path
 from ...zoo import run_folder
 from ..recipes import RECIPES
-from .terminal import DEFAULT_SEARCH, Precision, SearchFlags, make_room, open_model, print_scores
+from .terminal import (
+    DEFAULT_SEARCH,
+    Mesh,
+    Place,
+    Precision,
+    SearchFlags,
+    as_places,
+    make_room,
+    open_model,
+    print_scores,
+)
 
 
 def demo(out: Path = Path("runs/demo")) -> None:
@@ -30,15 +41,16 @@ def list_recipes() -> None:
 def evaluate(
     model: str,
     /,
-    data: list[Path],
+    data: list[Place],
     json: bool = False,
     encoding: str = "utf-8",
     fields: tuple[str, ...] = (),
     bleu_tokenizer: Literal["13a", "intl", "zh", "char", "none"] = "13a",
     stride: int | None = None,
     probe: Literal["classification", "relatedness"] | None = None,
-    train: list[Path] | None = None,
+    train: list[Place] | None = None,
     precision: Precision = "float32",
+    mesh: Mesh = None,
     search: SearchFlags = DEFAULT_SEARCH,
 ) -> None:
     """Score a model on test data.
@@ -57,15 +69,15 @@ def evaluate(
     from ...data.tables import is_table
     from .. import evaluation
 
-    loaded = open_model(model, encoding=encoding, precision=precision)
+    loaded = open_model(model, encoding=encoding, precision=precision, mesh=mesh)
     options: dict[str, Any] = {"encoding": encoding, "fields": fields, "bleu_tokenizer": bleu_tokenizer}
-    options |= {"stride": stride, "probe": probe, "train": train}
+    options |= {"stride": stride, "probe": probe, "train": train and as_places(train)}
     # Several files are several tests for vectors, and the parts of one for the others.
     together = probe or hasattr(loaded, "generate") or (hasattr(loaded, "classify") and not all(map(is_table, data)))
-    for paths in [data] if together else data:
+    for paths in [as_places(data)] if together else as_places(data):
         result = evaluation.evaluate(loaded, paths, **options, **dataclasses.asdict(search))
         name = " ".join(path.name for path in paths) if isinstance(paths, list) else paths.name
-        run_folder.record_scores(Path(model), name, result)
+        run_folder.record_scores(as_path(model), name, result)
         print_scores(json, {"data": name} | result)
 
 
@@ -73,7 +85,8 @@ def export(
     model: str,
     /,
     out: Path,
-    format: Literal["word2vec", "word2vec-binary", "glove", "fasttext", "hf"] = "word2vec",
+    format: Literal["word2vec", "word2vec-binary", "glove", "fasttext", "hf", "stablehlo"] = "word2vec",
+    length: int | None = None,
     encoding: str = "utf-8",
     overwrite: bool = False,
 ) -> None:
@@ -83,6 +96,7 @@ def export(
         model: A run folder, a Hugging Face name or folder, or a word-vector file.
         out: The file to write, which a suffix such as .gz compresses. For hf, the folder.
         format: hf is for BERT and GPT-2. fasttext is its .bin, or its text format if the name ends in .vec.
+        length: For stablehlo, the tokens in each row of its inputs. By default up to 128.
         encoding: The encoding of a word-vector file. What is written is UTF-8.
         overwrite: Replace the file if it exists.
     """
@@ -90,10 +104,15 @@ def export(
         make_room(out, overwrite and format != "hf")
     elif any(out.iterdir()) and not overwrite:
         raise UserError(f"{out} already holds files; add --overwrite to replace those of the same names")
-    open_model(model, "save", encoding).save(out, format)
+    if format == "stablehlo":
+        from ...zoo.stablehlo import export_stablehlo
+
+        export_stablehlo(open_model(model, encoding=encoding), out, length)
+    else:
+        open_model(model, "save", encoding).save(out, format)
 
 
-def report(runs: list[Path], /, out: Path | None = None, overwrite: bool = False) -> None:
+def report(runs: list[Place], /, out: Path | None = None, overwrite: bool = False) -> None:
     """Write one self-contained HTML page about a run, or comparing several.
 
     Args:

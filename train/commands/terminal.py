@@ -7,20 +7,26 @@ from typing import Annotated, Any, Literal
 import tyro
 
 from ...data.errors import UserError
+from ...data.paths import as_path
 from ...zoo.configs import Search
 from ..settings import as_cell
 
 SearchFlags = Annotated[Search, tyro.conf.arg(name="")]
 Precision = Annotated[Literal["float32", "bfloat16"], tyro.conf.arg(help="Of a network's matrix products.")]
+# Not a Path, which would take a slash out of gs://.
+Place = Annotated[str, tyro.conf.arg(metavar="PATH")]
+Mesh = Annotated[str | None, tyro.conf.arg(help="Use all devices: data, or sizes such as data,tensor=2.")]
 DEFAULT_SEARCH = Search()
 # Whatever some reader would take for a new line or a new column, and what would drive a terminal.
 ESCAPES = {code: ascii(chr(code))[1:-1] for code in [*range(32), *range(127, 160), 0x2028, 0x2029]}
 
 
-def open_model(model: str, method: str | None = None, encoding: str = "utf-8", precision: Any = "float32") -> Any:
+def open_model(
+    model: str, method: str | None = None, encoding: str = "utf-8", precision: Any = "float32", mesh: str | None = None
+) -> Any:
     from ...zoo.architectures import load
 
-    if not Path(model).is_file():
+    if not as_path(model).is_file():
         from .. import heap, runtime
 
         runtime.set_up()
@@ -28,7 +34,15 @@ def open_model(model: str, method: str | None = None, encoding: str = "utf-8", p
     loaded = load(model, encoding=encoding, precision=precision)
     if method and not hasattr(loaded, method):
         raise UserError(f"{model} holds a {type(loaded).__name__} model, which this command does not apply to")
+    if mesh:
+        from ..meshes import shard
+
+        shard(loaded, mesh)
     return loaded
+
+
+def as_places(names: list[str]) -> list[Path]:
+    return list(map(as_path, names))
 
 
 def make_room(out: Path, overwrite: bool) -> None:

@@ -1,9 +1,23 @@
 """Settings that recipes share. Nothing in this package imports jax."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 from ...zoo.configs import SettingError, require_not_negative, require_positive
+
+MESH_AXES = "data", "fsdp", "tensor"
+
+
+def parse_mesh(setting: str) -> dict[str, int | None]:
+    """`fsdp,tensor=4` gives `{"fsdp": None, "tensor": 4}`."""
+    parts = [re.fullmatch(rf"\s*({'|'.join(MESH_AXES)})\s*(?:=\s*([1-9]\d*)\s*)?", part) for part in setting.split(",")]
+    sizes = {part[1]: int(part[2]) if part[2] else None for part in parts if part}
+    if len(sizes) < len(parts) or list(sizes.values()).count(None) > 1:
+        raise SettingError(
+            f"mesh must name data, fsdp or tensor, all but one with a size, as in fsdp,tensor=4; not {setting!r}"
+        )
+    return sizes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,14 +35,38 @@ class Options:
     """Fail unless this kind of device is there. By default JAX chooses."""
     devices: int | None = None
     """Use only this many devices."""
+    mesh: str | None = None
+    """How devices share the work: data, fsdp or tensor, or sizes such as fsdp,tensor=4. By default data."""
+    cluster: str | None = None
+    """For several hosts: tpu, slurm, or the first host's ADDRESS:PORT."""
+    hosts: int | None = None
+    """With an address, how many hosts there are."""
+    host: int | None = None
+    """With an address, which of them this is, from 0."""
+    join_seconds: float = 300
+    """How long to wait for all hosts to start."""
+    dry_run: bool = False
+    """Give the parameters, the FLOPs of a step and the memory of a device, and train nothing."""
+    profile: bool = False
+    """Write a JAX trace of a few steps into the run's tensorboard folder."""
     log_every: int = 20
     """Steps between lines of metrics.jsonl."""
     save_every: int | None = None
     """Steps between checkpoints. One is also saved at each validation, every 5 minutes and at the end."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "epochs", "steps", "minutes", "devices", "log_every", "save_every")
+        require_positive(
+            self, "epochs", "steps", "minutes", "devices", "log_every", "save_every", "hosts", "join_seconds"
+        )
         require_not_negative(self, "seed", below=2**32)
+        parse_mesh(self.mesh or "data")
+        if self.cluster in (None, "tpu", "slurm"):
+            if (self.hosts, self.host) != (None, None):
+                raise SettingError("hosts and host go with a cluster that is an ADDRESS:PORT")
+        elif not re.fullmatch(r".+:\d+", self.cluster or "") or self.hosts is None or self.host is None:
+            raise SettingError("cluster must be tpu, slurm, or an ADDRESS:PORT together with hosts and host")
+        else:
+            require_not_negative(self, "host", below=self.hosts)
         if len(given := [name for name in ("epochs", "steps", "minutes") if getattr(self, name)]) > 1:
             raise SettingError(f"give one budget, not {' and '.join(given)}")
 
@@ -41,6 +79,8 @@ class DenseOptions(Options):
     """Stop after this many validations in a row bring no better score."""
     accumulate: int = 1
     """Take each batch in this many pieces, to save memory. The batch's size stays the same."""
+    remat: bool = False
+    """Compute each layer again in the backward pass, to save memory."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

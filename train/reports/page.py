@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 
 from ...data.errors import UserError
+from ...data.paths import as_path
 from ...zoo import architectures, run_folder
 from .. import runtime
 from ..settings import as_cell, flatten
@@ -22,11 +23,11 @@ def report(*runs: str | os.PathLike, out: str | os.PathLike | None = None) -> Pa
     if not runs:
         raise UserError("name at least one run folder")
     runtime.set_up()
-    folders = {os.fspath(run): Path(run) for run in runs}
+    folders = {os.fspath(run): as_path(run) for run in runs}
     configs = {name: run_folder.read_config(folder) for name, folder in folders.items()}
     metrics = {name: run_folder.read_json_lines(folder / run_folder.METRICS) for name, folder in folders.items()}
     # Where the folders are is nobody else's business, and a page gets passed around.
-    short = {name: folder.resolve().name for name, folder in folders.items()}
+    short = {name: os.path.basename(os.path.abspath(folder)) for name, folder in folders.items()}
     titles = (
         short
         if len(set(short.values())) == len(short)
@@ -68,7 +69,7 @@ def report(*runs: str | os.PathLike, out: str | os.PathLike | None = None) -> Pa
     shown.append(side_by_side("Settings", {name: _settings(config) for name, config in configs.items()}))
 
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True)
-    path = Path(runs[0], "report.html") if out is None else Path(out)
+    path = as_path(runs[0]) / "report.html" if out is None else as_path(out)
     path.parent.mkdir(parents=True, exist_ok=True)
     page = templates.get_template("page.html").render(title=", ".join(titles.values()), panels=shown)
     run_folder.write_whole(path, page)
@@ -84,7 +85,7 @@ def _model_panels(folder: Path, config: dict[str, Any]) -> list[Panel]:
 
 def _points(lines: list[dict[str, Any]], key: str) -> list[tuple[int, float]]:
     # The first step's rate is mostly compilation.
-    points = [(line["step"], line[key]) for line in lines[key.endswith("_per_second") :] if key in line]
+    points = [(line["step"], line[key]) for line in lines[key.endswith(("_per_second", "peak_share")) :] if key in line]
     return points[:: len(points) // _MOST_POINTS + 1]
 
 

@@ -21,6 +21,7 @@ from ...data.encoding import encode_lines
 from ...data.errors import UserError
 from ...data.images import as_base64, decode, random_box
 from ...data.parallel import usable_pairs
+from ...data.shares import WHOLE, Share
 from ...zoo import architectures, run_folder
 from ...zoo.captioner import Captioner
 from ...zoo.checkpoints import load_variables
@@ -83,14 +84,16 @@ def prepare(recipe: CaptionRecipe, data: Any, valid: Any, resumed: Path | None) 
         and (features[held_out] if valid is None else _features(frozen, checked, held_out, module.config.attends))
     )
 
-    def batch(step: int) -> Batch:
-        chosen = plain(step)
-        indices, random = chosen["images"][:, 0], np.random.default_rng([recipe.seed, step])
+    def batch(step: int, share: Share = WHOLE) -> Batch:
+        chosen = plain(step, share)
+        indices = chosen["images"][:, 0]
         if frozen:
             return chosen | {"images": features[indices]}
-        real = indices[chosen["target_segments"][:, 0] != 0]
-        pixels = np.stack([decode(captioned.album[index], size, random_box(random)) for index in real])
-        return chosen | {"images": np.pad(pixels, [(0, len(indices) - len(real)), (0, 0), (0, 0), (0, 0)])}
+        pixels = np.zeros((len(indices), size, size, 3), np.uint8)
+        for row in np.flatnonzero(chosen["target_segments"][:, 0]):
+            box = random_box(np.random.default_rng([recipe.seed, step, indices[row]]))
+            pixels[row] = decode(captioned.album[indices[row]], size, box)
+        return chosen | {"images": pixels}
 
     references, captioner = checked.references(), Captioner(beginning.exact, None, tokenizer)
 

@@ -37,7 +37,12 @@ def starting_rows(vectors: WordVectors, tokenizer: Tokenizer, dim: int) -> tuple
 
 
 def with_rows(params: PyTree, vocab_size: int, tokens: Sequence[int], rows: np.ndarray) -> PyTree:
-    return _change_tables(params, vocab_size, lambda table: table.at[np.array(tokens)].set(rows))
+    def written(table: np.ndarray) -> np.ndarray:
+        table = np.array(table)
+        table[list(tokens)] = rows
+        return table
+
+    return _change_tables(params, vocab_size, written)
 
 
 def freeze_rows(vocab_size: int, tokens: Sequence[int]) -> optax.GradientTransformation:

@@ -15,6 +15,7 @@ from ...data.errors import UserError
 from ...data.framing import FramingTokenizer
 from ...data.masking import MaskedBatches
 from ...zoo.kernels.cross_entropy import cross_entropy
+from ...zoo.placement import collect, spread
 from ..job import Batch, Job
 from ..recipes.pretrained import BertRecipe
 from .language_modelling import read_streams
@@ -53,7 +54,8 @@ def masked_scorer(module: Any) -> Callable[[PyTree, MaskedBatches], dict[str, fl
     apply = jax.jit(nn.apply(sums, module))
 
     def score(params: PyTree, batches: MaskedBatches) -> dict[str, float]:
-        parts = jax.device_get([apply({"params": params}, batches(step)) for step in range(batches.steps_per_epoch)])
+        placed = (spread(params, batches(step)) for step in range(batches.steps_per_epoch))
+        parts = [collect(apply({"params": params}, batch)) for batch in placed]
         return {name: float(np.divide(*np.sum([part[name] for part in parts], 0))) for name in parts[0]}
 
     return score

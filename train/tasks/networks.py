@@ -19,7 +19,7 @@ from ...data.text import Text
 from ...data.tokenizer import Tokenizer
 from ...zoo import architectures, run_folder
 from ...zoo.adapters import merged
-from .. import runtime
+from .. import meshes, runtime
 from ..adapting import adapted_init, adapted_loss
 from ..dense import Loss, dense_init, dense_step
 from ..job import Batch, Job
@@ -109,7 +109,7 @@ def training_length(recipe: NetworkRecipe, most: int) -> int:
 
 
 def row_multiple(recipe: NetworkRecipe) -> int:
-    return len(runtime.choose_devices(recipe)) * recipe.accumulate
+    return meshes.row_parts(meshes.make_mesh(recipe.mesh, runtime.choose_devices(recipe))) * recipe.accumulate
 
 
 def hold_out(usable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -123,7 +123,7 @@ def network_job(
     recipe: NetworkRecipe,
     beginning: Beginning,
     loss: Loss,
-    batches: Callable[[int], Batch],
+    batches: Callable[..., Batch],
     steps_per_epoch: int,
     *,
     data: dict[str, Any],
@@ -136,7 +136,7 @@ def network_job(
 ) -> Job:
     """`data` has the digests that a resumed run must match, and `model` what else its wrapper needs to know.
 
-    `restrain` follows the optimizer, and `validate` takes the parameters.
+    `batches` takes a step and a host's `share`, `restrain` follows the optimizer, and `validate` takes the parameters.
     """
     module, tokenizer = beginning.module, beginning.tokenizer
     settings = recipe.settled_optimizer(module.config)
@@ -161,7 +161,7 @@ def network_job(
             accumulate=recipe.accumulate,
             average=settings.average,
         ),
-        batches=partial(prefetch, batches),
+        batches=lambda start, share: prefetch(partial(batches, share=share), start),
         unit=unit,
         steps_per_epoch=steps_per_epoch,
         default_steps=recipe.default_steps(steps_per_epoch),

@@ -64,7 +64,7 @@ def prepare(recipe: SIFRecipe, data: Any, valid: Any, resumed: Path | None) -> J
         init=lambda key: State(module.init(key, np.zeros((1, dim)))["params"], optimizer=jnp.zeros((dim, dim))),
         warm_start=lambda params: params | {"inputs": words.vectors, "frequencies": frequencies},
         step=step,
-        batches=lambda start: map_ahead(batch, count(start)),
+        batches=lambda start, _share: map_ahead(batch, count(start)),
         unit="sentences",
         steps_per_epoch=steps,
         default_steps=steps,

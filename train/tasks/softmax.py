@@ -26,7 +26,7 @@ def exact_loss(model: Any, features: Array, labels: Array, batch: Batch, smoothi
 
 def choose_softmax(
     recipe: TextRecipe, module: Any, tokens: np.ndarray, batches: Any, fields: Sequence[str], smoothing: float = 0.0
-) -> tuple[OutputLoss, Callable[[int], Batch]]:
+) -> tuple[OutputLoss, Callable[..., Batch]]:
     """The training loss, and the batches with what it needs. `tokens` are all the labels, found in `fields`."""
     kind, size, vocab_size = recipe.softmax.kind, recipe.softmax.candidates, module.vocab_size
     if kind == "exact" or size >= vocab_size:

@@ -138,7 +138,7 @@ class WordTask:
             init=lambda key: State(self.module.init(key, method=lambda module: module.outputs)["params"]),
             warm_start=warm_start if self.start else None,
             step=self.step(),
-            batches=lambda start: map_ahead(batch, count(start)),
+            batches=lambda start, _share: map_ahead(batch, count(start)),
             unit="words",
             steps_per_epoch=windows.steps_per_epoch,
             default_steps=windows.steps_per_epoch * self.epochs,

@@ -17,6 +17,7 @@ from ...data.framing import Framed, FramingTokenizer
 from ...data.sources import as_strings
 from ..inspection import Inspection, inspect_row
 from ..layers.positions import positions_in_segments
+from ..placement import collect, spread
 
 Input = str | tuple[str, str]
 
@@ -95,7 +96,10 @@ class Encoder:
             # Each height costs a compilation.
             spare = 2 ** math.ceil(math.log2(len(batch["tokens"]))) - len(batch["tokens"])
             batch = {name: np.pad(array, ((0, spare), (0, 0))) for name, array in batch.items()}
-            outputs, segments = np.asarray(_apply(self.module, head, self.params, batch)), batch["tokens_segments"]
+            outputs, segments = (
+                collect(_apply(self.module, head, self.params, spread(self.params, batch))),
+                batch["tokens_segments"],
+            )
             for row, start in zip(*np.nonzero((segments != 0) & (np.diff(segments, prepend=0) != 0)), strict=True):
                 number = batch["number"][row, start]
                 yield number, outputs[row, start : start + len(framed.tokens[number])]

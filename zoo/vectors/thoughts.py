@@ -12,6 +12,7 @@ from ...data.spelling import source_tokenizer
 from ...data.tokenizer import Tokenizer
 from .. import run_folder
 from ..batching import padded_batches
+from ..placement import collect, spread
 
 
 class ThoughtVectors:
@@ -29,5 +30,5 @@ class ThoughtVectors:
         encoded = reader.encode([line.strip() for line in as_strings(lines)])
         vectors = np.zeros((len(encoded), self.module.config.hidden), np.float32)
         for chosen, tokens, _ in padded_batches([each if len(each) > 1 else [] for each in encoded], narrowest=16):
-            vectors[chosen] = np.asarray(self._apply({"params": self.params}, tokens))[: len(chosen)]
+            vectors[chosen] = collect(self._apply({"params": self.params}, spread(self.params, tokens)))[: len(chosen)]
         return vectors

@@ -1,0 +1,146 @@
+"""Several hosts as one run: joining them, and having them agree. With one host, nothing here waits for anything."""
+
+import itertools
+import json
+import logging
+import os
+import re
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from ..data.errors import UserError
+from .recipes.base import Options
+
+_DETECTION = {"tpu": None, "slurm": "slurm"}  # JAX tells Compute Engine from Kubernetes by itself.
+_SECONDS_TO_LEAVE, _SECONDS_OF_SILENCE = 30, 60
+_LONGEST_WAIT = 12 * 3600 * 1000  # milliseconds, for a host that is alive and still reading its data
+_rounds = itertools.count()
+
+
+def is_first() -> bool:
+    return jax.process_index() == 0
+
+
+def join(options: Options) -> None:
+    """It must come before JAX first looks at its devices."""
+    if options.cluster and not jax.distributed.is_initialized():
+        # JAX would keep SIGTERM to itself.
+        jax.config.update("jax_enable_preemption_service", False)
+        with _deadline(options):
+            try:
+                jax.distributed.initialize(
+                    **_whereabouts(options),
+                    initialization_timeout=int(options.join_seconds) + 60,
+                    heartbeat_timeout_seconds=_SECONDS_OF_SILENCE,
+                    shutdown_timeout_seconds=_SECONDS_TO_LEAVE,
+                )
+            except (RuntimeError, ValueError, KeyError) as error:
+                raise UserError(f"cannot join --cluster {options.cluster}: {error}") from error
+    if jax.process_count() > 1:
+        if not jax.distributed.is_initialized():
+            raise UserError(f"this is one of {jax.process_count()} hosts; add --cluster tpu on all of them")
+        if not is_first():
+            logging.getLogger("lexax").setLevel(logging.ERROR)
+
+
+def leave() -> None:
+    """Together, since a host whose coordinator vanishes aborts."""
+    if jax.process_count() > 1:
+        jax.distributed.shutdown()
+
+
+def exchange(value: Any = None, error: str | None = None) -> list[Any]:
+    """Every host's `value`, once all have given theirs. One host's `error` is raised on all."""
+    if jax.process_count() == 1:
+        return [value]
+    # Unlike a collective of the devices, the coordinator's store can wait for hours.
+    store, key = jax._src.distributed.global_state.client, f"lexax/{next(_rounds)}"  # type: ignore[attr-defined]
+    store.key_value_set(f"{key}/{jax.process_index()}", json.dumps([value, error]))
+    said = [
+        json.loads(store.blocking_key_value_get(f"{key}/{host}", _LONGEST_WAIT)) for host in range(jax.process_count())
+    ]
+    for host, (_, theirs) in enumerate(said):
+        if theirs and not error:
+            raise _Elsewhere(f"on host {host}: {theirs}")
+    return [value for value, _ in said]
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """A block that ends on all hosts at once, and fails on all if it fails on one."""
+    try:
+        yield
+    except _Elsewhere:
+        raise
+    except Exception as error:
+        exchange(error=str(error) or type(error).__name__)
+        raise
+    exchange()
+
+
+@contextmanager
+def explaining_losses() -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if jax.process_count() > 1 and re.search("Gloo|NCCL|UNAVAILABLE", str(error)):
+            raise UserError(f"another host was lost; start all of them again to resume ({str(error)[:200]})") from error
+        raise
+
+
+def vote(mesh: Mesh, *wishes: bool) -> Any:
+    """For each wish, whether any host has it. The result is not waited for until it is read."""
+    if jax.process_count() == 1:
+        return wishes
+    by_device = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
+    ballots = jax.make_array_from_callback((mesh.size, len(wishes)), by_device, lambda _: np.int32([wishes]))
+    return jax.jit(_most, out_shardings=NamedSharding(mesh, PartitionSpec()))(ballots)
+
+
+class _Elsewhere(UserError):
+    pass
+
+
+def _most(ballots: jax.Array) -> jax.Array:
+    return ballots.max(0)
+
+
+def _whereabouts(options: Options) -> dict[str, Any]:
+    if options.cluster in _DETECTION:
+        return {"cluster_detection_method": _DETECTION[options.cluster]}
+    # By default JAX would ask a cloud's metadata server, and listen on every interface.
+    return {
+        "coordinator_address": options.cluster,
+        "coordinator_bind_address": options.cluster,
+        "num_processes": options.hosts,
+        "process_id": options.host,
+        "cluster_detection_method": "deactivate",
+    }
+
+
+@contextmanager
+def _deadline(options: Options) -> Iterator[None]:
+    """JAX's wait cannot be interrupted, and ends by aborting the process. This ends it sooner, and says why."""
+
+    def give_up() -> None:
+        print(
+            f"lexax: error: not every host joined --cluster {options.cluster} within {options.join_seconds:g} seconds "
+            "(--join-seconds). Start the same command on each, and check that each can reach the first",
+            file=sys.stderr,
+            flush=True,
+        )
+        os._exit(2)
+
+    timer = threading.Timer(options.join_seconds, give_up)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

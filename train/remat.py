@@ -1,0 +1,30 @@
+"""Rematerialization for any Flax module, from outside it."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import flax.linen as nn
+
+
+def rematerialized_layers() -> AbstractContextManager[None]:
+    """Within it, each child of a model keeps only its inputs for the backward pass, and computes the rest again."""
+    inside = False
+
+    def intercept(call: Callable[..., Any], arguments: Any, keywords: Any, context: Any) -> Any:
+        nonlocal inside
+        layer = context.module
+        if inside or context.method_name != "__call__" or layer.scope is None or len(layer.path) != 1:
+            return call(*arguments, **keywords)
+
+        # Flags such as `train` must not be traced. What a checkpointed function closes over is kept, as its inputs are.
+        def again(layer: nn.Module) -> Any:
+            return layer(*arguments, **keywords)
+
+        inside = True
+        try:
+            return nn.remat(again)(layer)
+        finally:
+            inside = False
+
+    return nn.intercept_methods(intercept)
