@@ -4,7 +4,6 @@ import os
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, TypeVar
 
@@ -28,8 +27,10 @@ def read_each(
     """Each file's name, with what `read` makes of that and the open file, or None if it is not wanted."""
     if is_folder(path):
         for name in _names_in(path):
-            with open_binary(as_path(path) / name) if wanted(name) else nullcontext() as file:
-                content = file and read(name, file)
+            content = None
+            if wanted(name):
+                with open_binary(as_path(path) / name) as file:
+                    content = read(name, file)
             yield name, content
         return
     with reading(path, "the archive ") as place, place.open("rb") as archive:

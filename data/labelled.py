@@ -145,5 +145,5 @@ def _names_apart(paths: list[str]) -> list[Any]:
     return ["".join(each[before : len(each) - after]).strip("./\\") or None for each in pieces]
 
 
-def shared_length(lists: list[list[str]]) -> int:
+def shared_length(lists: Sequence[Sequence[str]]) -> int:
     return len(list(takewhile(lambda column: len(set(column)) == 1, zip(*lists, strict=False))))

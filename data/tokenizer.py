@@ -136,8 +136,10 @@ def _learn_words_and_marks(lines: Iterable[str], size: int, min_count: int) -> t
     # A word keeps its inner apostrophes. A Chinese character stands alone, since no spaces mark those words.
     word = tokenizers.Regex(r"[\w&&\P{Han}]+(?:['\x{2019}][\w&&\P{Han}]+)*|\S")
     backend.pre_tokenizer = pre_tokenizers.Split(word, "removed", invert=True)
-    options = {"vocab_size": size, "min_frequency": min_count, "special_tokens": _RESERVED, "show_progress": False}
-    backend.train_from_iterator(lines, trainers.WordLevelTrainer(**options))
+    trainer = trainers.WordLevelTrainer(
+        vocab_size=size, min_frequency=min_count, special_tokens=_RESERVED, show_progress=False
+    )
+    backend.train_from_iterator(lines, trainer)
     return without_added_tokens(backend)
 
 

@@ -6,7 +6,10 @@ from importlib.util import find_spec
 import pytest
 
 # Each is the start of a test's id, after `tests/`.
-NEED_TENSORFLOW = ("data/test_batches.py::test_tf_data_gives_the_batches_of_the_function_itself",)
+NEED_TENSORFLOW = (
+    "data/test_batches.py::test_tf_data_gives_the_batches_of_the_function_itself",
+    "data/test_batches.py::test_batches_after_the_first",
+)
 QUICK = (
     *NEED_TENSORFLOW,
     "test_conformance.py::test_resume_equals_an_unbroken_run_bit_for_bit[transformer]",
@@ -18,6 +21,10 @@ QUICK = (
     "zoo/test_decoding.py::test_a_wide_beam_equals_exhaustive_search",
     "zoo/test_decoding.py::test_top_k_and_top_p",
     "zoo/test_kernels.py::",
+    "zoo/test_stablehlo.py::",
+    "train/test_hosts.py::test_word_vectors_on_two_hosts_into_a_bucket",
+    "train/test_meshes.py::test_a_dry_run",
+    "test_conformance.py::test_resume_equals_an_unbroken_run_bit_for_bit[text-cnn]",
 )
 REPORTED = {"flax", "jax", "numpy", "optax", "orbax-checkpoint", "tensorflow", "tensorflow-cpu"}
 

@@ -1,11 +1,11 @@
-"""What every recipe must do. A new recipe is covered by being listed; a new task or architecture adds a line below."""
+"""What every recipe must do. A new recipe is covered by being listed.
+
+A new architecture adds a line below, and a new task one to task_data.py.
+"""
 
 import dataclasses
 import shutil
-from collections.abc import Callable
 from functools import partial
-from importlib import import_module
-from typing import NamedTuple
 
 import chex
 import jax
@@ -13,16 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax.traverse_util import flatten_dict
+from task_data import TASKS, job_of, save_starting_vectors, with_settings
 from toys import (
     Interruption,
-    capital_questions,
     coloured_corners,
     interrupt_at,
-    labelled_lines,
     read_metrics,
-    reversal_pairs,
-    topic_documents,
-    topic_lines,
 )
 
 from lexax import train, zoo
@@ -34,53 +30,6 @@ from lexax.train.settings import flatten, override
 from lexax.train.sharding import ShardedJob
 from lexax.zoo import decoding, run_folder
 
-
-def pad_rows_and_columns(batch):
-    return {name: np.pad(array, ((0, 3), (0, 8))) for name, array in batch.items()}
-
-
-def pad_rows(batch):
-    return {name: np.concatenate([array, 0 * array[:1]]) for name, array in batch.items()}
-
-
-def pad_blocks(batch):
-    def pad(name, array):
-        # As in real batches, empty blocks have noise words like any others.
-        fill = {"mode": "wrap"} if name == "noise" else {"constant_values": -1 if name == "lines" else 0}
-        return np.pad(array, ((0, 1), (0, array.shape[1]), (0, 0)), **fill)
-
-    return batch | {"blocks": {name: pad(name, array) for name, array in batch["blocks"].items()}}
-
-
-class Task(NamedTuple):
-    data: list
-    pad: Callable
-    overfitted: float
-    """A loss that only a model that has learned its batch gets under."""
-    inert: tuple = ()
-    """Parameters that the loss does not depend on. Adam moves them by the rounding in their gradients."""
-
-
-# For windows, knowing the words' frequencies alone scores 2.7, and knowing each word's topic 1.55.
-WINDOWS = Task(topic_lines(400), pad_blocks, 1.7)
-TASKS = {
-    "translation": Task(reversal_pairs(400), pad_rows_and_columns, 0.05),
-    # Windows that start with the same token cannot be told apart at first.
-    "language_modelling": Task(topic_lines(400), pad_rows, 0.1),
-    "masked_words": Task(topic_lines(400), pad_rows, 0.05),
-    "classification": Task(labelled_lines(400), pad_rows_and_columns, 0.05),
-    "phrases": Task(labelled_lines(400), pad_rows_and_columns, 0.05),
-    "captioning": Task(coloured_corners(100), pad_rows, 0.05),
-    "answering": Task(
-        capital_questions(400), pad_rows_and_columns, 0.05, ("spans/bias", "layers_1/feed_forward_norm/bias")
-    ),
-    "neighbours": Task(topic_documents(40), pad_rows_and_columns, 0.05),
-    "word_vectors": WINDOWS,
-    "subword_vectors": WINDOWS,
-    "document_vectors": WINDOWS,
-    # Its loss is what the common direction leaves, and the starting vectors below are mostly common direction.
-    "sentence_vectors": Task(topic_lines(400), lambda means: np.pad(means, ((0, 5), (0, 0))), 0.1),
-}
 # For each architecture, the shapes of its inputs and of its output, for a vocabulary of 1,000.
 SHAPES = {
     zoo.SkipGramConfig: ([(2,)], (2, 1000)),
@@ -122,13 +71,6 @@ MESH = {True: "fsdp=2,tensor=2", False: "data=2,tensor=2"}
 STEPS, CONFIG = 8, {"recipe": "any", "settings": {}}
 
 
-def with_settings(recipe, settings):
-    known = flatten(dataclasses.asdict(recipe))
-    if isinstance(recipe, train.GPT2Recipe):
-        settings = settings | {"vocab.kind": "bpe"}
-    return override(recipe, {name: value for name, value in settings.items() if name in known})
-
-
 # Settings that switch to other equations count as recipes here.
 ALL = train.RECIPES | {
     f"doc2vec {mode}": override(train.RECIPES["doc2vec"], {"model.mode": mode}) for mode in ("dm-mean", "dm-concat")
@@ -152,8 +94,7 @@ every_recipe, every_decoder = pytest.mark.parametrize("name", RECIPES), pytest.m
 
 @pytest.fixture(scope="module", autouse=True)
 def starting_vectors(tmp_path_factory):
-    words, path = sorted(set(" ".join(topic_lines(400)).split())), tmp_path_factory.mktemp("init") / "vectors"
-    zoo.WordVectors(words, np.random.default_rng(0).normal(2, 1, (len(words), 32)).astype("f")).save(path)
+    path = save_starting_vectors(tmp_path_factory.mktemp("init") / "vectors")
     RECIPES["sif"] = override(RECIPES["sif"], {"init": path, "model.components": 1})
 
 
@@ -176,7 +117,7 @@ def trained(tmp_path_factory):
 
 
 def start_job(recipe, steps):
-    job = import_module(f"lexax.train.tasks.{recipe.task}").prepare(recipe, TASKS[recipe.task].data, None, None)
+    job = job_of(recipe)
     state = ShardedJob(job, recipe).init().replace(total_steps=jnp.int32(steps))
     step = jax.jit(lambda state, batch: job.step(state, batch, jax.random.key(0)))
     return step, state, next(job.batches(0, WHOLE))
@@ -300,3 +241,13 @@ def test_beam_one_equals_greedy(name, trained):
     task = decoding.decoder_of(model.module, 8, START, END), model.params, inputs_and_logits(model)[0]
     greedy, beam = jax.jit(lambda: (decoding.greedy(*task), decoding.beam_search(*task, beam=1)))()
     chex.assert_trees_all_equal((greedy.tokens, greedy.lengths), (beam.tokens, beam.lengths))
+
+
+@pytest.mark.parametrize("name", [name for name, recipe in RECIPES.items() if isinstance(recipe, NetworkRecipe)])
+def test_the_stablehlo_export_computes_the_same(name, trained, tmp_path):
+    model = trained(name)[1]
+    zoo.export_stablehlo(model, tmp_path / "model", length=6)
+    exported = jax.export.deserialize((tmp_path / "model").read_bytes())
+    inputs = [np.random.default_rng(0).integers(1, 5, (2, *each.shape[1:]), each.dtype) for each in exported.in_avals]
+    expected = jax.jit(model.module.apply)({"params": model.params}, *inputs)
+    np.testing.assert_allclose(exported.call(*inputs), expected, atol=1e-4)

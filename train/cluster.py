@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 import jax
@@ -61,7 +62,7 @@ def exchange(value: Any = None, error: str | None = None) -> list[Any]:
     if jax.process_count() == 1:
         return [value]
     # Unlike a collective of the devices, the coordinator's store can wait for hours.
-    store, key = jax._src.distributed.global_state.client, f"lexax/{next(_rounds)}"  # type: ignore[attr-defined]
+    store, key = import_module("jax._src.distributed").global_state.client, f"lexax/{next(_rounds)}"
     store.key_value_set(f"{key}/{jax.process_index()}", json.dumps([value, error]))
     said = [
         json.loads(store.blocking_key_value_get(f"{key}/{host}", _LONGEST_WAIT)) for host in range(jax.process_count())
@@ -100,7 +101,7 @@ def vote(mesh: Mesh, *wishes: bool) -> Any:
     if jax.process_count() == 1:
         return wishes
     by_device = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
-    ballots = jax.make_array_from_callback((mesh.size, len(wishes)), by_device, lambda _: np.int32([wishes]))
+    ballots = jax.make_array_from_callback((mesh.size, len(wishes)), by_device, lambda _: np.array([wishes], np.int32))
     return jax.jit(_most, out_shardings=NamedSharding(mesh, PartitionSpec()))(ballots)
 
 

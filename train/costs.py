@@ -57,7 +57,7 @@ def _flops(jaxpr: Any, updates: int) -> int:
     return total
 
 
-def peak_flops(devices: list[Any]) -> float:
+def peak_flops(devices: Any) -> float:
     """Of all the devices. Simulated ones on a CPU share that CPU's."""
     count = jax.process_count() if devices[0].platform == "cpu" else len(devices)
     listed = next((peak * 1e12 for kind, peak in _PEAKS.items() if kind in devices[0].device_kind), None)

@@ -89,10 +89,10 @@ def _peek(batches: Callable[[int], Batch] | Iterable[Batch]) -> tuple[Batch, Cal
 
 
 def _own_rows(share: Share, array: Any) -> Any:
-    if share.count == 1 or not np.ndim(array):
+    if share.total == 1 or not np.ndim(array):
         return array
-    if len(array) % share.count:
-        raise UserError(f"a batch of {len(array)} rows does not divide among {share.count} devices")
+    if len(array) % share.total:
+        raise UserError(f"a batch of {len(array)} rows does not divide among {share.total} devices")
     return np.asarray(array)[share.rows(len(array))]
 
 

@@ -114,7 +114,7 @@ class ShardedJob:
     def _shape(self, own: Any) -> tuple[int, ...]:
         """Of the array over all hosts."""
         shape = np.shape(own)
-        return shape and (shape[0] * self.share.count // len(self.share.parts), *shape[1:])
+        return shape and (shape[0] * self.share.total // len(self.share.parts), *shape[1:])
 
     def _check_rows(self, batch: Batch) -> None:
         parts = meshes.row_parts(self.mesh)

@@ -59,11 +59,11 @@ def build(config: Any, vocab_size: int, **attributes: Any) -> Any:
 def describe(module: Any) -> dict[str, Any]:
     """The `model` entry of config.json, from which `load` builds the module again."""
     names = [field.name for field in fields(module) if field.name not in ("config", "dtype", "parent", "name")]
-    values = {name: getattr(module, name) for name in names}
+    values: dict[str, Any] = {name: getattr(module, name) for name in names}
     return {
         "architecture": _name_of(module.config),
         "config": asdict(module.config),
-        "attributes": {name: asdict(value) if is_dataclass(value) else value for name, value in values.items()},
+        "attributes": {name: vars(value) if is_dataclass(value) else value for name, value in values.items()},
     }
 
 

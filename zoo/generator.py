@@ -65,7 +65,7 @@ class Generator:
         self._begin = jax.jit(partial(_begin, self._task), static_argnums=0)
         self._follow = jax.jit(partial(_follow, self._task), static_argnums=(0, 1), donate_argnums=2)
 
-    def generate(self, lines: Iterable[str], **search: Any) -> list[str]:
+    def generate(self, lines: Iterable[Any], **search: Any) -> list[str]:
         """One output for each line, in order. The keywords are the fields of `Search`."""
         return [outputs[0].text for outputs in self.n_best(lines, 1, **search)]
 

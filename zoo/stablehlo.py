@@ -42,7 +42,7 @@ def _forward(model: Any, length: int | None) -> tuple[Any, list[tuple[tuple[int,
     tokens = (length,), np.int32
     source = ((length, LETTERS), np.int32) if getattr(config, "embedding", None) == "char-cnn" else tokens
     side = getattr(config, "image_size", None) or getattr(model, "size", None)
-    inputs = [((side, side, 3), np.uint8) if side else source]
+    inputs: list[Any] = [((side, side, 3), np.uint8) if side else source]
     if hasattr(config, "variant"):  # BERT's mask and types, and GPT-2's mask
         inputs += [tokens] * (1 if config.variant == "gpt2" else 2)
     elif hasattr(model.module, "advance") and hasattr(config, "max_length"):

@@ -1,4 +1,5 @@
 from collections import Counter
+import threading
 from itertools import islice
 
 import chex
@@ -7,7 +8,11 @@ import pytest
 
 from lexax import data
 from lexax.data import pipeline
+from lexax.data.framing import FramingTokenizer
+from lexax.data.masking import MaskedBatches
 from lexax.data.noise import Noise
+from lexax.data.shares import Share
+from lexax.data.streams import StreamBatches
 from lexax.data.windows import keep_probabilities
 
 
@@ -61,7 +66,6 @@ def test_tf_data_gives_the_batches_of_the_function_itself(monkeypatch):
     batches = data.Batches(examples(300), 512, "bucketed")
     expected = [batches(step) for step in range(5, 35)]
     through_tensorflow = data.prefetch(batches, 5)
-    assert type(through_tensorflow).__module__.startswith("tensorflow")
     chex.assert_trees_all_equal(list(islice(through_tensorflow, 30)), expected)
     monkeypatch.setattr(pipeline, "has_tensorflow", lambda: False)
     chex.assert_trees_all_equal(list(islice(data.prefetch(batches, 5), 30)), expected)
@@ -119,3 +123,45 @@ def test_windows_subsample():
     windows = data.Windows(corpus, np.array([1, 0.25]), window=2, centres=8, blocks=4, words=5000)
     counts = Counter(centres_and_neighbours(windows)[0])
     assert counts[0] == 20_000 and counts[1] == pytest.approx(5000, rel=0.05)
+
+
+def every_kind_of_batches(**options):
+    random = np.random.default_rng(0)
+    ragged = data.Ragged.of([np.full(random.integers(1, 30), number + 1) for number in range(300)])
+    tokenizer = FramingTokenizer.learn(["a b c . d"] * 3, size=200)
+    stream = random.integers(5, len(tokenizer), 3000, np.int32)
+    return [
+        *(data.Batches({"x": ragged}, 512, batching, **options) for batching in ("packed", "bucketed")),
+        StreamBatches(np.arange(3000, dtype=np.int32), 16, 200, **options),
+        MaskedBatches(stream, tokenizer, 16, 200, next_sentence=True, **options),
+    ]
+
+
+def test_a_host_builds_exactly_its_own_rows():
+    share = Share((1, 3), 4)
+    for batches in every_kind_of_batches(row_multiple=4):
+        for step in range(batches.steps_per_epoch + 1):
+            own = {name: rows[share.rows(len(rows))] for name, rows in batches(step).items()}
+            chex.assert_trees_all_equal(batches(step, share), own)
+
+
+def test_a_corpus_too_large_to_plan_at_once_is_still_covered_once_an_epoch(monkeypatch):
+    monkeypatch.setattr("lexax.data.batches._MOST_PLANNED", 70)
+    monkeypatch.setattr("lexax.data.streams._MOST_SHUFFLED", 50)
+    packed, bucketed, stream, _ = every_kind_of_batches()
+    for batches in packed, bucketed:
+        orders = []
+        for epoch in range(2):
+            steps = map(batches, range(epoch * batches.steps_per_epoch, (epoch + 1) * batches.steps_per_epoch))
+            orders.append([number for batch in steps for number in dict.fromkeys(batch["x"].ravel()) if number])
+            assert sorted(orders[-1]) == list(range(1, 301))
+        assert orders[0] != orders[1]
+    scored = [batch["target"][batch["scored"]] for batch in map(stream, range(stream.steps_per_epoch))]
+    assert sorted(np.concatenate(scored)) == list(range(1, 3000))
+
+
+def test_batches_after_the_first_are_built_by_tf_datas_own_threads():
+    def where(step):
+        return {"foreign": np.array([isinstance(threading.current_thread(), threading._DummyThread)])}
+
+    assert [batch["foreign"][0] for batch in islice(data.prefetch(where), 3)] == [False, True, True]

@@ -3,10 +3,12 @@
 import gzip
 import json
 
+import numpy as np
 import pytest
 
 from lexax import data
 from lexax.data.glue import task_files, task_metric
+from lexax.data.images import decode
 from lexax.data.pairs import read_examples
 from lexax.data.questions import Question, read_questions
 from lexax.data.ratings import RatedPair, read_ratings
@@ -230,3 +232,12 @@ def test_a_tfrecord_of_something_else(record, message, tmp_path):
 def test_nested_fields_of_json_lines(tmp_path):
     (path := tmp_path / "a.jsonl").write_text('{"translation": {"de": "Hund", "en": "dog"}}')
     assert pairs(path, fields=["translation.de", "translation/en"]) == [("Hund", "dog")]
+
+
+def test_captions(tfds_set):
+    pixels = np.full((8, 8, 3), 200, np.uint8)
+    captions = {"id": [1, 2], "text": ["A wall", "A light wall"]}
+    example = {"image": pixels, "image/filename": "a.jpg", "image/id": 7, "captions": captions, "objects": []}
+    found = data.read_captioned(tfds_set("coco_captions", example))
+    assert found.references() == {0: captions["text"]}
+    np.testing.assert_allclose(decode(found.album[0], 8), pixels, atol=1)

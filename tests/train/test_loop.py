@@ -95,7 +95,7 @@ def test_early_stopping_keeps_the_best_and_the_latest(tmp_path, messages):
     options = {"valid": [batch(999, rows=7)], "steps": 500, "eval_every": 10, "patience": 2}
     best = loop(tmp_path, turning, **options)
     assert "Stopped early at step 40" in messages.text
-    assert sorted(os.listdir(tmp_path / "checkpoints")) == ["20", "40"]
+    assert sorted(os.listdir(tmp_path / "checkpoints")) == ["20", "30", "40"]
     np.testing.assert_allclose(best["params"]["kernel"], TRUTH, atol=0.05)
     np.testing.assert_allclose(zoo.load_variables(tmp_path, "latest")["params"]["kernel"], 0, atol=0.05)
     loop(tmp_path, turning, **options)
@@ -152,7 +152,7 @@ def test_minutes_become_steps_once(tmp_path):
 
 
 def test_one_process_at_a_time(tmp_path):
-    with run.claim(tmp_path), pytest.raises(data.UserError, match="another process"):
+    with run.claim(tmp_path, {}), pytest.raises(data.UserError, match="another process"):
         loop(tmp_path, steps=1)
 
 

@@ -112,7 +112,7 @@ def _phrases(model: PhraseClassifier, samples: Samples) -> list[Panel]:
     for number, (height, weights, phrases) in enumerate(model.filters(texts), 1):
         # Only differences between logits matter.
         leaning = weights - weights.mean() if model.labels else np.append(-weights, weights)
-        favoured = (model.labels or ("lower", "higher"))[leaning.argmax()]
+        favoured = (model.labels or ("lower", "higher"))[int(leaning.argmax())]
         if phrases:
             rows.append((leaning.max() * phrases[0][1], number, height, favoured, *(phrase for phrase, _ in phrases)))
     header = ["Filter", "Height", "Favours", "Phrases, strongest first"]

@@ -52,7 +52,7 @@ def caption_loss(
         received = jnp.where(real[..., None], weights, 0).sum(1)
         penalty = doubly_stochastic * jnp.square(received - received.mean(1, keepdims=True)).sum()
     else:
-        features, penalty = model.decode(*inputs)[0], 0
+        features, penalty = model.decode(*inputs)[0], jnp.float32(0)
     return jnp.where(real, exact_loss(model, features, target, batch, smoothing), 0).sum() + penalty, real.sum()
 
 
@@ -77,12 +77,11 @@ def prepare(recipe: CaptionRecipe, data: Any, valid: Any, resumed: Path | None) 
     plain = Batches({"target": tokens}, recipe.batch_tokens, "bucketed", values={"images": captioned.image}, **order)
 
     frozen = _frozen_encoder(beginning, resumed) if module.resnet and not recipe.tune_encoder else None
-    features = frozen and _features(frozen, captioned, np.arange(len(captioned.album)), module.config.attends)
-    valid_features = (
-        frozen
-        and len(held_out)
-        and (features[held_out] if valid is None else _features(frozen, checked, held_out, module.config.attends))
-    )
+    if frozen:
+        features = _features(frozen, captioned, np.arange(len(captioned.album)), module.config.attends)
+        valid_features = (
+            features[held_out] if valid is None else _features(frozen, checked, held_out, module.config.attends)
+        )
 
     def batch(step: int, share: Share = WHOLE) -> Batch:
         chosen = plain(step, share)

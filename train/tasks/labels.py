@@ -59,10 +59,10 @@ class LabelledSets:
             raise UserError("--data and --valid must both hold single texts, or both pairs")
         self.known, self.targets, self.scale = learn_targets(labelled, recipe.predict)
         self.metric, self.classes = _metric(recipe.metric, labelled.name, self.known), len(self.known or [0])
-        everything, count = np.arange(len(self.targets)), len(self.checked.labels)
-        self.chosen, self.held_out = (
-            hold_out(everything) if valid is None else (everything, np.arange(0, count, count // _MOST_VALIDATED + 1))
-        )
+        self.chosen, count = np.arange(len(self.targets)), len(self.checked.labels)
+        self.held_out = np.arange(0, count, count // _MOST_VALIDATED + 1)
+        if valid is None:
+            self.chosen, self.held_out = hold_out(self.chosen)
         what = "a number" if self.known is None else f"{self.classes:,} classes"
         log.info(f"{len(self.chosen):,} examples to train on, {len(self.held_out):,} to validate on, to predict {what}")
 

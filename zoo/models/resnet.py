@@ -6,7 +6,6 @@ halves the map's sides. Both networks take pixels from 0 to 255, and give a feat
 
 import flax.linen as nn
 import jax.numpy as jnp
-import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Num
 
@@ -62,7 +61,7 @@ class ResNet(nn.Module):
     @nn.compact
     def __call__(self, pixels: Pixels) -> Map:
         config = self.config
-        states = (pixels.astype(jnp.float32) / 255 - np.float32(config.mean)) / np.float32(config.deviation)
+        states = (pixels.astype(jnp.float32) / 255 - jnp.array(config.mean)) / jnp.array(config.deviation)
         states = nn.relu(Convolution(config.stem, 7, 2, self.dtype, name="stem")(states))
         states = nn.max_pool(states, (3, 3), (2, 2), ((1, 1), (1, 1)))
         for stage, (depth, width) in enumerate(zip(config.depths, config.widths, strict=True)):
