@@ -28,7 +28,9 @@ def test_the_step_and_the_decoder_lower_for_tpu_and_cuda_at_full_size(name, monk
     dense, build = isinstance(recipe, NetworkRecipe), architectures.build
     if dense:
         recipe = with_settings(recipe, {"precision": "bfloat16", "encoder": "small", "mesh": "fsdp"})
-        monkeypatch.setattr(architectures, "build", lambda config, _, **more: build(config, recipe.vocab.size, **more))
+        monkeypatch.setattr(
+            architectures, "build", lambda config, vocab_size, **more: build(config, recipe.vocab.size, **more)
+        )
     else:
         recipe = with_settings(recipe, {"init": save_starting_vectors(tmp_path / "vectors")} if name == "sif" else {})
     job = job_of(recipe)

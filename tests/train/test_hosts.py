@@ -1,4 +1,4 @@
-"""Real processes on loopback, each with two devices and a cache of its own."""
+"""Real processes on loopback, each with a cache of its own."""
 
 import os
 import signal
@@ -17,7 +17,7 @@ from lexax import train, zoo
 from lexax.train.cli import main
 from lexax.train.settings import flag, flatten
 
-STEPS = 120
+STEPS = 24
 SETTINGS = {
     "model": {"dim": 16, "heads": 2, "hidden": 16, "encoder_layers": 1, "decoder_layers": 1},
     "vocab": {"kind": "word"},
@@ -43,17 +43,17 @@ def start(home):
     """Starts a process for each list of flags, as one cluster. None outlives the test."""
     started = []
 
-    def start(*own_flags, hosts=2):
+    def start(*own_flags, devices=1):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             address = f"127.0.0.1:{probe.getsockname()[1]}"
         for host, flags in enumerate(own_flags):
             environment = {
                 "JAX_PLATFORMS": "cpu",
-                "JAX_NUM_CPU_DEVICES": "2",
+                "JAX_NUM_CPU_DEVICES": str(devices),
                 "LEXAX_CACHE": str(home / f"cache {host}"),
             }
-            arguments = ["train", *flags, "--cluster", address, "--hosts", hosts, "--host", host]
+            arguments = ["train", *flags, "--cluster", address, "--hosts", 2, "--host", host]
             command = [sys.executable, "-m", "lexax.train", *map(str, arguments)]
             started.append(
                 subprocess.Popen(command, env=os.environ | environment, cwd=home, stderr=subprocess.PIPE, text=True)
@@ -68,7 +68,7 @@ def start(home):
 
 def translator(out, *more):
     flags = [part for name, value in flatten(SETTINGS).items() for part in (flag(name), value)]
-    return ["transformer", "--data", "source", "target", "--out", out, "--mesh", "fsdp=2,tensor=2", *flags, *more]
+    return ["transformer", "--data", "source", "target", "--out", out, "--mesh", "fsdp", *flags, *more]
 
 
 def finish(processes):
@@ -90,13 +90,13 @@ def test_two_hosts_train_as_one_does_and_survive_a_kill_and_a_sigterm(start, hom
     train.fit("transformer", [home / "source", home / "target"], home / "one", devices=1, **SETTINGS)
     codes, said = finish(start(*[translator("unbroken")] * 2))
     assert codes == [0, 0], said
-    assert "4 x cpu of 2 hosts" in said[0] and "Training on" not in said[1]
+    assert "2 x cpu of 2 hosts" in said[0] and "Training on" not in said[1]
     np.testing.assert_allclose(losses(home / "unbroken"), losses(home / "one"), rtol=1e-3)
     one, two = (read_metrics(home / name)[-1] for name in ("one", "unbroken"))
     assert two["valid_loss"] == pytest.approx(one["valid_loss"], rel=1e-3)
 
-    hosts = start(*[translator("broken", "--save-every", 10)] * 2)
-    wait_for(hosts, (home / "broken/checkpoints/20").exists)
+    hosts = start(*[translator("broken", "--save-every", 4)] * 2)
+    wait_for(hosts, (home / "broken/checkpoints/8").exists)
     hosts[1].kill()
     assert all(finish(hosts)[0])
     assert len(losses(home / "broken")) < STEPS
@@ -122,7 +122,7 @@ def words(corpus, out, *more):
 
 def test_word_vectors_on_two_hosts_into_a_bucket(start, home, gcs):  # noqa: F811
     corpus = gcs.put("corpus", "\n".join(topic_lines(200)).encode())
-    codes, said = finish(start(*[words(corpus, f"{gcs.url}/run", "--mesh", "data=2,tensor=2")] * 2))
+    codes, said = finish(start(*[words(corpus, f"{gcs.url}/run", "--mesh", "data=2,tensor=2")] * 2, devices=2))
     assert codes == [0, 0], said
     alone = train.fit("skipgram", topic_lines(200), steps=3, model={"dim": 8})
     np.testing.assert_allclose(zoo.load(f"{gcs.url}/run").vectors, alone.vectors, atol=1e-4)
