@@ -7,6 +7,7 @@ import numpy as np
 from harness import Bench, Row, read_metrics
 
 from lexax import data, train
+from lexax.data.tokenizer import START
 
 SEEDS, LATIN = range(3), {"encoding": "latin-1"}
 
@@ -64,7 +65,7 @@ def steps(bench: Bench) -> list[Row]:
     arrays = {}
     for name in "train", "dev":
         labelled = data.read_labelled(folder / f"{name}.tsv")
-        tokens = data.Ragged.of(tokenizer.encode(labelled.inputs()))
+        tokens = data.Ragged.of([[START, *ids] for ids in tokenizer.ids(labelled.inputs())])
         arrays |= {
             name: tokens.values,
             f"{name}_lengths": tokens.lengths,

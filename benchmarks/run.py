@@ -14,6 +14,7 @@ import classification
 import documents
 import language_models
 import replies
+import scaling
 import translation
 import tuning
 import tyro
@@ -40,6 +41,8 @@ BENCHMARKS = {
     **{f"text-cnn-{name}": getattr(classification, name) for name in ("mr", "trec", "sst2", "vectors", "steps")},
     "resnet": captions.resnet,
     **{recipe: partial(captions.bleu, recipe) for recipe in ("show-tell", "show-attend-tell")},
+    "pipeline": scaling.pipeline,
+    "skipgram-devices": word_vectors.on_four_devices,
     "parity": checkpoints.parity,
     "checkpoint-scores": checkpoints.scores,
     "generation": checkpoints.generation,

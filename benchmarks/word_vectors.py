@@ -52,3 +52,18 @@ def training(recipe: str, bench: Bench) -> list[Row]:
             {"": peer} | theirs.cost | quality(bench, vectors) | {"time / lexax's": theirs.seconds / ours.seconds}
         )
     return rows
+
+
+def on_four_devices(bench: Bench) -> list[Row]:
+    """Without an accelerator they are simulated, so the times say nothing."""
+    corpus, rows = lower_cased_words(bench), []
+    program = "import jax; jax.config.update('jax_num_cpu_devices', 4); from lexax.train.cli import main; main()"
+    for devices, mesh in (1, "data"), (4, "data=2,tensor=2"):
+        run = bench.scratch / f"{devices}"
+        flags = "--data", corpus, "--out", run, "--devices", devices, "--mesh", mesh
+        rows.append(
+            {"devices": devices}
+            | bench.python("-c", program, "train", "skipgram", *flags).cost
+            | quality(bench, zoo.load(run))
+        )
+    return rows

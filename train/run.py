@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 import orbax.checkpoint as ocp
 from filelock import FileLock, Timeout
+from orbax.checkpoint import checkpoint_managers as policies
 
 from ..data.errors import UserError
 from ..data.paths import is_remote
 from ..zoo import run_folder
-from ..zoo.checkpoints import open_checkpoints
 from . import cluster
 from .job import State
 from .settings import differences, flatten
@@ -50,7 +50,7 @@ def saved_config(
     if not (folder / run_folder.CONFIG).exists():
         raise UserError(f"{folder} already holds files, and is not a lexax run; choose another --out")
     saved = run_folder.read_config(folder)
-    if not run_folder.has_checkpoint(folder):
+    if not run_folder.saved_steps(folder):
         return None
     expected, defaults = json.loads(json.dumps([expected, defaults]))
     if saved["recipe"] != expected["recipe"]:
@@ -93,9 +93,11 @@ class Checkpoints:
                 path = self._manager.directory / str(step)
                 faults[step] = f"the checkpoint {path} is damaged, or fits another model: {str(error)[:200]}"
                 continue
-            for damaged, fault in faults.items():
-                log.warning(f"{fault}. Going back to step {step:,}")
-                self._set_aside(damaged)
+            if faults:
+                with cluster.together():
+                    for damaged, fault in faults.items() if cluster.is_first() else ():
+                        _set_aside(self._manager.directory / str(damaged), fault)
+                self._manager.reload()
             self.latest_step = step
             return state
         raise UserError(faults[self.latest_step])
@@ -103,21 +105,12 @@ class Checkpoints:
     def _read(self, step: int, abstract: State) -> State:
         items = {name: ocp.args.StandardRestore(tree) for name, tree in _items(abstract).items()}
         restored = self._manager.restore(step, args=ocp.args.Composite(**items))
-        Standing(**self._manager.metrics(step))
         collections = dict(restored["model"])
         return abstract.replace(
             **{"params" if abstract.average is None else "average": collections.pop("params")},
             collections=collections,
             **restored["training"],
         )
-
-    def _set_aside(self, step: int) -> None:
-        """It is not deleted, since a network's fault can look like damage."""
-        with cluster.together():
-            if cluster.is_first():
-                folder = self._manager.directory
-                (folder / str(step)).rename(folder.parent / f"damaged-{step}-{secrets.token_hex(2)}")
-        self._manager.reload()
 
     def diverged(self, step: int, what: str) -> UserError:
         kept = f"The checkpoint of step {self.latest_step} is intact" if self.latest_step else "Nothing was saved"
@@ -139,13 +132,32 @@ def claim(folder: Path, config: dict[str, Any]) -> Iterator[tuple[dict[str, Any]
         with cluster.together():
             if cluster.is_first():
                 _take(folder, held)
+                _set_aside_unlisted(folder)
         with cluster.together():
             if not (folder / run_folder.CONFIG).exists():
                 raise UserError(f"{folder} is not the first host's folder; --out must be shared, as a gs:// path is")
             saved = saved_config(folder, config)
             if len(set(cluster.exchange(saved is None))) > 1:
                 raise UserError(f"the hosts find different runs in {folder}; --out must be shared, as a gs:// path is")
-        yield saved, Checkpoints(held.enter_context(open_checkpoints(folder, writable=True)))
+        yield saved, Checkpoints(held.enter_context(_manager(folder)))
+
+
+def _manager(folder: Path) -> ocp.CheckpointManager:
+    """It keeps the two latest checkpoints, in case one is damaged, and the one with the highest score."""
+
+    def score(metrics: dict[str, float]) -> float:
+        return metrics["score"]
+
+    best = policies.BestN(get_metric_fn=score, n=1, keep_checkpoints_without_metrics=False)
+    options = ocp.CheckpointManagerOptions(
+        best_fn=score,
+        preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(2), best]),
+        cleanup_tmp_directories=True,
+        enable_async_checkpointing=False,
+    )
+    return ocp.CheckpointManager(
+        (folder if is_remote(folder) else folder.resolve()) / run_folder.CHECKPOINTS, options=options
+    )
 
 
 def _take(folder: Path, held: ExitStack) -> None:
@@ -161,6 +173,27 @@ def _take(folder: Path, held: ExitStack) -> None:
     if not (folder / run_folder.CONFIG).exists():
         saved_config(folder, {})
         run_folder.write_config(folder, {})
+
+
+def _set_aside_unlisted(folder: Path) -> None:
+    """Orbax cannot open a run at all if one checkpoint's own records are damaged."""
+    faults, steps = {}, [folder / run_folder.CHECKPOINTS / str(step) for step in run_folder.saved_steps(folder)]
+    for path in steps:
+        try:
+            run_folder.read_json(path / "_CHECKPOINT_METADATA")
+            Standing(**run_folder.read_json(path / "metrics" / "metrics"))
+        except (UserError, TypeError) as error:
+            faults[path] = f"the checkpoint {path} is damaged: {error}"
+    if steps and len(faults) == len(steps):
+        raise UserError(faults[steps[-1]])
+    for path, fault in faults.items():
+        _set_aside(path, fault)
+
+
+def _set_aside(path: Path, fault: str) -> None:
+    """It is not deleted, since a network's fault can look like damage."""
+    path.rename(aside := path.parent.parent / f"damaged-{path.name}-{secrets.token_hex(2)}")
+    log.warning(f"{fault}. It is now {aside.name}, and the run goes on from another")
 
 
 def _items(state: State) -> dict[str, Any]:

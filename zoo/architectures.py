@@ -6,6 +6,7 @@ Models are imported when they are needed, so that opening a word-vector file doe
 import os
 import re
 from dataclasses import asdict, dataclass, fields, is_dataclass
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
@@ -69,9 +70,7 @@ def describe(module: Any) -> dict[str, Any]:
 
 def described(saved: dict[str, Any]) -> Any:
     """The module of a `model` entry, in float32."""
-    if saved["architecture"] not in ARCHITECTURES:
-        raise UserError(f"this lexax does not have the architecture {saved['architecture']!r}")
-    return build(ARCHITECTURES[saved["architecture"]].config(**saved["config"]), **saved["attributes"])
+    return build(_architecture_of(saved).config(**saved["config"]), **saved["attributes"])
 
 
 def load(
@@ -109,15 +108,23 @@ def is_hub_model(model: str | os.PathLike) -> bool:
 
 
 def _open_run(path: Path, checkpoint: run_folder.Checkpoint) -> Any:
-    params = _resolve("adapters.merged")(_resolve("checkpoints.load_variables")(path, checkpoint))
-    saved = run_folder.read_config(path).get("model")
-    if saved is None:
+    variables = _resolve("checkpoints.load_variables")(path, checkpoint)
+    if (saved := run_folder.read_config(path).get("model")) is None:
         raise UserError(f"{path} holds a module of your own; open its variables with zoo.load_variables")
-    module = described(saved)
-    loaded = _resolve(ARCHITECTURES[saved["architecture"]].wrapper).from_run(path, saved, module, params)
-    if loaded.module is None:
-        loaded.module, loaded.params = module, params
+    params = _resolve("adapters.merged")(variables) if "frozen" in variables else variables["params"]
+    wrapper = _resolve(_architecture_of(saved).wrapper)
+    if not getattr(wrapper, "is_table", False):
+        return wrapper.from_run(path, saved, described(saved), params)
+    # Word vectors are used without their module, and so without waiting for jax.
+    loaded = wrapper.from_run(path, saved, params)
+    loaded.params, loaded.build_module = params, partial(described, saved)
     return loaded
+
+
+def _architecture_of(saved: dict[str, Any]) -> Architecture:
+    if saved["architecture"] not in ARCHITECTURES:
+        raise UserError(f"this lexax does not have the architecture {saved['architecture']!r}")
+    return ARCHITECTURES[saved["architecture"]]
 
 
 def _name_of(config: Any) -> str:

@@ -242,7 +242,7 @@ class TextCNNConfig:
     filters: int = 100
     """For each height."""
     dropout: float = 0.5
-    input_dropout: float = 0.5
+    input_dropout: float = 0.35
     """Dropout on the embeddings."""
     max_length: int = 8192
     """The most tokens that it reads of a text."""

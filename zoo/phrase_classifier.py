@@ -15,7 +15,7 @@ from ..data.batches import Batches
 from ..data.encoding import cut_long
 from ..data.ragged import Ragged
 from ..data.sources import as_strings
-from ..data.tokenizer import Tokenizer
+from ..data.tokenizer import START, Tokenizer
 from . import run_folder
 from .labeller import Labeller, in_own_units
 from .placement import collect, spread
@@ -30,7 +30,7 @@ class Filter(NamedTuple):
 
 
 class PhraseClassifier(Labeller):
-    """`module.apply({"params": params}, ids)` is the pure function underneath."""
+    """`module.apply({"params": params}, ids)` is the pure function underneath. A start symbol leads the ids."""
 
     pairs = False
 
@@ -74,7 +74,7 @@ class PhraseClassifier(Labeller):
     def _read(self, texts: list[str], method: str) -> Iterator[tuple[dict[str, np.ndarray], np.ndarray]]:
         if not texts:
             return
-        tokens = cut_long(Ragged.of(self.tokenizer.encode(texts)), self.module.config.max_length, "inputs")
+        tokens = after_start(Ragged.of(self.tokenizer.encode(texts)), self.module.config.max_length, "inputs")
         room = 4096 if jax.default_backend() == "cpu" else 65536
         batches = packed(tokens, room, {"number": np.arange(len(texts))})
         for batch in map(batches, range(batches.steps_per_epoch)):
@@ -82,6 +82,13 @@ class PhraseClassifier(Labeller):
             spare = 2 ** math.ceil(math.log2(rows)) - rows  # Each height costs a compilation.
             inputs = (np.pad(batch[name], ((0, spare), (0, 0))) for name in ("tokens", "tokens_segments"))
             yield batch, collect(_apply(self.module, method, self.params, *spread(self.params, list(inputs))))[:rows]
+
+
+def after_start(encoded: Ragged, most: int, what: str) -> Ragged:
+    """Each text with a start symbol in place of its end symbol. Filters see an end by the zeros that follow it."""
+    values = np.roll(encoded.values, 1)
+    values[encoded.offsets[:-1]] = START
+    return cut_long(Ragged(values, encoded.offsets), most, what)
 
 
 def packed(tokens: Ragged, room: int, values: dict[str, np.ndarray], **options: Any) -> Batches:

@@ -61,10 +61,10 @@ def is_run(folder: Path) -> bool:
     return (folder / CONFIG).is_file() and b'"lexax_format"' in (folder / CONFIG).read_bytes()
 
 
-def has_checkpoint(folder: Path) -> bool:
-    # In a bucket a checkpoint is not renamed when it is whole, but marked.
-    steps = (path for path in (folder / CHECKPOINTS).glob("*") if path.name.isdigit())
-    return any(not is_remote(path) or (path / "commit_success.txt").exists() for path in steps)
+def saved_steps(folder: Path) -> list[int]:
+    """Those of the whole checkpoints, in order. In a bucket, one is not renamed when it is whole, but marked."""
+    found = (path for path in (folder / CHECKPOINTS).glob("*") if path.name.isdecimal())
+    return sorted(int(path.name) for path in found if not is_remote(path) or (path / "commit_success.txt").exists())
 
 
 def record_scores(folder: Path, data: str, scores: dict[str, Any]) -> None:

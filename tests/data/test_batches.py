@@ -1,5 +1,5 @@
-from collections import Counter
 import threading
+from collections import Counter
 from itertools import islice
 
 import chex

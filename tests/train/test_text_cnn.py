@@ -6,6 +6,7 @@ from toys import labelled_lines, topic_lines, write_lines
 
 from lexax import train, zoo
 from lexax.data import UserError
+from lexax.data.tokenizer import START
 from lexax.train.label_scores import full_label_scores
 
 SMALL = {"steps": 60, "model.filters": 8, "optimizer.learning_rate": 0.01, "devices": 1}
@@ -28,7 +29,7 @@ def test_neither_padding_nor_neighbours_change_a_result(run):
     model, texts = zoo.load(run), ["a0", "", "b1 c2 " * 700, *UNSEEN]
     together = model.logits(texts)
     for text, expected in zip(texts[:4], together, strict=False):
-        (ids,) = model.tokenizer.encode([text])
+        ids = [START, *model.tokenizer.ids([text])[0]]
         alone = model.module.apply({"params": model.params}, np.array([ids, ids]))
         padded = model.module.apply({"params": model.params}, np.array([ids + [0] * 9]))
         np.testing.assert_allclose([alone[0], padded[0]], [expected] * 2, atol=1e-5)

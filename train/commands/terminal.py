@@ -26,12 +26,12 @@ def open_model(
 ) -> Any:
     from ...zoo.architectures import load
 
-    if not as_path(model).is_file():
+    loaded = load(model, encoding=encoding, precision=precision)
+    if not getattr(loaded, "is_table", False):
         from .. import heap, runtime
 
         runtime.set_up()
         heap.keep_freed_memory()
-    loaded = load(model, encoding=encoding, precision=precision)
     if method and not hasattr(loaded, method):
         raise UserError(f"{model} holds a {type(loaded).__name__} model, which this command does not apply to")
     if mesh:

@@ -77,7 +77,7 @@ def report(*runs: str | os.PathLike, out: str | os.PathLike | None = None) -> Pa
 
 
 def _model_panels(folder: Path, config: dict[str, Any]) -> list[Panel]:
-    if "model" not in config or not run_folder.has_checkpoint(folder):
+    if "model" not in config or not run_folder.saved_steps(folder):
         return []
     samples = folder / run_folder.SAMPLES
     return panels(architectures.load(folder), run_folder.read_json(samples) if samples.exists() else [])

@@ -6,11 +6,11 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from ...data.encoding import cut_long, encode_lines
+from ...data.encoding import encode_lines
 from ...data.errors import UserError
 from ...data.tokenizer import END, UNKNOWN
 from ...zoo.kernels.dropout import dropout
-from ...zoo.phrase_classifier import PhraseClassifier, packed
+from ...zoo.phrase_classifier import PhraseClassifier, after_start, packed
 from ..job import Batch, Job
 from ..recipes.labels import TextCNNRecipe
 from .labels import LabelledSets, first_token_loss
@@ -24,7 +24,7 @@ def prepare(recipe: TextCNNRecipe, data: Any, valid: Any, resumed: Path | None) 
         raise UserError(f"{text.name} holds pairs, which bert-classify takes; or choose one text with --fields")
     beginning = begin(recipe, (text,), resumed, classes=sets.classes)
     exact, tokenizer = beginning.exact, beginning.tokenizer
-    tokens = cut_long(encode_lines(text, tokenizer), exact.config.max_length, "examples")
+    tokens = after_start(encode_lines(text, tokenizer), exact.config.max_length, "examples")
     sets.report_blanks(tokens.lengths == 1)
     order: dict[str, Any] = {"examples": sets.chosen, "seed": recipe.seed, "row_multiple": row_multiple(recipe)}
     batches = packed(tokens, recipe.batch_tokens, {"label": sets.targets}, **order)

@@ -28,6 +28,8 @@ _CENTRES, _UPDATES = 16, 16  # Words of each document in an update, and updates 
 class DocumentVectors(WordVectors):
     """The training documents' vectors, with their ids for keys. `words` has the word vectors."""
 
+    is_table = False
+
     def __init__(self, ids: Sequence[str], words: WordVectors, module: Any, params: Any, training: dict) -> None:
         super().__init__(ids, params["documents"])
         self.words, self.module, self.params, self._training = words, module, params, training
@@ -35,7 +37,7 @@ class DocumentVectors(WordVectors):
     @classmethod
     def from_run(cls, folder: Path, saved: dict[str, Any], module: Any, params: Any) -> WordVectors:
         # The bag of words has no input vectors for words, only those that documents predict them by.
-        words = WordVectors.from_run(folder, saved, module, {"inputs": params["outputs"]} | params)
+        words = WordVectors.from_run(folder, saved, {"inputs": params["outputs"]} | params)
         return cls(run_folder.read_json(folder / run_folder.DOCUMENTS), words, module, params, saved["inference"])
 
     def encode(self, lines: Iterable[Any]) -> Ragged:

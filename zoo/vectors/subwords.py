@@ -25,14 +25,20 @@ class SubwordVectors(WordVectors):
         super().__init__(words, (inputs[: len(words)] + sums) / (sizes + 1), **others)
 
     @classmethod
-    def from_run(cls, folder: Path, saved: dict[str, Any], module: Any, params: Any) -> WordVectors:
+    def from_run(cls, folder: Path, saved: dict[str, Any], params: Any) -> WordVectors:
         vocabulary = run_folder.read_json(folder / run_folder.WORDS)
         others = {
             "lowercase": saved["lowercase"],
             "counts": np.array(vocabulary["counts"]),
             "outputs": params["outputs"],
         }
-        return cls(vocabulary["words"], params["inputs"], module.config, np.array(vocabulary["buckets"], int), **others)
+        return cls(
+            vocabulary["words"],
+            params["inputs"],
+            FastTextConfig(**saved["config"]),
+            np.array(vocabulary["buckets"], int),
+            **others,
+        )
 
     def ngram_sums(self, words: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """For each word, the sum of its n-grams' vectors, and as a column their number."""

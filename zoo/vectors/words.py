@@ -3,7 +3,7 @@
 import difflib
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -43,8 +43,9 @@ class UnknownWordError(UserError, KeyError):
 class WordVectors:
     """Row `i` of `vectors` belongs to `index_to_key[i]`. A run's words go from the most frequent down."""
 
-    module: Any = None
+    is_table = True
     params: Any = None
+    build_module: Callable[[], Any] | None = None
 
     def __init__(
         self,
@@ -60,7 +61,7 @@ class WordVectors:
         self.counts, self.outputs = counts, outputs
 
     @classmethod
-    def from_run(cls, folder: Path, saved: dict[str, Any], module: Any, params: Any) -> "WordVectors":
+    def from_run(cls, folder: Path, saved: dict[str, Any], params: Any) -> "WordVectors":
         vocabulary = run_folder.read_json(folder / run_folder.WORDS)
         counts = np.array(vocabulary["counts"])
         return WordVectors(vocabulary["words"], params["inputs"], saved["lowercase"], counts, params.get("outputs"))
@@ -73,6 +74,11 @@ class WordVectors:
 
     def __getitem__(self, words: str | Iterable[str]) -> np.ndarray:
         return self._look_up([words])[0] if isinstance(words, str) else self._look_up(list(words))
+
+    @cached_property
+    def module(self) -> Any:
+        """The Flax module of a run, or None for a file."""
+        return self.build_module and self.build_module()
 
     @property
     def vector_size(self) -> int:
