@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import time
 from pathlib import Path
 
 import jax
@@ -16,7 +15,7 @@ from lexax.train.label_scores import answer_scores
 
 GPT2, MINILM = "openai-community/gpt2", "sentence-transformers/all-MiniLM-L6-v2"
 TEXTS = ["The capital of France is", "Größere Häuser: naïve café, 東京の天気, привет 🙂 and", "A", "In 1969, two men"]
-PERPLEXITY_LINES, NEW_TOKENS = 400, 64
+PERPLEXITY_LINES = 400
 
 
 def parity(bench: Bench) -> list[Row]:
@@ -87,32 +86,3 @@ def scores(bench: Bench) -> list[Row]:
 def write_questions(path: Path, questions: list) -> None:
     records = (each._asdict() | {"answers": {"text": each.answers, "answer_start": [each.start]}} for each in questions)
     path.write_text("".join(json.dumps(record) + "\n" for record in records))
-
-
-def generation(bench: Bench) -> list[Row]:
-    """Greedy, in float32, from text to text with the model loaded: the best of three calls."""
-    captions = data.read_corpus(bench.data / "multi30k/val.en.gz").take(np.arange(16))
-    prompts, path = [" ".join(line.split()[:-2]) for line in captions], bench.scratch / "prompts.txt"
-    path.write_text("\n".join(prompts) + "\n", encoding="utf-8")
-    theirs, model, rows = (
-        json.loads(bench.peer("hf_tasks.py", "generate", GPT2, path, NEW_TOKENS).output),
-        zoo.load(GPT2),
-        [],
-    )
-    for batch, their_rate in zip((prompts[:1], prompts), theirs["rates"], strict=True):
-        seconds = []
-        for _ in range(3):
-            start = time.perf_counter()
-            texts = model.generate(batch, max_new_tokens=NEW_TOKENS)
-            seconds.append(time.perf_counter() - start)
-        rate = NEW_TOKENS * len(batch) / min(seconds)
-        row = {
-            "prompts": len(batch),
-            "lexax tokens a second": rate,
-            "transformers": their_rate,
-            "ratio": rate / their_rate,
-        }
-        rows.append(
-            row | {"lexax's first call, seconds": seconds[0], "same text": texts == theirs["texts"][: len(batch)]}
-        )
-    return rows

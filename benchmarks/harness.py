@@ -36,9 +36,9 @@ class Bench:
     def scores(self, model: object, *flags: object) -> Row:
         return json.loads(self.lexax("eval", model, *flags, "--json").output)
 
-    def python(self, *arguments: object) -> Finished:
-        with tempfile.TemporaryDirectory() as cache:
-            return _measure([sys.executable, *arguments], os.environ | {"LEXAX_CACHE": cache})
+    def python(self, *arguments: object, cache: Path | None = None) -> Finished:
+        with tempfile.TemporaryDirectory() as cold:
+            return _measure([sys.executable, *arguments], os.environ | {"LEXAX_CACHE": str(cache or cold)})
 
     def has_peer(self, package: str) -> bool:
         return subprocess.run([self.peer_python, "-c", f"import {package}"], capture_output=True).returncode == 0

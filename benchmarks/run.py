@@ -12,6 +12,7 @@ import checkpoints
 import claims
 import classification
 import documents
+import inference
 import language_models
 import replies
 import scaling
@@ -45,7 +46,7 @@ BENCHMARKS = {
     "skipgram-devices": word_vectors.on_four_devices,
     "parity": checkpoints.parity,
     "checkpoint-scores": checkpoints.scores,
-    "generation": checkpoints.generation,
+    **{name: getattr(inference, name) for name in ("generation", "int8", "embeddings", "translating")},
     "mrpc": tuning.mrpc,
     "sts-b": tuning.sts_b,
     "shakespeare": tuning.shakespeare,

@@ -78,21 +78,25 @@ def load(
     checkpoint: run_folder.Checkpoint = "best",
     *,
     encoding: str = "utf-8",
-    precision: Literal["float32", "bfloat16"] = "float32",
+    precision: Literal["float32", "bfloat16", "int8"] = "float32",
 ) -> Any:
     """Open a run folder, a Hugging Face name or folder, or a word-vector file whose words are in `encoding`.
 
     `precision` is that of a network's matrix products.
     """
-    if precision not in ("float32", "bfloat16"):
-        raise UserError(f"precision must be float32 or bfloat16, not {precision!r}")
+    if precision not in ("float32", "bfloat16", "int8"):
+        raise UserError(f"precision must be float32, bfloat16 or int8, not {precision!r}")
     if (path := as_path(model)).is_file():
         loaded = _resolve("vectors.files.read_vectors")(path, encoding)
     elif is_hub_model(model):
         loaded = _resolve("hub.checkpoint.open_checkpoint")(os.fspath(model))
     else:
         loaded = _open_run(path, checkpoint)
-    if precision != "float32" and (hasattr(loaded, "tokenizer") or hasattr(loaded, "feature_maps")):
+    if precision == "int8":
+        if not hasattr(loaded, "quantize"):
+            raise UserError(f"int8 is for GPT-2, and {model} holds a {type(loaded).__name__} model")
+        loaded.quantize()
+    elif precision != "float32" and (hasattr(loaded, "tokenizer") or hasattr(loaded, "feature_maps")):
         loaded.module = loaded.module.clone(dtype=precision)
         loaded.params = _resolve("layers.basic.with_narrow_kernels")(loaded.params, precision)
     return loaded

@@ -13,6 +13,8 @@ from ..data.errors import UserError
 from ..data.paths import as_path, is_remote
 from .run_folder import CHECKPOINTS, Checkpoint, read_config, read_json, saved_steps
 
+_INDEX = 1  # Orbax's type for a key that is a place in a list
+
 
 def load_variables(folder: str | os.PathLike, checkpoint: Checkpoint = "best") -> dict[str, Any]:
     """A run's Flax variables as NumPy arrays, whatever devices wrote them. With no validation, best is latest."""
@@ -40,9 +42,12 @@ def _read_tree(path: Path) -> dict[str, Any]:
     about, context, reading = read_json(path / "_METADATA"), tensorstore.Context(), []
     base = f"{path}/" if is_remote(path) else {"driver": "file", "path": f"{path.resolve()}/"}
     for entry in about["tree_metadata"].values():
-        keys, array = [str(part["key"]) for part in entry["key_metadata"]], None
+        keys, array = (
+            [int(part["key"]) if part["key_type"] == _INDEX else part["key"] for part in entry["key_metadata"]],
+            None,
+        )
         if not entry["value_metadata"]["skip_deserialize"]:
-            store = {"driver": "ocdbt", "base": base, "path": ".".join(keys)}
+            store = {"driver": "ocdbt", "base": base, "path": ".".join(map(str, keys))}
             spec = {
                 "driver": "zarr3" if about["use_zarr3"] else "zarr",
                 "kvstore": store,
@@ -56,4 +61,14 @@ def _read_tree(path: Path) -> dict[str, Any]:
         for parent in parents:
             branch = branch.setdefault(parent, {})
         branch[name] = {} if array is None else array.result()
-    return tree
+    return _with_lists(tree)
+
+
+def _with_lists(tree: Any) -> Any:
+    if not isinstance(tree, dict):
+        return tree
+    return (
+        [_with_lists(tree[index]) for index in sorted(tree)]
+        if 0 in tree
+        else {key: _with_lists(part) for key, part in tree.items()}
+    )

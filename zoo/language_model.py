@@ -18,6 +18,7 @@ from . import decoding, run_folder
 from .configs import Search
 from .generator import Draft, Generator, Output, Request, Writing
 from .inspection import Inspection, inspect_row
+from .kernels.int8 import Int8Matrix
 
 log = logging.getLogger("lexax")
 
@@ -65,6 +66,14 @@ class GPT2Model(LanguageModel):
         tokenizer = RunningTokenizer.load(folder / run_folder.TOKENIZER)
         return (GPT2Translator if saved.get("pairs") else cls)(module, params, tokenizer)
 
+    def quantize(self) -> None:
+        """Round the matrices of its layers, and of its output, to 8 bits."""
+        params = jax.device_get(self.params)
+        self.params = jax.tree.map_with_path(
+            lambda path, leaf: Int8Matrix.of(leaf) if path[-1].key.endswith("kernel") else jnp.asarray(leaf),
+            params | {"output_kernel": params["embedding"].T},
+        )
+
     def inspect(self, text: str) -> Inspection:
         """The tokens of a text, with every layer's states and attention weights."""
         (ids,) = self._inputs([text])
@@ -75,6 +84,8 @@ class GPT2Model(LanguageModel):
         """Write a folder that transformers opens."""
         from .hub.export import export
 
+        if "output_kernel" in self.params:
+            raise UserError("a model with 8-bit weights cannot be saved; load it in float32")
         export(self, path, format)
 
     def _inputs(self, lines: list[str]) -> Sequence[Any]:

@@ -1,10 +1,9 @@
-"""Scores and speeds in transformers, in float32. Prints one JSON object."""
+"""Scores in transformers, in float32. Prints one JSON object."""
 
 import csv
 import json
 import math
 import sys
-import time
 from pathlib import Path
 
 import torch
@@ -56,20 +55,4 @@ def perplexity() -> dict:
     return {"perplexity": math.exp(total / done), "tokens": done}
 
 
-def generate() -> dict:
-    """Greedy tokens a second for the first prompt and for all, as the best of three calls."""
-    model, new, rates = transformers.AutoModelForCausalLM.from_pretrained(name), int(sys.argv[4]), []
-    tokenizer.pad_token, prompts = tokenizer.eos_token, path.read_text(encoding="utf-8").splitlines()
-    for batch in prompts[:1], prompts:
-        seconds = []
-        for _ in range(3):
-            start = time.perf_counter()
-            inputs = tokenizer(batch, padding=True, padding_side="left", return_tensors="pt")
-            written = model.generate(**inputs, max_new_tokens=new, do_sample=False)[:, inputs.input_ids.shape[1] :]
-            texts = tokenizer.batch_decode(written, skip_special_tokens=True)
-            seconds.append(time.perf_counter() - start)
-        rates.append(new * len(batch) / min(seconds))
-    return {"rates": rates, "texts": texts}
-
-
-print(json.dumps({function.__name__: function for function in (classify, answer, perplexity, generate)}[task]()))
+print(json.dumps({function.__name__: function for function in (classify, answer, perplexity)}[task]()))

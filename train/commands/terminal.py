@@ -12,7 +12,9 @@ from ...zoo.configs import Search
 from ..settings import as_cell
 
 SearchFlags = Annotated[Search, tyro.conf.arg(name="")]
-Precision = Annotated[Literal["float32", "bfloat16"], tyro.conf.arg(help="Of a network's matrix products.")]
+Precision = Annotated[
+    Literal["float32", "bfloat16", "int8"], tyro.conf.arg(help="Of a network's matrix products; int8 is for GPT-2.")
+]
 # Not a Path, which would take a slash out of gs://.
 Place = Annotated[str, tyro.conf.arg(metavar="PATH")]
 Mesh = Annotated[str | None, tyro.conf.arg(help="Use all devices: data, or sizes such as data,tensor=2.")]

@@ -36,18 +36,18 @@ class Terms(Tokens):
 
 @dataclass(frozen=True, kw_only=True)
 class TextCNNRecipe(LabelRecipe):
-    """A convolutional classifier. Trains for 4 epochs, and at least 500 steps, unless told otherwise."""
+    """A convolutional classifier. Trains for 4 epochs, and at least 1,000 steps, unless told otherwise."""
 
     paper = "Kim 2014"
     expects = "labelled text: a table, JSON lines, __label__ lines, or a file or folder for each class"
     task = "phrases"
     default_epochs = 4
-    fewest_steps = 500
+    fewest_steps = 1000
 
     model: TextCNNConfig = field(default_factory=TextCNNConfig)
     vocab: Terms = field(default_factory=Terms)
     optimizer: Optimizer = field(default_factory=lambda: Optimizer(learning_rate=1.5e-3, average=0.0))
-    batch_tokens: int = 1024
+    batch_tokens: int = 512
     """Tokens in a batch, over all devices."""
     word_dropout: float = 0.1
     """The share of tokens that training replaces by the unknown word."""

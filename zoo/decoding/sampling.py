@@ -36,7 +36,9 @@ def sample(
 
 
 def likeliest(logits: Logits, step: Array) -> Array:
-    return logits.argmax(-1)
+    """`argmax`, as two plain reductions, which a CPU runs several times as fast."""
+    tokens = jnp.arange(logits.shape[-1], dtype=jnp.float32)
+    return jnp.where(logits == logits.max(-1, keepdims=True), tokens, tokens[-1]).min(-1).astype(jnp.int32)
 
 
 def at_random(keys: PRNGKeyArray, temperature: float, top_k: int | None, top_p: float | None) -> Choose:

@@ -36,7 +36,9 @@ class KeyValueCache(NamedTuple):
     def append(self, key: Float[Array, "batch new heads depth"], value: Float[Array, "batch new heads depth"]) -> Self:
         def write(stored: Array, new: Array) -> Array:
             new = jnp.moveaxis(new, 1, -1).astype(stored.dtype)
-            return jax.vmap(partial(jax.lax.dynamic_update_slice_in_dim, axis=-1))(stored, new, self.length)
+            # With a place for each head, XLA writes in place even for one row. With one place, it copies the cache.
+            places = jnp.broadcast_to(self.length[:, None], stored.shape[:2])
+            return jax.vmap(jax.vmap(partial(jax.lax.dynamic_update_slice_in_dim, axis=-1)))(stored, new, places)
 
         return type(self)(write(self.keys, key), write(self.values, value), self.length + key.shape[1])
 

@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from .int8 import Int8Matrix
+
 
 def product(subscripts: str, left: Array, right: Array, dtype: DTypeLike) -> Array:
     """An einsum of two operands rounded to `dtype`, summed in float32."""
@@ -24,9 +26,11 @@ def sum_of_outer_products(
 
 
 def matmul(
-    inputs: Float[Array, "*batch m"], weights: Float[Array, "m n"], dtype: DTypeLike = jnp.float32
+    inputs: Float[Array, "*batch m"], weights: Float[Array, "m n"] | Int8Matrix, dtype: DTypeLike = jnp.float32
 ) -> Float[Array, "*batch n"]:
     """`inputs @ weights`, with the operands of the forward and both backward products rounded to `dtype`."""
+    if isinstance(weights, Int8Matrix):
+        return weights.times(inputs.reshape(-1, inputs.shape[-1])).reshape(*inputs.shape[:-1], -1)
     if jnp.dtype(dtype) == jnp.float32:
         return inputs @ weights
     rows = inputs.reshape(-1, inputs.shape[-1]).astype(jnp.float32)

@@ -1,5 +1,7 @@
 """Flax's Dense and Dropout, on the faster kernels."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -22,8 +24,14 @@ class Dense(nn.Module):
     @nn.compact
     def __call__(self, inputs: Float[Array, "*batch dim"]) -> Float[Array, "*batch features"]:
         initializer = nn.initializers.variance_scaling(self.gain**2, "fan_in", "uniform")
-        outputs = matmul(inputs, self.param("kernel", initializer, (inputs.shape[-1], self.features)), self.dtype)
-        return outputs + self.param("bias", nn.initializers.zeros, (self.features,)) if self.use_bias else outputs
+        outputs = matmul(inputs, self._weight("kernel", initializer, inputs.shape[-1], self.features), self.dtype)
+        return outputs + self._weight("bias", nn.initializers.zeros, self.features) if self.use_bias else outputs
+
+    @nn.nowrap
+    def _weight(self, name: str, initializer: Any, *shape: int) -> Any:
+        """`param` would trace the initializer at every call, to check a shape that the product checks anyway."""
+        stored = None if self.is_initializing() else self.get_variable("params", name)
+        return self.param(name, initializer, shape) if stored is None else stored
 
 
 class Dropout(nn.Module):
@@ -33,6 +41,8 @@ class Dropout(nn.Module):
         return dropout(inputs, self.rate, self.make_rng("dropout")) if train and self.rate else inputs
 
 
-def with_narrow_kernels(params: PyTree, dtype: DTypeLike) -> PyTree:
+def with_narrow_kernels(params: PyTree, precision: str) -> PyTree:
     """Round the layers' matrices once, for a model that will only be used."""
-    return jax.tree.map_with_path(lambda path, leaf: leaf.astype(dtype) if path[-1].key == "kernel" else leaf, params)
+    return jax.tree.map_with_path(
+        lambda path, leaf: leaf.astype(precision) if path[-1].key == "kernel" else leaf, params
+    )

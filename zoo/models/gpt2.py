@@ -46,7 +46,8 @@ class GPT2(nn.Module):
         return self._read(tokens, segments, positions_in_segments(segments), [None] * len(self.layers), train)[0]
 
     def logits(self, features: Float[Array, "*batch dim"]) -> Float[Array, "*batch vocab"]:
-        return matmul(features, self.output_embedding.T, self.dtype)
+        """A model with 8-bit weights has the table a second time, as `output_kernel`."""
+        return matmul(features, self.get_variable("params", "output_kernel", self.output_embedding.T), self.dtype)
 
     def start(self, prompts: tuple[Tokens, Int[Array, " batch"]], steps: int) -> tuple[None, list[KeyValueCache]]:
         """Read each row's tokens, up to its length. Later tokens overwrite the padding in the cache."""
