@@ -5,7 +5,7 @@ VERSIONS ?= .venv-versions
 VERSIONS_PYTHON ?= 3.13
 STACKS := versions-newest versions-newest-no-tf versions-colab versions-colab-no-tf
 
-.PHONY: demo test lint types benchmark peers versions $(STACKS) lock
+.PHONY: gpu-check demo test lint types benchmark peers versions $(STACKS) lock
 
 demo: .venv/installed
 	$(BIN)/lexax demo
@@ -39,6 +39,11 @@ $(STACKS): versions-%: .venv/installed
 		$(if $(findstring colab,$*),--constraints tests/versions/colab.txt) \
 		$(if $(findstring no-tf,$*),--excludes tests/versions/tensorflow.txt)
 	$(VERSIONS)/$*/bin/python -m pytest -m quick $(ARGS)
+
+# For an environment whose jax has a GPU. XLA otherwise adds in no fixed order there, and the suite compares bits.
+gpu-check:
+	$(PYTHON) -c 'import jax; assert jax.default_backend() == "gpu", "JAX sees no GPU"'
+	XLA_FLAGS=--xla_gpu_deterministic_ops=true $(PYTHON) -m pytest tests/test_conformance.py tests/zoo/test_attention.py tests/zoo/test_kernels.py
 
 lock: .venv/installed
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate --custom-compile-command "make lock" \

@@ -8,6 +8,8 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from .decoder import Decoder, Hypotheses, row_limits
 
+_GROUP = 32
+
 
 class _Search(NamedTuple):
     step: Int[Array, ""]
@@ -41,7 +43,11 @@ def beam_search(
     context, carry = decoder.start(params, inputs)
     batch = len(jax.tree.leaves(carry)[0])
     limit = row_limits(decoder, limits, batch)[:, None]
-    context, carry = jax.tree.map(lambda leaf: jnp.repeat(leaf, beam, axis=0), (context, carry))
+    carry = jax.tree.map(lambda leaf: jnp.repeat(leaf[:, None], beam, axis=1), carry)
+    # A row's hypotheses share its context, which is then read once for all of them.
+    advance: Any = jax.vmap(
+        decoder.attend if coverage_penalty and decoder.attend else decoder.advance, (None, None, 1, 1), 1
+    )
     rows = jnp.arange(batch)[:, None]
     if coverage_penalty and (decoder.attend is None or source_mask is None):
         raise ValueError("a coverage penalty needs a decoder that attends, and a source_mask")
@@ -55,12 +61,13 @@ def beam_search(
         return (penalized(search.log_probabilities, limit) > search.finished.scores[:, -1:]).any()
 
     def extend(search: _Search) -> _Search:
-        advance: Any = decoder.attend if coverage_penalty else decoder.advance
-        logits, carry, *attention = advance(params, context, search.carry, search.last.ravel())
-        coverage = search.coverage + (attention[0].reshape(batch, beam, -1) if attention else 0)
-        extensions = search.log_probabilities[..., None] + jax.nn.log_softmax(logits).reshape(batch, beam, -1)
+        logits, carry, *attention = advance(params, context, search.carry, search.last)
+        coverage = search.coverage + (attention[0] if attention else 0)
+        # No hypothesis can have more than `beam` of the best extensions, so only those are given their totals.
+        likeliest, candidates = _top_k(logits, beam)
+        extensions = (search.log_probabilities - jax.nn.logsumexp(logits, -1))[..., None] + likeliest
         log_probabilities, chosen = jax.lax.top_k(extensions.reshape(batch, -1), beam)
-        parent, token = jnp.divmod(chosen, logits.shape[-1])
+        parent, token = chosen // likeliest.shape[-1], candidates.reshape(batch, -1)[rows, chosen]
         tokens = search.tokens[rows, parent].at[:, :, search.step].set(token)
 
         length = search.step + 1
@@ -73,7 +80,7 @@ def beam_search(
         best = jax.lax.top_k(pool.scores, n_best)[1]
         return _Search(
             step=length,
-            carry=jax.tree.map(lambda leaf: leaf[(rows * beam + parent).ravel()], carry),
+            carry=jax.tree.map(lambda leaf: leaf[rows, parent], carry),
             last=token,
             tokens=tokens,
             log_probabilities=jnp.where(ends, -jnp.inf, log_probabilities),
@@ -96,3 +103,16 @@ def beam_search(
         ),
     )
     return jax.lax.while_loop(can_improve, extend, search).finished
+
+
+def _top_k(logits: Float[Array, "*rows vocab"], k: int) -> tuple[Array, Array]:
+    """`lax.top_k`, which is slow on a CPU, applied only to the `k` groups of tokens that have the largest maxima."""
+    *rows, vocab = logits.shape
+    if vocab <= 4 * k * _GROUP:
+        return jax.lax.top_k(logits, min(k, vocab))
+    groups = jnp.pad(logits, [(0, 0)] * len(rows) + [(0, -vocab % _GROUP)], constant_values=-jnp.inf).reshape(
+        *rows, -1, _GROUP
+    )
+    best = jax.lax.top_k(groups.max(-1), k)[1]
+    values, places = jax.lax.top_k(jnp.take_along_axis(groups, best[..., None], -2).reshape(*rows, -1), k)
+    return values, jnp.take_along_axis(best, places // _GROUP, -1) * _GROUP + places % _GROUP
