@@ -17,6 +17,13 @@ import jax
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_default_matmul_precision", "highest")
 
+# Most of the suite's time would go to optimizing tiny programs. The examples and the demo run without these flags.
+QUICK_TO_COMPILE = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+if jax.__version_info__ < (0, 11):
+    QUICK_TO_COMPILE += " --xla_cpu_use_fusion_emitters=false"
+if not find_spec("jax_plugins"):
+    os.environ.setdefault("XLA_FLAGS", QUICK_TO_COMPILE)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):

@@ -39,8 +39,11 @@ def test_imports_run_one_way():
                 assert inside or name.split(".")[0] in allowed, f"{place} imports {name}"
 
 
-def python(*arguments, **options):
-    finished = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, **options)
+def python(*arguments, cwd=None, **variables):
+    environment = os.environ | {"XLA_FLAGS": ""} | variables
+    finished = subprocess.run(
+        [sys.executable, *map(str, arguments)], capture_output=True, text=True, cwd=cwd, env=environment
+    )
     assert finished.returncode == 0, finished.stderr
     return finished
 
@@ -77,7 +80,11 @@ def test_the_demo_runs_from_a_wheel_beside_a_users_own_train_and_data(tmp_path, 
 
     (home / "data").mkdir(parents=True)
     (home / "train.py").write_text("from lexax.train import cli\nprint(cli.__file__)\ncli.main(['demo'])\n")
-    output = python("train.py", cwd=home, env=os.environ | {"PYTHONPATH": str(site)}).stdout
+    output = python("train.py", cwd=home, PYTHONPATH=str(site)).stdout
     assert output.startswith(str(site))
     assert int(output.split("phrases right: ")[1].split()[0]) > 950
     assert (home / "runs/demo/attention.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_similar_imports_no_jax(vectors_run):
+    assert "jax" not in python("-X", "importtime", "-m", "lexax.train", "similar", vectors_run, "a0").stderr.split()

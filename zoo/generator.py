@@ -142,7 +142,8 @@ class Generator:
                 live[: len(chosen)] &= [not writing.stopped(line, drafts[0].tokens) for line, drafts in written]
 
     def _batches(self, inputs: list[Any], copies: int) -> Iterator[Padded]:
-        return padded_batches(inputs, 32, copies)
+        # One more shape costs a compilation, which only many inputs repay.
+        return padded_batches(inputs, 16 if len(inputs) * copies > 1000 else 32, copies)
 
     def _room(self, width: int, writing: Writing) -> int:
         """The tokens to compile room for, in a batch of this width."""

@@ -114,3 +114,19 @@ def test_partly_forced_reads_the_truth_or_its_own_choice():
     for row, read in enumerate(partly_forced(decoder(4), TABLES, ROWS, truth, forced).tolist()):
         first = TABLES[row, 0, START].argmax()
         assert read == [START, first, 3, TABLES[row, first, 3].argmax()]
+
+
+def test_a_large_batch_whose_slow_rows_go_on_alone_gives_what_small_ones_do():
+    rows, limits = jnp.tile(ROWS, 4), jnp.arange(24) % 7 * 2
+    together = beam_search(decoder(12), TABLES, rows, limits, beam=3, n_best=2, length_penalty=2.0)
+    search = jax.jit(lambda *part: beam_search(decoder(12), TABLES, *part, beam=3, n_best=2, length_penalty=2.0))
+    apart = map(search, rows.reshape(4, 6), limits.reshape(4, 6))
+    chex.assert_trees_all_close(together, jax.tree.map(lambda *parts: jnp.concatenate(parts), *apart), rtol=1e-6)
+
+
+def test_a_large_vocabulary_is_searched_exactly():
+    logits = np.random.default_rng(0).normal(size=(2, 1001)).astype("f")
+    logits[0, -3:] += 9
+    once = Decoder(lambda _, rows: (rows, rows), lambda _, rows, *__: (jnp.asarray(logits)[rows], rows), 1, START, END)
+    found = beam_search(once, None, jnp.arange(2), beam=4, n_best=4)
+    np.testing.assert_array_equal(found.tokens[..., 0], np.argsort(-logits)[:, :4])

@@ -182,3 +182,15 @@ def test_resnet_features(kind, theirs):
     job, expected = theirs[kind]
     model = zoo.load(job["model"])
     assert_close(jax.jit(model.module.apply)({"params": model.params}, PIXELS), expected["output"])
+
+
+def test_gpt2_with_8_bit_weights(theirs, tmp_path):
+    job, expected = theirs["gpt2 CausalLM"]
+    model, real = zoo.load(job["model"], precision="int8"), expected["attention_mask"] == 1
+    logits = jax.jit(model.module.apply)({"params": model.params}, expected["input_ids"], real)
+    np.testing.assert_allclose(logits[real], expected["output"][real], atol=0.03 * np.abs(expected["output"]).max())
+    assert model.generate(TEXTS, max_new_tokens=5)[0] == model.generate(TEXTS[:1], max_new_tokens=5)[0]
+    with pytest.raises(UserError, match="cannot be saved"):
+        model.save(tmp_path)
+    with pytest.raises(UserError, match="int8 is for GPT-2"):
+        zoo.load(MINILM, precision="int8")

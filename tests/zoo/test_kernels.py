@@ -8,6 +8,7 @@ import pytest
 from lexax.zoo.kernels.convolution import convolve
 from lexax.zoo.kernels.cross_entropy import cross_entropy
 from lexax.zoo.kernels.dropout import dropout
+from lexax.zoo.kernels.int8 import Int8Matrix
 from lexax.zoo.kernels.matmul import matmul
 from lexax.zoo.kernels.negative_sampling import (
     RowGradients,
@@ -182,3 +183,11 @@ def test_window_sums_convolve_each_example_by_itself():
         jax.vjp(function, terms) for function in (lambda terms: window_sums(terms, segments, heights), plain)
     )
     chex.assert_trees_all_close((ours[0], ours[1](weights)), (theirs[0], theirs[1](weights)), atol=1e-6)
+
+
+def test_int8_products_survive_outliers():
+    random = np.random.default_rng(0)
+    rows, weights = (random.normal(size=shape).astype("f") for shape in [(2, 3, 64), (64, 10)])
+    rows[..., 5], weights[5] = 300 * rows[..., 5], weights[5] / 300
+    weights[:, 0] = 0
+    np.testing.assert_allclose(matmul(rows, Int8Matrix.of(weights)), rows @ weights, atol=0.3)

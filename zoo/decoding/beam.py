@@ -8,17 +8,27 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from .decoder import Decoder, Hypotheses, row_limits
 
-_GROUP = 32
+_GROUP, _FEWEST_TO_THIN = 32, 20  # tokens; rows
 
 
-class _Search(NamedTuple):
-    step: Int[Array, ""]
-    carry: PyTree
+class _Rows(NamedTuple):
+    """Every leaf leads with the batch axis."""
+
+    context: PyTree
+    limit: Int[Array, "batch 1"]
+    to_cover: Bool[Array, "batch 1 source"]
     last: Int[Array, "batch beam"]
     tokens: Int[Array, "batch beam steps"]
     log_probabilities: Float[Array, "batch beam"]
     coverage: Float[Array, "batch beam source"]
     finished: Hypotheses
+
+
+class _Search(NamedTuple):
+    step: Int[Array, ""]
+    carry: PyTree
+    """Its leaves lead with the beam, and then the batch."""
+    rows: _Rows
 
 
 def beam_search(
@@ -40,57 +50,70 @@ def beam_search(
     Each step keeps the `beam` likeliest extensions and sets aside those that end. The search stops only when no live
     one could still win, so its result does not depend on `n_best` or on the other rows. A beam of 1 is greedy.
     """
-    context, carry = decoder.start(params, inputs)
-    batch = len(jax.tree.leaves(carry)[0])
-    limit = row_limits(decoder, limits, batch)[:, None]
-    carry = jax.tree.map(lambda leaf: jnp.repeat(leaf[:, None], beam, axis=1), carry)
-    # A row's hypotheses share its context, which is then read once for all of them.
-    advance: Any = jax.vmap(
-        decoder.attend if coverage_penalty and decoder.attend else decoder.advance, (None, None, 1, 1), 1
-    )
-    rows = jnp.arange(batch)[:, None]
     if coverage_penalty and (decoder.attend is None or source_mask is None):
         raise ValueError("a coverage penalty needs a decoder that attends, and a source_mask")
-    to_cover = jnp.asarray(source_mask)[:, None] if coverage_penalty else jnp.zeros((batch, 1, 0), bool)
+    one_each: Any = decoder.attend if coverage_penalty else decoder.advance
+    # A row's hypotheses share its context, which is then read once for all of them.
+    advance = jax.vmap(one_each, (None, None, 0, 1))
 
     def penalized(log_probabilities: Array, length: Array) -> Array:
         return log_probabilities / ((5 + length) / 6) ** length_penalty
 
-    def can_improve(search: _Search) -> Array:
+    def can_improve(rows: _Rows) -> Bool[Array, " batch"]:
         # A log-probability only falls, so the best case is to lose nothing more, cover all and grow to the limit.
-        return (penalized(search.log_probabilities, limit) > search.finished.scores[:, -1:]).any()
+        return (penalized(rows.log_probabilities, rows.limit) > rows.finished.scores[:, -1:]).any(1)
 
     def extend(search: _Search) -> _Search:
-        logits, carry, *attention = advance(params, context, search.carry, search.last)
-        coverage = search.coverage + (attention[0] if attention else 0)
+        rows, each, length = search.rows, jnp.arange(len(search.rows.last))[:, None], search.step + 1
+        logits, carry, *attention = advance(params, rows.context, search.carry, rows.last)
         # No hypothesis can have more than `beam` of the best extensions, so only those are given their totals.
         likeliest, candidates = _top_k(logits, beam)
-        extensions = (search.log_probabilities - jax.nn.logsumexp(logits, -1))[..., None] + likeliest
-        log_probabilities, chosen = jax.lax.top_k(extensions.reshape(batch, -1), beam)
-        parent, token = chosen // likeliest.shape[-1], candidates.reshape(batch, -1)[rows, chosen]
-        tokens = search.tokens[rows, parent].at[:, :, search.step].set(token)
+        extensions = (rows.log_probabilities.T - jax.nn.logsumexp(logits, -1))[..., None] + likeliest
+        log_probabilities, chosen = jax.lax.top_k(extensions.swapaxes(0, 1).reshape(len(each), -1), beam)
+        parent, rank = jnp.divmod(chosen, likeliest.shape[-1])
+        token = candidates[parent, each, rank]
+        tokens = rows.tokens[each, parent].at[:, :, search.step].set(token)
 
-        length = search.step + 1
-        ends = (token == decoder.end_token) | (length >= limit)
-        coverage = coverage[rows, parent]
-        neglect = jnp.where(to_cover, jnp.log(coverage.clip(1e-10, 1)), 0).sum(-1)
+        ends = (token == decoder.end_token) | (length >= rows.limit)
+        coverage = (rows.coverage + (attention[0].swapaxes(0, 1) if attention else 0))[each, parent]
+        neglect = jnp.where(rows.to_cover, jnp.log(coverage.clip(1e-10, 1)), 0).sum(-1)
         scores = jnp.where(ends, penalized(log_probabilities, length) + coverage_penalty * neglect, -jnp.inf)
         ended = Hypotheses(tokens, jnp.full_like(token, length), scores)
-        pool = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), search.finished, ended)
+        pool = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), rows.finished, ended)
         best = jax.lax.top_k(pool.scores, n_best)[1]
-        return _Search(
-            step=length,
-            carry=jax.tree.map(lambda leaf: leaf[rows, parent], carry),
+        rows = rows._replace(
             last=token,
             tokens=tokens,
             log_probabilities=jnp.where(ends, -jnp.inf, log_probabilities),
             coverage=coverage,
-            finished=jax.tree.map(lambda part: part[rows, best], pool),
+            finished=jax.tree.map(lambda part: part[each, best], pool),
         )
+        return _Search(length, jax.tree.map(lambda leaf: leaf[parent.T, each.T], carry), rows)
 
-    search = _Search(
-        step=jnp.int32(0),
-        carry=carry,
+    def until(unsettled: int, search: _Search) -> _Search:
+        return jax.lax.while_loop(lambda search: can_improve(search.rows).sum() > unsettled, extend, search)
+
+    context, carry = decoder.start(params, inputs)
+    batch = len(jax.tree.leaves(carry)[0])
+    to_cover = jnp.asarray(source_mask)[:, None] if coverage_penalty else jnp.zeros((batch, 1, 0), bool)
+    rows = _first_rows(decoder, context, row_limits(decoder, limits, batch)[:, None], to_cover, beam, n_best)
+    search = _Search(jnp.int32(0), jax.tree.map(lambda leaf: jnp.repeat(leaf[None], beam, axis=0), carry), rows)
+    if batch < _FEWEST_TO_THIN:
+        return until(0, search).rows.finished
+
+    # A few rows take twice as many steps to settle as the others, and go on by themselves.
+    step, carry, rows = until(batch // 4, search)
+    slow = jax.lax.top_k(can_improve(rows).astype(jnp.float32), batch // 4)[1]
+    rest = _Search(step, jax.tree.map(lambda leaf: leaf[:, slow], carry), jax.tree.map(lambda leaf: leaf[slow], rows))
+    return jax.tree.map(lambda whole, part: whole.at[slow].set(part), rows.finished, until(0, rest).rows.finished)
+
+
+def _first_rows(decoder: Decoder, context: PyTree, limit: Array, to_cover: Array, beam: int, n_best: int) -> _Rows:
+    batch = len(limit)
+    return _Rows(
+        context,
+        limit,
+        to_cover,
         last=jnp.zeros((batch, beam), jnp.int32) + jnp.reshape(decoder.start_token, (-1, 1)),
         tokens=jnp.zeros((batch, beam, decoder.steps), jnp.int32),
         # The beams start alike, so only the first is live.
@@ -102,7 +125,6 @@ def beam_search(
             jnp.full((batch, n_best), -jnp.inf, jnp.float32),
         ),
     )
-    return jax.lax.while_loop(can_improve, extend, search).finished
 
 
 def _top_k(logits: Float[Array, "*rows vocab"], k: int) -> tuple[Array, Array]:
