@@ -55,8 +55,10 @@ class ShardedJob:
 
         # XLA stops at 256-bit vectors unless asked.
         tuning = {"xla_cpu_prefer_vector_width": 512} if devices[0].platform == "cpu" else None
-        outputs = self._shardings, self._replicated
-        self._step = jax.jit(step, donate_argnums=0, out_shardings=outputs, compiler_options=tuning)
+        inputs, outputs = (self._shardings, self._by_row, self._replicated), (self._shardings, self._replicated)
+        self._step = jax.jit(
+            step, donate_argnums=0, in_shardings=inputs, out_shardings=outputs, compiler_options=tuning
+        )
         self._init = jax.jit(init, out_shardings=self._shardings)
 
     def init(self) -> State:
@@ -87,7 +89,8 @@ class ShardedJob:
         """`batch` is this host's share. `state` is donated."""
         self._check_rows(batch)
         if self._by_row.is_fully_addressable:
-            batch = jax.device_put(batch, self._by_row)
+            # The step takes NumPy arrays faster as they are. Others may be on some device already.
+            batch = jax.tree.map(lambda x: x if isinstance(x, np.ndarray) else jax.device_put(x, self._by_row), batch)
         else:
             batch = jax.tree.map(
                 lambda own: jax.make_array_from_process_local_data(self._by_row, np.asarray(own), self._shape(own)),

@@ -120,7 +120,7 @@ def _open_run(path: Path, checkpoint: run_folder.Checkpoint) -> Any:
     if not getattr(wrapper, "is_table", False):
         return wrapper.from_run(path, saved, described(saved), params)
     # Word vectors are used without their module, and so without waiting for jax.
-    loaded = wrapper.from_run(path, saved, params)
+    loaded = wrapper.from_run(path, saved, None, params)
     loaded.params, loaded.build_module = params, partial(described, saved)
     return loaded
 

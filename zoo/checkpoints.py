@@ -55,7 +55,7 @@ def _read_tree(path: Path) -> dict[str, Any]:
             }
             array = tensorstore.open(spec, open=True, read=True, context=context).result().read()
         reading.append((keys, array))
-    tree: dict[str, Any] = {}
+    tree: dict[Any, Any] = {}
     for (*parents, name), array in reading:
         branch = tree
         for parent in parents:

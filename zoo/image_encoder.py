@@ -43,7 +43,8 @@ class ImageEncoder:
                 faults.append(f"{image} ({error})" if named else str(error))
                 return None
 
-        decoded, rows = map_ahead(read, images), min(8 if jax.default_backend() == "cpu" else 64, len(images) ** 6)
+        decoded, most = map_ahead(read, images), 8 if jax.default_backend() == "cpu" else 64
+        rows = most if len(images) > 1 else 1  # Each height costs a compilation.
         while block := list(islice(decoded, rows)):
             pixels = np.zeros((rows, self.size, self.size, 3), np.uint8)
             for row, each in enumerate(block):

@@ -37,7 +37,7 @@ class DocumentVectors(WordVectors):
     @classmethod
     def from_run(cls, folder: Path, saved: dict[str, Any], module: Any, params: Any) -> WordVectors:
         # The bag of words has no input vectors for words, only those that documents predict them by.
-        words = WordVectors.from_run(folder, saved, {"inputs": params["outputs"]} | params)
+        words = WordVectors.from_run(folder, saved, module, {"inputs": params["outputs"]} | params)
         return cls(run_folder.read_json(folder / run_folder.DOCUMENTS), words, module, params, saved["inference"])
 
     def encode(self, lines: Iterable[Any]) -> Ragged:

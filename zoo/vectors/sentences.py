@@ -17,7 +17,7 @@ class SentenceVectors:
 
     @classmethod
     def from_run(cls, folder: Path, saved: dict[str, Any], module: Any, params: Any) -> Self:
-        return cls(WordVectors.from_run(folder, saved, params), module, params)
+        return cls(WordVectors.from_run(folder, saved, module, params), module, params)
 
     def encode(self, lines: Iterable[str]) -> Ragged:
         return self.words.encode(lines)

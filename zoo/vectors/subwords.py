@@ -25,7 +25,7 @@ class SubwordVectors(WordVectors):
         super().__init__(words, (inputs[: len(words)] + sums) / (sizes + 1), **others)
 
     @classmethod
-    def from_run(cls, folder: Path, saved: dict[str, Any], params: Any) -> WordVectors:
+    def from_run(cls, folder: Path, saved: dict[str, Any], module: Any, params: Any) -> WordVectors:
         vocabulary = run_folder.read_json(folder / run_folder.WORDS)
         others = {
             "lowercase": saved["lowercase"],

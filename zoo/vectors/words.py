@@ -61,7 +61,7 @@ class WordVectors:
         self.counts, self.outputs = counts, outputs
 
     @classmethod
-    def from_run(cls, folder: Path, saved: dict[str, Any], params: Any) -> "WordVectors":
+    def from_run(cls, folder: Path, saved: dict[str, Any], module: Any, params: Any) -> "WordVectors":
         vocabulary = run_folder.read_json(folder / run_folder.WORDS)
         counts = np.array(vocabulary["counts"])
         return WordVectors(vocabulary["words"], params["inputs"], saved["lowercase"], counts, params.get("outputs"))
