@@ -1,5 +1,6 @@
 """Word, character and byte-pair vocabularies, learned from the data."""
 
+import functools
 import json
 import os
 from collections import Counter
@@ -30,7 +31,7 @@ class Vocabulary:
         with reading(path) as place:
             return cls(tokenizers.Tokenizer.from_buffer(place.read_bytes()))
 
-    @property
+    @functools.cached_property
     def lowercases(self) -> bool:
         return self.backend.normalizer is not None and "a" in self.backend.normalizer.normalize_str("A")
 
@@ -72,6 +73,15 @@ class Tokenizer(Vocabulary):
             steps = [normalizers.Lowercase(), *([backend.normalizer] if backend.normalizer else [])]
             backend.normalizer = normalizers.Sequence(steps)
         return cls(backend)
+
+    def with_words(self, words: Sequence[str], size: int) -> Self:
+        """A vocabulary of whole words, filled up to `size` with the first of `words` that it would take as one token."""
+        saved, texts = json.loads(self.to_json()), list(words[: 4 * size])
+        vocabulary = saved["model"]["vocab"]
+        for word, ids in zip(texts, self.ids(texts), strict=True):
+            if ids == [UNKNOWN] and len(vocabulary) < size:
+                vocabulary.setdefault(word.lower() if self.lowercases else word, len(vocabulary))
+        return type(self)(tokenizers.Tokenizer.from_str(json.dumps(saved)))
 
     def whole_words(self) -> dict[int, str]:
         """The tokens that some word is encoded to by itself, each with that word."""

@@ -50,6 +50,7 @@ def test_word_vectors_are_tuned_or_kept(settings, unchanged, vectors_run):
         train.fit("text-cnn", labelled_lines(300), init=vectors_run, **SMALL, **settings),
         zoo.load(vectors_run),
     )
+    assert model.tokenizer.decode(model.tokenizer.ids(["H3"])) == ["h3"]  # Only the vectors have it.
     (ids,) = model.tokenizer.ids(["a0 b1"])
     tables = {name: np.asarray(table)[ids] for name, table in model.params.items() if name.endswith("embedding")}
     assert [name for name, rows in tables.items() if np.ptp(rows / vectors[["a0", "b1"]]) < 1e-4] == unchanged

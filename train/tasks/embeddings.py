@@ -25,8 +25,9 @@ def starting_rows(vectors: WordVectors, tokenizer: Tokenizer, dim: int) -> tuple
         raise UserError(f"--init has vectors of {vectors.vector_size} numbers; add --model.dim {vectors.vector_size}")
     found = {}
     for token, word in tokenizer.whole_words().items():
-        # The two spellings are tried in the vocabulary before n-grams are asked to guess.
-        form = next((form for form in (word, word.lower()) if form in vectors), word)
+        # These spellings are tried in the vocabulary before n-grams are asked to guess.
+        forms = word, word.lower(), *([word.capitalize(), word.upper()] if tokenizer.lowercases else [])
+        form = next((form for form in forms if form in vectors), word)
         if token > UNKNOWN and vectors.has_vector(form):
             found[token] = form
     if not found:

@@ -82,11 +82,13 @@ def begin(
     if getattr(recipe.model, "variant", None) in ("roberta", "distilbert"):
         raise UserError(f"the variant {recipe.model.variant} comes with a checkpoint; name one with --init")
     vectors = None if start is None else word_vectors_of(start)
+    tokenizer = learn_tokenizer(texts, family, **dataclasses.asdict(recipe.vocab))
     if vectors is not None and isinstance(recipe, TextCNNRecipe):
         if recipe.model.embedding == "one-hot":
             raise UserError("one-hot embeddings cannot start from the word vectors in --init")
         recipe = dataclasses.replace(recipe, model=adopt(recipe.model, dim=vectors.vector_size))
-    tokenizer = learn_tokenizer(texts, family, **dataclasses.asdict(recipe.vocab))
+        if recipe.vocab.kind == "word":  # A word's vector serves a classifier even if training never meets the word.
+            tokenizer = tokenizer.with_words(vectors.index_to_key, recipe.vocab.size)
     module = architectures.build(recipe.model, len(tokenizer), **attributes)
     if isinstance(recipe, TunableRecipe):
         causal = isinstance(recipe, GPT2Recipe)
