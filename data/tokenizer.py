@@ -75,7 +75,7 @@ class Tokenizer(Vocabulary):
         return cls(backend)
 
     def with_words(self, words: Sequence[str], size: int) -> Self:
-        """A vocabulary of whole words, filled up to `size` with the first of `words` that it would take as one token."""
+        """A vocabulary of whole words, filled up to `size` with the first of `words` that would be one token."""
         saved, texts = json.loads(self.to_json()), list(words[: 4 * size])
         vocabulary = saved["model"]["vocab"]
         for word, ids in zip(texts, self.ids(texts), strict=True):
