@@ -39,7 +39,8 @@ def train(job: Job, options: Options, out: Path, on_metrics: OnMetrics | None, s
     log.info(f"Training on {meshes.describe(sharded.mesh)}")
     with run.claim(out, job.config) as (saved, checkpoints):
         state = checkpoints.restore(sharded.abstract_state()) if saved else None
-        start = checkpoints.latest_step
+        # A peak may have to be timed, so it comes before the threads that build batches.
+        start, peak = checkpoints.latest_step, costs.peak_flops(sharded.mesh.devices.ravel())
         batches = job.batches(start, sharded.share)
 
         def calibrate() -> int:
@@ -63,9 +64,7 @@ def train(job: Job, options: Options, out: Path, on_metrics: OnMetrics | None, s
                 run_folder.write_config(out, (saved or job.config) | {"budget": planned})
                 for name, text in ({} if saved else job.files).items():
                     run_folder.write_whole(out / name, text)
-                journal = Journal(
-                    out, start, total, job.unit, costs.peak_flops(sharded.mesh.devices.ravel()), on_metrics
-                )
+                journal = Journal(out, start, total, job.unit, peak, on_metrics)
         with _deferred_signals() as signals, closing(journal), cluster.explaining_losses():
             _Loop(job, sharded, checkpoints, journal, options, dense, total).run(state, batches, signals)
     return None
