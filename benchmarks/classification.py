@@ -42,10 +42,11 @@ def sst2(bench: Bench) -> list[Row]:
 
 
 def vectors(bench: Bench) -> list[Row]:
-    """Skip-gram vectors from the text of the IMDB reviews, without their labels."""
-    reviews = data.read_documents(sorted((bench.data / "imdb").glob("*.tar.xz"))).text
-    reviews = (review.replace("<br />", " ") for review in reviews)
-    train.fit("skipgram", reviews, bench.scratch / "words", vocab={"lowercase": True, "split_punctuation": True})
+    """Skip-gram vectors from the text of other film reviews, without their labels."""
+    archives = [*sorted((bench.data / "imdb").glob("*.tar.xz")), bench.data / "review-polarity/review_polarity.tar.gz"]
+    reviews = (review.replace("<br />", " ") for review in data.read_documents(archives).text)
+    words = {"lowercase": True, "split_punctuation": True}
+    train.fit("skipgram", reviews, bench.scratch / "words", vocab=words, window=10, epochs=15)
     return [over_seeds("MR, 10 folds, from word vectors", ten_folds(bench, init=bench.scratch / "words"))]
 
 

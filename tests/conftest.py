@@ -18,7 +18,7 @@ jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_default_matmul_precision", "highest")
 
 # Most of the suite's time would go to optimizing tiny programs. The examples and the demo run without these flags.
-QUICK_TO_COMPILE = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+QUICK_TO_COMPILE = "--xla_cpu_parallel_codegen_split_count=1"
 if jax.__version_info__ < (0, 11):
     QUICK_TO_COMPILE += " --xla_cpu_use_fusion_emitters=false"
 if not find_spec("jax_plugins"):
@@ -28,6 +28,12 @@ if not find_spec("jax_plugins"):
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["LEXAX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def optimize_only_what_runs_long(request):
+    runs_long = request.path.stem in ("test_word_vectors", "test_documents_and_sentences", "test_fit")
+    jax.config.update("jax_disable_most_optimizations", jax.default_backend() == "cpu" and not runs_long)
 
 
 @pytest.fixture

@@ -50,6 +50,7 @@ def start(home):
         for host, flags in enumerate(own_flags):
             environment = {
                 "JAX_PLATFORMS": "cpu",
+                "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
                 "JAX_NUM_CPU_DEVICES": str(devices),
                 "LEXAX_CACHE": str(home / f"cache {host}"),
             }

@@ -52,7 +52,11 @@ def four_devices():
 
 
 def test_on_eight_devices_each_mode_gives_the_one_device_loss_and_fsdp_holds_an_eighth():
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "JAX_PLATFORMS": "cpu"}
+    environment = os.environ | {
+        "PYTHONPATH": str(Path(__file__).parents[1]),
+        "JAX_PLATFORMS": "cpu",
+        "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+    }
     found = json.loads(subprocess.check_output([sys.executable, "-c", ON_EIGHT], env=environment))
     one = found.pop("one")
     for mesh in found.values():

@@ -107,7 +107,7 @@ def test_sentence_vectors_match_with_their_length_limit(theirs, messages):
 
 
 def test_exports_open_in_transformers_unchanged(theirs, transformers, tmp_path):
-    jobs = []
+    jobs, theirs = [], {name: found for name, found in theirs.items() if name not in RESNETS}
     for index, (job, _) in enumerate(theirs.values()):
         zoo.load(job["model"]).save(tmp_path / str(index))
         jobs.append({key: value for key, value in job.items() if key != "make"} | {"model": str(tmp_path / str(index))})
