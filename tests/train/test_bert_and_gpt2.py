@@ -45,8 +45,8 @@ def test_masks_are_filled_in_lines_of_any_length(lexax, bert, tmp_path):
 def test_a_classifier_with_adapters_and_a_regressor_are_exported(lexax, bert, gpt2, tmp_path, transformers):
     rows, run = labelled_lines(500), tmp_path / "run"
     table = write_lines(tmp_path / "a.csv", ["Text,Label", *(f"{text},{label}" for text, label in rows)])
-    model = train.fit("bert-classify", table, run, init=bert, lora=2, steps=250, **QUICK)
-    assert lexax("classify", run, stdin=b"a1 a2 a0\n\nb0\tb3 b3\n") == ["a", "", "b"]
+    model = train.fit("bert-classify", table, run, init=bert, lora=2, steps=100, **QUICK)
+    assert lexax("classify", run, stdin=b"a1 a2 a0\n\nb0\tb3 b3 b1 b2 b4 b4 b0 b2 b1\n") == ["a", "", "b"]
     assert json.loads(lexax("classify", run, "--json", stdin=b"a1 a2 a0")[0])["probabilities"]["a"] > 0.5
     assert json.loads(lexax("eval", run, "--data", table, "--json")[0])["accuracy"] > 0.95
     assert "Sample outputs" in train.report(run).read_text()

@@ -9,27 +9,33 @@ from jaxtyping import Array, Float, Int8
 
 
 class Int8Matrix(struct.PyTreeNode):
-    """Stands for `values.T * input_scale[:, None] * output_scale`. A few large rows would spoil one scale alone."""
+    """Stands for `values.T * input_scale[:, None] * output_scale + means[:, None]`.
+
+    With a scale for each output alone, a few large or off-centre rows would take most of the 8 bits.
+    """
 
     values: Int8[Array, "outputs inputs"]
+    means: Float[Array, " inputs"]
     input_scale: Float[Array, " inputs"]
     output_scale: Float[Array, " outputs"]
 
     @classmethod
     def of(cls, matrix: Float[np.ndarray, "inputs outputs"]) -> Self:
-        input_scale = np.sqrt(np.abs(matrix).max(1)) + 1e-20
-        evened = matrix / input_scale[:, None]
-        output_scale = np.abs(evened).max(0) / 127 + 1e-20
-        values = np.rint(evened / output_scale).astype(np.int8)
-        return cls(*map(jnp.asarray, (np.ascontiguousarray(values.T), input_scale, output_scale)))
+        means = matrix.mean(1)
+        centred = matrix - means[:, None]
+        input_scale = np.abs(centred).mean(1) + 1e-20
+        centred /= input_scale[:, None]
+        output_scale = np.abs(centred).max(0) / 127 + 1e-20
+        values = np.rint(centred / output_scale).astype(np.int8)
+        return cls(*map(jnp.asarray, (np.ascontiguousarray(values.T), means, input_scale, output_scale)))
 
     def times(self, rows: Float[Array, "rows inputs"]) -> Float[Array, "rows outputs"]:
         """Activations have outliers that 8 bits would not survive, so each is rounded to two 8-bit digits."""
-        rows = rows * self.input_scale
+        offset, rows = (rows * self.means).sum(1, keepdims=True), rows * self.input_scale
         scale = jnp.abs(rows).max(1) / 127 + 1e-30
         # A CPU lays out a product's right operand anew at each call, so the weights go on the left.
         columns = rows.T / scale
         high = jnp.rint(columns)
         digits = jnp.concatenate([high, jnp.rint((columns - high) * 254)], 1).astype(jnp.int8)
         high, low = jnp.split(jnp.dot(self.values, digits, preferred_element_type=jnp.int32).astype(jnp.float32), 2, 1)
-        return ((high + low / 254) * scale).T * self.output_scale
+        return ((high + low / 254) * scale).T * self.output_scale + offset
