@@ -19,7 +19,7 @@ from lexax import data, zoo
 from lexax.train import heap
 from lexax.zoo.layers.positions import sinusoids
 
-NEW_TOKENS, PROMPT_TOKENS, STEPS_TO_35 = 64, 10, 500
+NEW_TOKENS, PROMPT_TOKENS, STEPS = 64, 10, 450
 
 
 def write_lines(path: Path, lines: list[str]) -> Path:
@@ -89,10 +89,8 @@ def embeddings(bench: Bench) -> list[Row]:
 def translating(bench: Bench) -> list[Row]:
     """A short Multi30k run, its beam search over the test set, and cold starts with a warm compilation cache."""
     run, sources, references = bench.scratch / "run", *map(list, data.read_pairs(split(bench, "test_2016_flickr")))
-    trained = bench.lexax(
-        "train", "transformer", *sets(bench), "--out", run, "--steps", STEPS_TO_35, "--eval-every", STEPS_TO_35
-    )
-    rows = [{"": f"training, {STEPS_TO_35} steps"} | trained.cost | {"BLEU": read_metrics(run)[-1]["valid_bleu"]}]
+    trained = bench.lexax("train", "transformer", *sets(bench), "--out", run, "--steps", STEPS, "--eval-every", STEPS)
+    rows = [{"": f"training, {STEPS} steps"} | trained.cost | {"BLEU": read_metrics(run)[-1]["valid_bleu"]}]
 
     heap.keep_freed_memory()
     model, path = zoo.load(run), write_lines(bench.scratch / "sources.txt", sources)

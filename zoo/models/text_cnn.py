@@ -39,7 +39,7 @@ class TextCNN(nn.Module):
         if config.embedding == "two-channel":
             self.static_table = self.param("static_embedding", faint, (self.vocab_size, config.dim))
         self.drop, self.drop_inputs = Dropout(config.dropout), Dropout(config.input_dropout)
-        self.classifier = Dense(self.classes, gain=0.1)
+        self.classifier = Dense(self.classes, self.dtype, gain=0.1)
 
     def __call__(self, tokens: Tokens, train: bool = False) -> Float[Array, "batch classes"]:
         """The logits for one text a row."""
