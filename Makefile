@@ -35,7 +35,7 @@ versions:
 
 $(STACKS): versions-%: .venv/installed
 	test -x $(VERSIONS)/$*/bin/python || $(BIN)/uv venv --quiet --python $(VERSIONS_PYTHON) $(VERSIONS)/$*
-	$(BIN)/uv pip install --quiet --python $(VERSIONS)/$*/bin/python --upgrade --exact --editable . pytest playwright \
+	$(BIN)/uv pip install --quiet --python $(VERSIONS)/$*/bin/python --upgrade --exact --editable '.[gcs]' pytest playwright \
 		$(if $(findstring colab,$*),--constraints tests/versions/colab.txt) \
 		$(if $(findstring no-tf,$*),--excludes tests/versions/tensorflow.txt)
 	$(VERSIONS)/$*/bin/python -m pytest -m quick $(ARGS)
