@@ -32,8 +32,9 @@ def is_first() -> bool:
 def join(options: Options) -> None:
     """It must come before JAX first looks at its devices."""
     if options.cluster and not jax.distributed.is_initialized():
-        # JAX would keep SIGTERM to itself.
-        jax.config.update("jax_enable_preemption_service", False)
+        # JAX would keep SIGTERM to itself. Older ones have no switch, and do so until the loop takes it back.
+        if "jax_enable_preemption_service" in jax.config.values:
+            jax.config.update("jax_enable_preemption_service", False)
         with _deadline(options):
             try:
                 jax.distributed.initialize(
