@@ -1,5 +1,6 @@
 """Several hosts as one run: joining them, and having them agree. With one host, nothing here waits for anything."""
 
+import inspect
 import itertools
 import json
 import logging
@@ -35,13 +36,14 @@ def join(options: Options) -> None:
         # JAX would keep SIGTERM to itself. Older ones have no switch, and do so until the loop takes it back.
         if "jax_enable_preemption_service" in jax.config.values:
             jax.config.update("jax_enable_preemption_service", False)
+        takes = inspect.signature(jax.distributed.initialize).parameters
         with _deadline(options):
             try:
                 jax.distributed.initialize(
                     **_whereabouts(options),
                     initialization_timeout=int(options.join_seconds) + 60,
                     heartbeat_timeout_seconds=_SECONDS_OF_SILENCE,
-                    shutdown_timeout_seconds=_SECONDS_TO_LEAVE,
+                    **{name: _SECONDS_TO_LEAVE for name in ["shutdown_timeout_seconds"] if name in takes},
                 )
             except (RuntimeError, ValueError, KeyError) as error:
                 raise UserError(f"cannot join --cluster {options.cluster}: {error}") from error
