@@ -95,7 +95,8 @@ def explaining_losses() -> Iterator[None]:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if jax.process_count() > 1 and re.search("Gloo|NCCL|UNAVAILABLE", str(error)):
-            raise UserError(f"another host was lost; start all of them again to resume ({str(error)[:200]})") from error
+            # On its way out JAX would wait for that host, and then abort.
+            _exit(1, f"another host was lost; start all of them again to resume ({str(error)[:200]})")
         raise
 
 
@@ -133,18 +134,18 @@ def _whereabouts(options: Options) -> dict[str, Any]:
 def _deadline(options: Options) -> Iterator[None]:
     """JAX's wait cannot be interrupted, and ends by aborting the process. This ends it sooner, and says why."""
 
-    def give_up() -> None:
-        print(
-            f"lexax: error: not every host joined --cluster {options.cluster} within {options.join_seconds:g} seconds "
-            "(--join-seconds). Start the same command on each, and check that each can reach the first",
-            file=sys.stderr,
-            flush=True,
-        )
-        os._exit(2)
-
-    timer = threading.Timer(options.join_seconds, give_up)
+    message = (
+        f"not every host joined --cluster {options.cluster} within {options.join_seconds:g} seconds (--join-seconds). "
+        "Start the same command on each, and check that each can reach the first"
+    )
+    timer = threading.Timer(options.join_seconds, _exit, [2, message])
     timer.start()
     try:
         yield
     finally:
         timer.cancel()
+
+
+def _exit(status: int, message: str) -> None:
+    print(f"lexax: error: {message}", file=sys.stderr, flush=True)
+    os._exit(status)
