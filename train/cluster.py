@@ -36,15 +36,13 @@ def join(options: Options) -> None:
         # JAX would keep SIGTERM to itself. Older ones have no switch, and do so until the loop takes it back.
         if "jax_enable_preemption_service" in jax.config.values:
             jax.config.update("jax_enable_preemption_service", False)
-        takes = inspect.signature(jax.distributed.initialize).parameters
+        seconds: dict[str, Any] = {"initialization_timeout": int(options.join_seconds) + 60}
+        seconds["heartbeat_timeout_seconds"] = _SECONDS_OF_SILENCE
+        if "shutdown_timeout_seconds" in inspect.signature(jax.distributed.initialize).parameters:
+            seconds["shutdown_timeout_seconds"] = _SECONDS_TO_LEAVE
         with _deadline(options):
             try:
-                jax.distributed.initialize(
-                    **_whereabouts(options),
-                    initialization_timeout=int(options.join_seconds) + 60,
-                    heartbeat_timeout_seconds=_SECONDS_OF_SILENCE,
-                    **{name: _SECONDS_TO_LEAVE for name in ["shutdown_timeout_seconds"] if name in takes},
-                )
+                jax.distributed.initialize(**_whereabouts(options), **seconds)
             except (RuntimeError, ValueError, KeyError) as error:
                 raise UserError(f"cannot join --cluster {options.cluster}: {error}") from error
     if jax.process_count() > 1:
