@@ -36,7 +36,7 @@ def test_the_step_and_the_decoder_lower_for_tpu_and_cuda_at_full_size(name, monk
     job = job_of(recipe)
     batch, module = next(job.batches(0, WHOLE)), architectures.described(job.config["model"]).clone(dtype=jnp.bfloat16)
     if dense:
-        rows = recipe.batch_tokens // max(array.shape[1] for array in batch.values() if array.ndim == 2)
+        rows = (recipe.batch_tokens or 2048) // max(array.shape[1] for array in batch.values() if array.ndim == 2)
         batch = {key: np.zeros((max(rows // 8, 1) * 8, *array.shape[1:]), array.dtype) for key, array in batch.items()}
 
     def lower(platforms):

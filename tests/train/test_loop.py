@@ -169,3 +169,13 @@ def test_one_process_at_a_time(tmp_path):
 def test_mistakes(batches, options, message):
     with pytest.raises(data.UserError, match=message):
         loop(None, batches, **options)
+
+
+@pytest.mark.parametrize(
+    "file", ["metrics/metrics", "_CHECKPOINT_METADATA", "training/manifest.ocdbt", "model/_METADATA"]
+)
+def test_a_damaged_newest_checkpoint_is_set_aside(file, tmp_path, messages):
+    loop(tmp_path, steps=6, save_every=3)
+    (tmp_path / "checkpoints/6" / file).write_bytes(b"")
+    chex.assert_trees_all_equal(loop(tmp_path, steps=6), loop(None, steps=6))
+    assert "from step 3" in messages.text and len(list(tmp_path.glob("damaged-6-*"))) == 1

@@ -20,6 +20,8 @@ class CaptionRecipe(NetworkRecipe):
     """A ResNet's Hugging Face name or folder; or `small`, a small CNN that trains from nothing."""
     tune_encoder: bool = False
     """Train the ResNet too, slowly. Otherwise its features are computed once, and cached."""
+    batch_tokens: int | None = None  # type: ignore[assignment]
+    """Tokens in a batch, over all devices. By default 2,048; or 256 with tune_encoder, which takes much memory."""
     label_smoothing: float = 0.1
 
     def __post_init__(self) -> None:

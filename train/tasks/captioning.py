@@ -74,7 +74,8 @@ def prepare(recipe: CaptionRecipe, data: Any, valid: Any, resumed: Path | None) 
     images = len(np.unique(captioned.image[examples]))
     log.info(f"{len(examples):,} captions of {images:,} images to train on, {len(held_out):,} images to validate on")
     order: dict[str, Any] = {"examples": examples, "seed": recipe.seed, "row_multiple": row_multiple(recipe)}
-    plain = Batches({"target": tokens}, recipe.batch_tokens, "bucketed", values={"images": captioned.image}, **order)
+    room = recipe.batch_tokens or (256 if recipe.tune_encoder else 2048)
+    plain = Batches({"target": tokens}, room, "bucketed", values={"images": captioned.image}, **order)
 
     frozen = _frozen_encoder(beginning, resumed) if module.resnet and not recipe.tune_encoder else None
     if frozen:
