@@ -15,7 +15,7 @@ from tensorboardX import SummaryWriter
 from tqdm.auto import tqdm
 
 from ..data.paths import is_remote
-from ..zoo.run_folder import METRICS, read_json_lines, write_whole
+from ..zoo.run_folder import METRICS, read_json_lines, write_json_lines
 
 log = logging.getLogger("lexax")
 
@@ -40,8 +40,8 @@ class Journal(SilentJournal):
         # Nothing can be appended to a file in a bucket, so it is written here and copied there.
         self._local = Path(self._open.enter_context(tempfile.TemporaryDirectory())) if is_remote(folder) else folder
         # Steps after the last checkpoint are about to be taken again.
-        kept = (line for line in read_json_lines(folder / METRICS) if line["step"] <= start)
-        write_whole(self._local / METRICS, "".join(f"{json.dumps(line)}\n" for line in kept))
+        kept = [line for line in read_json_lines(folder / METRICS) if line["step"] <= start]
+        write_json_lines(self._local / METRICS, kept)
         self._events = str(self._local.resolve() / "tensorboard")
         self._board = self._open.enter_context(closing(SummaryWriter(self._events, purge_step=start + 1)))
         self._bar = self._open.enter_context(

@@ -14,6 +14,7 @@ from jaxtyping import PyTree
 
 from ..data.errors import UserError
 from ..data.shares import Share
+from ..zoo.architectures import is_network
 from ..zoo.placement import ROW_AXES, put
 from .recipes.base import MESH_AXES, parse_mesh
 
@@ -106,7 +107,7 @@ def check_fit(params: PyTree, mesh: Mesh) -> None:
 
 def shard(model: Any, mesh: str = "data") -> Any:
     """Put a loaded network on all devices, and return it. They then share each batch, and under `tensor` each layer."""
-    if not (hasattr(model, "tokenizer") or hasattr(model, "feature_maps")):
+    if not is_network(model):
         raise UserError(f"--mesh is for networks, and this is a {type(model).__name__} model")
     grid = make_mesh(mesh, jax.devices())
     check_fit(model.params, grid)

@@ -96,10 +96,15 @@ def load(
         if not hasattr(loaded, "quantize"):
             raise UserError(f"int8 is for GPT-2, and {model} holds a {type(loaded).__name__} model")
         loaded.quantize()
-    elif precision != "float32" and (hasattr(loaded, "tokenizer") or hasattr(loaded, "feature_maps")):
+    elif precision != "float32" and is_network(loaded):
         loaded.module = loaded.module.clone(dtype=precision)
         loaded.params = _resolve("layers.basic.with_narrow_kernels")(loaded.params, precision)
     return loaded
+
+
+def is_network(loaded: Any) -> bool:
+    """Whether what `load` gave runs its module on text or images, as tables of vectors do not."""
+    return hasattr(loaded, "tokenizer") or hasattr(loaded, "feature_maps")
 
 
 def is_hub_model(model: str | os.PathLike) -> bool:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ..data.batches import Batches
+
 
 class Padded(NamedTuple):
     chosen: np.ndarray
@@ -32,3 +34,10 @@ def padded_batches(
         for row, index in enumerate(chosen):
             tokens[row, : lengths[index]] = sequences[index]
         yield Padded(chosen, tokens, np.pad(lengths[chosen], (0, rows - len(chosen))))
+
+
+def in_few_heights(batches: Batches) -> Iterator[dict[str, np.ndarray]]:
+    """One epoch of packed `tokens`, with empty rows up to a power of two."""
+    for batch in map(batches, range(batches.steps_per_epoch)):
+        spare = 2 ** math.ceil(math.log2(len(batch["tokens"]))) - len(batch["tokens"])
+        yield {name: np.pad(array, ((0, spare), (0, 0))) for name, array in batch.items()}

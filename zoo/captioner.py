@@ -17,7 +17,7 @@ from ..data.tokenizer import END, START, Tokenizer
 from . import decoding, run_folder
 from .batching import Padded, padded_batches
 from .configs import Search
-from .generator import Draft, Generator, Output
+from .generator import Draft, Generator, Output, check_new_tokens
 from .image_encoder import ImageEncoder
 from .models.captioning import vision_of
 
@@ -76,8 +76,7 @@ class Captioner(Generator):
         return Gaze(pixels, words, weights[starts].reshape(-1, side, side))
 
     def _settle(self, search: Search) -> Search:
-        if (search.max_new_tokens or 0) > (most := self.module.config.max_length):
-            raise UserError(f"--max-new-tokens is {search.max_new_tokens}, but this model writes at most {most}")
+        check_new_tokens(search, self.module.config.max_length)
         if search.coverage_penalty:
             raise UserError("--coverage-penalty needs a translator that attends to its source")
         return replace(search, beam=search.beam or (1 if search.samples else 3))

@@ -176,6 +176,11 @@ def as_search(settings: dict[str, Any]) -> Search:
         raise UserError(str(error)) from None
 
 
+def check_new_tokens(search: Search, most: int) -> None:
+    if (search.max_new_tokens or 0) > most:
+        raise UserError(f"--max-new-tokens is {search.max_new_tokens}, but this model writes at most {most}")
+
+
 def _reporting_cuts(found: list[list[Output]]) -> list[list[Output]]:
     if cut := sum(outputs[0].cut for outputs in found):
         log.warning(f"{cut} of {len(found)} outputs were cut at their length limit (--max-new-tokens)")

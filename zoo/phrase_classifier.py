@@ -1,7 +1,6 @@
 """A trained text CNN, ready for text."""
 
 import heapq
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -17,6 +16,7 @@ from ..data.ragged import Ragged
 from ..data.sources import as_strings
 from ..data.tokenizer import START, Tokenizer
 from . import run_folder
+from .batching import in_few_heights
 from .labeller import Labeller, in_own_units
 from .placement import collect, spread
 
@@ -76,12 +76,9 @@ class PhraseClassifier(Labeller):
             return
         tokens = after_start(Ragged.of(self.tokenizer.encode(texts)), self.module.config.max_length, "inputs")
         room = 4096 if jax.default_backend() == "cpu" else 65536
-        batches = packed(tokens, room, {"number": np.arange(len(texts))})
-        for batch in map(batches, range(batches.steps_per_epoch)):
-            rows = len(batch["tokens"])
-            spare = 2 ** math.ceil(math.log2(rows)) - rows  # Each height costs a compilation.
-            inputs = (np.pad(batch[name], ((0, spare), (0, 0))) for name in ("tokens", "tokens_segments"))
-            yield batch, collect(_apply(self.module, method, self.params, *spread(self.params, list(inputs))))[:rows]
+        for batch in in_few_heights(packed(tokens, room, {"number": np.arange(len(texts))})):
+            inputs = spread(self.params, [batch["tokens"], batch["tokens_segments"]])
+            yield batch, collect(_apply(self.module, method, self.params, *inputs))[: len(batch["tokens"])]
 
 
 def after_start(encoded: Ragged, most: int, what: str) -> Ragged:

@@ -53,6 +53,10 @@ def write_whole(path: Path, text: str) -> None:
     os.replace(partial, path)
 
 
+def write_json_lines(path: Path, lines: list[dict[str, Any]]) -> None:
+    write_whole(path, "".join(f"{json.dumps(line)}\n" for line in lines))
+
+
 def write_config(folder: Path, config: dict[str, Any]) -> None:
     write_whole(folder / CONFIG, json.dumps({"lexax_format": FORMAT_VERSION} | config, indent=2) + "\n")
 
@@ -72,4 +76,4 @@ def record_scores(folder: Path, data: str, scores: dict[str, Any]) -> None:
     with contextlib.suppress(OSError, IndexError):
         step = read_json_lines(folder / METRICS)[-1]["step"]
         lines = [*read_json_lines(folder / SCORES), {"step": step, "data": data, "scores": scores}]
-        write_whole(folder / SCORES, "".join(f"{json.dumps(line)}\n" for line in lines))
+        write_json_lines(folder / SCORES, lines)

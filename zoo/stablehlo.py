@@ -11,6 +11,7 @@ import numpy as np
 
 from ..data.errors import UserError
 from ..data.spelling import LETTERS
+from .architectures import is_network
 from .vectors.words import WordVectors
 
 PLATFORMS = "cpu", "cuda", "tpu"
@@ -34,7 +35,7 @@ def _forward(model: Any, length: int | None) -> tuple[Any, list[tuple[tuple[int,
     """The function, and the shape and type of one row of each input."""
     if isinstance(model, WordVectors):
         return lambda ids: jnp.take(np.asarray(model.vectors), ids, axis=0), [((), np.int32)]
-    if not (hasattr(model, "tokenizer") or hasattr(model, "feature_maps")):
+    if not is_network(model):
         raise UserError(f"stablehlo is for networks and word vectors, not a {type(model).__name__} model")
     config, params = model.module.config, jax.device_get(model.params)
     most = getattr(config, "max_length", None) or getattr(config, "window", 128)

@@ -16,7 +16,7 @@ from ..data.spelling import Speller, source_tokenizer
 from ..data.tokenizer import END, START, Tokenizer
 from . import decoding, run_folder
 from .configs import Search
-from .generator import Draft, Generator, Output, Writing
+from .generator import Draft, Generator, Output, Writing, check_new_tokens
 
 log = logging.getLogger("lexax")
 
@@ -58,10 +58,7 @@ class Translator(Generator):
 
     def _settle(self, search: Search) -> Search:
         config = self.module.config
-        if (search.max_new_tokens or 0) > config.max_length:
-            raise UserError(
-                f"--max-new-tokens is {search.max_new_tokens}, but this model writes at most {config.max_length}"
-            )
+        check_new_tokens(search, config.max_length)
         if search.coverage_penalty and not config.attends:
             raise UserError("--coverage-penalty needs a model with attention")
         return search

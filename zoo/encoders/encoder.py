@@ -15,6 +15,7 @@ from ...data.batches import Batches
 from ...data.errors import UserError
 from ...data.framing import Framed, FramingTokenizer
 from ...data.sources import as_strings
+from ..batching import in_few_heights
 from ..inspection import Inspection, inspect_row
 from ..layers.positions import positions_in_segments
 from ..placement import collect, spread
@@ -92,14 +93,9 @@ class Encoder:
         numbers, few = np.arange(len(framed.second)), len(framed.tokens.values) <= 32
         room = 2048 if jax.default_backend() == "cpu" else 32768
         batches = packed(framed, room, {"number": numbers}, narrowest=32 if few else None)
-        for batch in map(batches, range(batches.steps_per_epoch)):
-            # Each height costs a compilation.
-            spare = 2 ** math.ceil(math.log2(len(batch["tokens"]))) - len(batch["tokens"])
-            batch = {name: np.pad(array, ((0, spare), (0, 0))) for name, array in batch.items()}
-            outputs, segments = (
-                collect(_apply(self.module, head, self.params, spread(self.params, batch))),
-                batch["tokens_segments"],
-            )
+        for batch in in_few_heights(batches):
+            outputs = collect(_apply(self.module, head, self.params, spread(self.params, batch)))
+            segments = batch["tokens_segments"]
             for row, start in zip(*np.nonzero((segments != 0) & (np.diff(segments, prepend=0) != 0)), strict=True):
                 number = batch["number"][row, start]
                 yield number, outputs[row, start : start + len(framed.tokens[number])]
