@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 from .errors import UserError
 from .files import check_expansion, chunks_of, decode_lines, open_binary
@@ -15,7 +15,6 @@ from .tables import format_suffix
 
 MAX_DOCUMENT = 2**26  # characters of a text file
 
-Content = TypeVar("Content")
 Member = tuple[str, int, IO[bytes] | None]
 """An entry's name and size, and its content if it is a plain file."""
 
@@ -24,7 +23,7 @@ def is_collection(path: str) -> bool:
     return format_suffix(path) in (".zip", ".tar", ".tgz") or is_folder(path)
 
 
-def read_each(
+def read_each[Content](
     path: str, read: Callable[[str, IO[bytes]], Content], wanted: Callable[[str], bool] = lambda name: True
 ) -> Iterator[tuple[str, Content | None]]:
     """Each file's name, with what `read` makes of that and the open file, or None if it is not wanted."""

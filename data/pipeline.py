@@ -4,14 +4,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, count
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from .tf_sources import has_tensorflow, import_tensorflow
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _AHEAD = 2
 
@@ -45,7 +42,7 @@ def _through_tf_data(
     yield from steps.map(build, num_parallel_calls=_AHEAD, deterministic=True).as_numpy_iterator()
 
 
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def map_ahead[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map`, with the next few results computed in threads. Unlike `Executor.map`, it reads `items` as it goes."""
     with ThreadPoolExecutor(_AHEAD) as threads:
         pending: deque[Future[Result]] = deque()

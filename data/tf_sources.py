@@ -33,6 +33,8 @@ def import_tensorflow() -> Any:
 
 def require_tensorflow(source: str) -> Any:
     if not has_tensorflow():
+        if sys.version_info >= (3, 15):
+            raise UserError(f"{source} needs TensorFlow, which has no build for this Python: use Python 3.14")
         raise UserError(f"{source} needs TensorFlow: pip install tensorflow-cpu tensorflow-datasets")
     return import_tensorflow()
 

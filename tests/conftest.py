@@ -1,9 +1,10 @@
+import inspect
 import io
 import json
 import logging
 import os
 import subprocess
-from importlib import import_module
+import textwrap
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -19,8 +20,6 @@ jax.config.update("jax_default_matmul_precision", "highest")
 
 # Most of the suite's time would go to optimizing tiny programs. The examples and the demo run without these flags.
 QUICK_TO_COMPILE = "--xla_cpu_parallel_codegen_split_count=1"
-if jax.__version_info__ < (0, 11):
-    QUICK_TO_COMPILE += " --xla_cpu_use_fusion_emitters=false"
 if not find_spec("jax_plugins"):
     os.environ.setdefault("XLA_FLAGS", QUICK_TO_COMPILE)
 
@@ -36,12 +35,6 @@ def private_cache(tmp_path_factory):
 def optimize_only_what_runs_long(request):
     runs_long = request.path.stem in ("test_word_vectors", "test_documents_and_sentences", "test_fit")
     jax.config.update("jax_disable_most_optimizations", jax.default_backend() == "cpu" and not runs_long)
-    with pytest.MonkeyPatch.context() as patch:
-        if runs_long and "fusion_emitters" in QUICK_TO_COMPILE:  # Without them, a scatter is a very slow loop.
-            sharding = import_module("lexax.train.sharding")
-            for options in sharding._CPU_DENSE, sharding._CPU_SPARSE:
-                patch.setitem(options, "xla_cpu_use_fusion_emitters", True)
-        yield
 
 
 @pytest.fixture
@@ -69,26 +62,34 @@ def shared_data(missing):
 
 
 @pytest.fixture(scope="session")
-def peer(missing):
-    """Imports a library that lexax's files must agree with."""
-
-    def load(name):
-        return import_module(name) if find_spec(name) else missing(f"{name} is not installed")
-
-    return load
+def peers_python(missing):
+    python = Path(__file__).parents[1] / ".venv-peers/bin/python"
+    return python if python.exists() else missing("the peers are not installed: make peers")
 
 
 @pytest.fixture(scope="session")
-def transformers(missing, tmp_path_factory):
+def in_peers(peers_python):
+    """Calls a function in the peers' environment. It does its own imports, and its arguments and result are JSON."""
+
+    def call(function, *arguments):
+        result = f"{function.__name__}(*json.load(sys.stdin))"
+        source = textwrap.dedent(inspect.getsource(function))
+        code = f"import json, sys\n{source}\njson.dump({result}, sys.stdout, default=lambda array: array.tolist())"
+        given = json.dumps(arguments, default=str)
+        return json.loads(subprocess.check_output([peers_python, "-c", code], input=given, text=True))
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def transformers(peers_python, tmp_path_factory):
     """Runs jobs of benchmarks/peers/hf_outputs.py in the peers' environment, and gives each one's arrays."""
-    root = Path(__file__).parents[1]
-    if not (python := root / ".venv-peers/bin/python").exists():
-        missing("transformers is not installed: make peers")
+    script = Path(__file__).parents[1] / "benchmarks/peers/hf_outputs.py"
 
     def run(jobs):
         folder = tmp_path_factory.mktemp("transformers")
         jobs = [job | {"out": str(folder / f"{index}.npz")} for index, job in enumerate(jobs)]
-        subprocess.run([python, root / "benchmarks/peers/hf_outputs.py", json.dumps(jobs)], check=True)
+        subprocess.run([peers_python, script, json.dumps(jobs)], check=True)
         return [dict(np.load(job["out"])) for job in jobs]
 
     return run

@@ -18,7 +18,7 @@ install() {
   # The image's Python may be too old for lexax. uv brings its own.
   local uv=$state/uv/bin/uv
   [[ -x $uv ]] || python3 -m pip install --quiet --upgrade --target "$state/uv" uv
-  [[ -x $state/venv/bin/python ]] || "$uv" venv --quiet --python 3.12 "$state/venv"
+  [[ -x $state/venv/bin/python ]] || "$uv" venv --quiet --python 3.14 "$state/venv"
   "$uv" pip install --quiet --python "$state/venv/bin/python" --compile-bytecode --reinstall-package lexax "$1"
 }
 

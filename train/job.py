@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax.numpy as jnp
 from flax import struct
@@ -10,7 +10,7 @@ from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
 from ..data.shares import Share
 
-Batch: TypeAlias = PyTree
+type Batch = PyTree
 Metrics = dict[str, Array]
 
 

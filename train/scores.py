@@ -25,7 +25,7 @@ def analogy_scores(vectors: WordVectors, questions: Sequence[Analogy]) -> dict[s
     unit, spelling = normalized(vectors.vectors[: len(words)]), np.array([index[word.lower()] for word in words])
     a, b, c, d = asked.T
     # The three given words are ruled out in all their spellings, so that many more neighbours are needed.
-    count = 3 * np.bincount(spelling).max() + 1
+    count = 3 * int(np.bincount(spelling).max()) + 1
     neighbours = spelling[nearest(unit[b] - unit[a] + unit[c], unit, np.ones(len(unit), np.float32), count)[0]]
     allowed = (neighbours[..., None] != asked[:, None, :3]).all(2)
     right = neighbours[np.arange(len(asked)), allowed.argmax(1)] == d

@@ -6,11 +6,9 @@ import numbers
 import os
 from collections.abc import Iterable, Mapping
 from types import UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from ..data.errors import UserError
-
-Config = TypeVar("Config")
 
 
 def flag(name: str) -> str:
@@ -31,7 +29,7 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def override(config: Config, settings: Mapping[str, Any], prefix: str = "") -> Config:
+def override[Config](config: Config, settings: Mapping[str, Any], prefix: str = "") -> Config:
     """A copy with `settings` changed. `{"model.dim": 8}` and `{"model": {"dim": 8}}` mean the same."""
     current: Any = config
     types, changes = get_type_hints(type(config)), {}

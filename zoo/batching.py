@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from ..data.batches import Batches
-from ..data.pipeline import Item, Result, map_ahead
+from ..data.pipeline import map_ahead
 
 
 class Padded(NamedTuple):
@@ -44,7 +44,7 @@ def in_few_heights(batches: Batches) -> Iterator[dict[str, np.ndarray]]:
         yield {name: np.pad(array, ((0, spare), (0, 0))) for name, array in batch.items()}
 
 
-def overlapped(run: Callable[[Item], Result], batches: Iterable[Item], params: Any) -> Iterator[Result]:
+def overlapped[Item, Result](run: Callable[[Item], Result], batches: Iterable[Item], params: Any) -> Iterator[Result]:
     """`map`, two batches at a time, since one leaves cores idle between its products.
 
     Several devices must be given their work in one order, so they take one at a time.

@@ -3,6 +3,7 @@ import gzip
 import lzma
 import os
 import threading
+from types import SimpleNamespace
 
 import pytest
 from toys import write_lines
@@ -193,3 +194,11 @@ def test_tensorflow_is_given_no_accelerator(monkeypatch):
     monkeypatch.setattr(tf.config, "set_visible_devices", lambda devices, kind: hidden.update({kind: devices}))
     import_tensorflow.__wrapped__()
     assert hidden == {"GPU": [], "TPU": []} and not tf.config.get_visible_devices("GPU")
+
+
+@pytest.mark.parametrize("source", ["tfds:trec", "shards.tfrecord"])
+def test_without_tensorflow_one_line_says_which_python_has_it(source, monkeypatch):
+    monkeypatch.setattr("lexax.data.tf_sources.has_tensorflow", lambda: False)
+    monkeypatch.setattr("lexax.data.tf_sources.sys", SimpleNamespace(version_info=(3, 15, 1)))
+    with pytest.raises(data.UserError, match=rf"^{source} needs TensorFlow, .* use Python 3\.14$"):
+        data.read_corpus(source)

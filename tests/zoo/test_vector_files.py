@@ -84,32 +84,56 @@ def subwords():
     return train.fit("fasttext", lines, epochs=5, model={"dim": 8, "min_n": 1, "max_n": 5, "buckets": 50_000})
 
 
+def gensim_vectors(path, reader, options, words):
+    """The file's own words, and the vectors of `words`."""
+    from gensim import models
+
+    if reader == "word2vec":
+        vectors = models.KeyedVectors.load_word2vec_format(path, **options)
+    elif reader == "model":
+        vectors = models.fasttext.load_facebook_model(path, **options).wv
+    else:
+        vectors = models.fasttext.load_facebook_vectors(path, **options)
+    return vectors.index_to_key, vectors[words]
+
+
+def fasttext_vectors(path, words, encoding="utf-8"):
+    import fasttext
+
+    model = fasttext.load_model(path)
+    return [model.get_word_vector(word.encode(encoding)) for word in words]
+
+
 @pytest.mark.parametrize("format", FORMATS)
-def test_gensim_opens_what_is_written(format, subwords, peer, tmp_path):
-    models, path = peer("gensim").models, str(tmp_path / "vectors.bin")
-    subwords.save(path, format)
+def test_gensim_opens_what_is_written(format, subwords, in_peers, tmp_path):
+    subwords.save(path := tmp_path / "vectors.bin", format)
     if format == "fasttext":
-        theirs = models.fasttext.load_facebook_model(path).wv
+        reader, options, words = "model", {}, subwords.index_to_key + UNSEEN
     else:
         options = {"binary": format == "word2vec-binary", "no_header": format == "glove"}
-        theirs = models.KeyedVectors.load_word2vec_format(path, **options)
-    words = subwords.index_to_key + (UNSEEN if format == "fasttext" else [])
-    np.testing.assert_allclose(theirs[words], subwords[words], atol=1e-6)
+        reader, words = "word2vec", subwords.index_to_key
+    np.testing.assert_allclose(in_peers(gensim_vectors, path, reader, options, words)[1], subwords[words], atol=1e-6)
 
 
-def test_fasttext_opens_what_is_written_and_hashes_every_script_alike(subwords, peer, tmp_path):
-    subwords.save(tmp_path / "model.bin", "fasttext")
-    theirs, words = peer("fasttext").load_model(str(tmp_path / "model.bin")), subwords.index_to_key + UNSEEN
-    np.testing.assert_allclose([theirs[word] for word in words], subwords[words], atol=1e-6)
-    np.testing.assert_allclose(zoo.load(tmp_path / "model.bin")[words], subwords[words], atol=1e-6)
+def test_fasttext_opens_what_is_written_and_hashes_every_script_alike(subwords, in_peers, tmp_path):
+    def subword_rows(path, words):
+        import fasttext
+
+        model = fasttext.load_model(path)
+        return [model.get_subwords(word)[1] for word in words]
+
+    subwords.save(path := tmp_path / "model.bin", "fasttext")
+    words = subwords.index_to_key + UNSEEN
+    np.testing.assert_allclose(in_peers(fasttext_vectors, path, words), subwords[words], atol=1e-6)
+    np.testing.assert_allclose(zoo.load(path)[words], subwords[words], atol=1e-6)
     strange = [*UNSEEN, "ภาษาไทย", "עברית", "e\u0301", "𝔘𝔫𝔦"]  # noqa: RUF001
     ours = ngram_buckets(strange, 1, 5, 50_000)
-    for number, word in enumerate(strange):
-        assert (ours[number] + len(subwords)).tolist() == theirs.get_subwords(word)[1].tolist()
+    rows = [(ours[number] + len(subwords)).tolist() for number in range(len(strange))]
+    assert rows == in_peers(subword_rows, path, strange)
 
-    zoo.WordVectors(["a", "b"], np.eye(2, dtype="f")).save(tmp_path / "plain.bin", "fasttext")
-    assert peer("fasttext").load_model(str(tmp_path / "plain.bin"))["b"].tolist() == [0, 1]
-    assert peer("gensim").models.fasttext.load_facebook_vectors(str(tmp_path / "plain.bin"))["b"].tolist() == [0, 1]
+    zoo.WordVectors(["a", "b"], np.eye(2, dtype="f")).save(plain := tmp_path / "plain.bin", "fasttext")
+    assert in_peers(fasttext_vectors, plain, ["b"]) == [[0, 1]]
+    assert in_peers(gensim_vectors, plain, "vectors", {}, ["b"])[1] == [[0, 1]]
 
 
 REAL_FILES = {
@@ -129,31 +153,37 @@ REAL_FILES = {
 
 
 @pytest.mark.parametrize("name", REAL_FILES)
-def test_real_files_give_gensims_vectors(name, shared_data, peer):
-    models, path, options = peer("gensim").models, shared_data / "vector-formats" / name, REAL_FILES[name]
+def test_real_files_give_gensims_vectors(name, shared_data, in_peers):
+    path, options = shared_data / "vector-formats" / name, REAL_FILES[name]
     with_ngrams = name.endswith(".bin") and "binary" not in options
-    read = models.fasttext.load_facebook_vectors if with_ngrams else models.KeyedVectors.load_word2vec_format
-    theirs, ours = read(str(path), **options), zoo.load(path, encoding=options.get("encoding", "utf-8"))
-    assert ours.index_to_key == theirs.index_to_key
+    ours = zoo.load(path, encoding=options.get("encoding", "utf-8"))
     words = ours.index_to_key + (UNSEEN if with_ngrams else [])
-    np.testing.assert_allclose(ours[words], theirs[words], atol=1e-5)
+    keys, vectors = in_peers(gensim_vectors, path, "vectors" if with_ngrams else "word2vec", options, words)
+    assert ours.index_to_key == keys
+    np.testing.assert_allclose(ours[words], vectors, atol=1e-5)
 
 
-def test_a_classifier_which_gensim_refuses_gives_fasttexts_vectors(shared_data, peer):
+def test_a_classifier_which_gensim_refuses_gives_fasttexts_vectors(shared_data, in_peers):
     path = shared_data / "vector-formats/pang_lee_polarity_fasttext.bin"
     with pytest.raises(data.UserError, match="--encoding"):
         zoo.load(path)
-    ours, theirs = zoo.load(path, encoding="latin-1"), peer("fasttext").load_model(str(path))
-    expected = [theirs.get_word_vector(word.encode("latin-1")) for word in ours.index_to_key]
+    ours = zoo.load(path, encoding="latin-1")
     assert len(ours) == 1694
-    np.testing.assert_allclose(ours.vectors, expected, atol=1e-5)
+    np.testing.assert_allclose(ours.vectors, in_peers(fasttext_vectors, path, ours.index_to_key, "latin-1"), atol=1e-5)
 
 
-def test_methods_answer_as_gensims_do(shared_data, peer):
-    path = shared_data / "vector-formats/test_glove.txt"
-    ours, theirs = zoo.load(path), peer("gensim").models.KeyedVectors.load_word2vec_format(path, no_header=True)
-    query = {"positive": ["he", "their"], "negative": ["they"], "topn": 5}
-    assert dict(ours.most_similar(**query)) == pytest.approx(dict(theirs.most_similar(**query)), abs=1e-5)
-    assert ours.similarity("he", "she") == pytest.approx(theirs.similarity("he", "she"), abs=1e-5)
-    assert ours.doesnt_match(["he", "she", "of", "they"]) == theirs.doesnt_match(["he", "she", "of", "they"])
-    assert ours.key_to_index == theirs.key_to_index
+def test_methods_answer_as_gensims_do(shared_data, in_peers):
+    def answers(path, query, group):
+        from gensim.models import KeyedVectors
+
+        vectors = KeyedVectors.load_word2vec_format(path, no_header=True)
+        similar, similarity = vectors.most_similar(**query), vectors.similarity("he", "she")
+        return similar, similarity, vectors.doesnt_match(group), vectors.key_to_index
+
+    path, group = shared_data / "vector-formats/test_glove.txt", ["he", "she", "of", "they"]
+    ours, query = zoo.load(path), {"positive": ["he", "their"], "negative": ["they"], "topn": 5}
+    similar, similarity, odd_one, key_to_index = in_peers(answers, path, query, group)
+    assert dict(ours.most_similar(**query)) == pytest.approx(dict(similar), abs=1e-5)
+    assert ours.similarity("he", "she") == pytest.approx(similarity, abs=1e-5)
+    assert ours.doesnt_match(group) == odd_one
+    assert ours.key_to_index == key_to_index
