@@ -15,6 +15,8 @@ from filelock import FileLock
 from .ragged import Ragged
 
 _LAYOUT = 1  # Raise it when the same text and settings would give other files.
+MANIFEST, TOKENS = "lexax-corpus.json", "tokens"
+"""In a tokenized corpus: the file that describes it, and its folder of entries from a cache."""
 
 
 def cache_folder(name: str) -> Path:
@@ -23,10 +25,21 @@ def cache_folder(name: str) -> Path:
     return folder
 
 
-def cached(key: object, build: Callable[[Path], None]) -> Path:
-    """The folder for `key`, which `build` fills the first time. It appears whole or not at all."""
-    folder = cache_folder("data") / xxhash.xxh3_128_hexdigest(json.dumps([_LAYOUT, key]).encode())
-    with FileLock(folder.with_suffix(".lock")):
+def entry_name(key: object) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps([_LAYOUT, key]).encode())
+
+
+def is_cached(key: object) -> bool:
+    return (cache_folder("data") / entry_name(key)).exists()
+
+
+def cached(key: object, build: Callable[[Path], None], wait: bool = True) -> Path:
+    """The folder for `key`, which `build` fills the first time. It appears whole or not at all.
+
+    Without `wait`, it raises `filelock.Timeout` if another process is building it.
+    """
+    folder = cache_folder("data") / entry_name(key)
+    with FileLock(folder.with_suffix(".lock"), blocking=wait):
         if not folder.exists():
             partial = folder.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)  # A killed process leaves its own.

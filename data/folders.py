@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+from .cache import MANIFEST
 from .errors import UserError
 from .files import check_expansion, chunks_of, decode_lines, open_binary
 from .paths import as_path, is_folder, reading
@@ -28,7 +29,10 @@ def read_each[Content](
 ) -> Iterator[tuple[str, Content | None]]:
     """Each file's name, with what `read` makes of that and the open file, or None if it is not wanted."""
     if is_folder(path):
-        for name in _names_in(path):
+        names = _names_in(path)
+        if any(name.rpartition("/")[2] == MANIFEST for name in names):
+            raise UserError(f"{path} holds a corpus from `lexax tokenize`, which cannot be read as documents")
+        for name in names:
             content = None
             if wanted(name):
                 with open_binary(as_path(path) / name) as file:

@@ -11,6 +11,7 @@ from .records import as_text, has_records, read_records, strings_in
 from .sources import append_corpus, append_file, as_paths, as_records, in_blocks, not_empty
 from .tables import Column, NoHeaderError, format_suffix, is_table, pick, read_table
 from .text import Text
+from .tokenized import open_tokenized
 
 _SOURCES = "source", "src", "input", "article", "document", "dialogue", "prompt", "question", "text"
 _TARGETS = "target", "tgt", "output", "summary", "highlights", "response", "reply", "completion", "answer", "answers"
@@ -35,6 +36,11 @@ class Examples(NamedTuple):
 
 def read_pairs(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> tuple[Text, Text]:
     """Parallel text. The last of `fields` is the target, and those before it are joined into the source."""
+    if isinstance(data, tuple) and [type(side) for side in data] == [Text, Text]:
+        return data
+    if tokenized := open_tokenized(data, "pairs"):
+        source, target = tokenized[1]
+        return source, target
     paths = as_paths(data)
     if not _are_parallel_files(paths, encoding, fields):
         return read_examples(data, encoding, fields).as_pairs()

@@ -1,22 +1,22 @@
 """Running text as GPT-2 reads it: one stream in which a line's end is a character like any other."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tokenizers
 from tokenizers import decoders, normalizers
 
-from .cache import cached, open_ragged, write_ragged
 from .documents import read_documents
-from .encoding import encode_lines
+from .encoding import encode_blocks, encode_lines
 from .errors import UserError
 from .folders import is_collection
 from .ragged import Ragged
 from .sources import as_paths, read_corpus
 from .tables import is_table
 from .text import Text
+from .tokenized import open_tokenized
 from .tokenizer import END, PAD, START, UNKNOWN, Kind, Tokenizer, Vocabulary, has_reserved_ids
 
 _END_OF_TEXT = "<|endoftext|>"
@@ -60,6 +60,11 @@ class RunningText(NamedTuple):
 
 def read_running_text(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> RunningText:
     """A corpus; or documents, if they come as tables, JSON lines, folders or archives."""
+    if isinstance(data, RunningText):
+        return data
+    if tokenized := open_tokenized(data, "lines", "documents"):
+        form, (text,) = tokenized
+        return RunningText(text, documents=form == "documents")
     if any(is_table(path) or is_collection(path) for path in as_paths(data)):
         return RunningText(read_documents(data, encoding, fields, running=True).text, documents=True)
     return RunningText(read_corpus(data, encoding, fields), documents=False)
@@ -69,18 +74,14 @@ def encode_stream(running: RunningText, tokenizer: Vocabulary) -> np.ndarray:
     """All the tokens, end to end. For GPT-2 they are those of the text taken whole."""
     if not isinstance(tokenizer, RunningTokenizer):
         return encode_lines(running.text, tokenizer, after_end=True).values
-
-    def build(folder: Path) -> None:
-        with write_ragged(folder / "stream") as append:
-            if running.documents:
-                for block in running.text.strings():
-                    append(Ragged.of([[*ids, tokenizer.end] for ids in tokenizer.ids(block)]))
-            else:
-                for pieces in _pieces(running.text):
-                    append(Ragged.of(tokenizer.ids(pieces)))
-
     key = ["stream", running.text.digest, running.documents, tokenizer.to_json()]
-    return open_ragged(cached(key, build) / "stream").values
+    blocks = running.text.strings if running.documents else partial(_pieces, running.text)
+    ending = [tokenizer.end] * running.documents
+    return encode_blocks(key, "stream", running.text, blocks, partial(_encode_texts, tokenizer, ending)).values
+
+
+def _encode_texts(tokenizer: Vocabulary, ending: list[int], texts: list[str]) -> Ragged:
+    return Ragged.of([ids + ending for ids in tokenizer.ids(texts)])
 
 
 def _pieces(text: Text) -> Iterator[list[str]]:

@@ -1,45 +1,107 @@
 """A source's lines, once read."""
 
+import logging
+import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from .cache import cache_folder
+from .cache import TOKENS, cache_folder, cached, entry_name, is_cached
 from .errors import UserError
+from .paths import is_remote, reading
+
+log = logging.getLogger("lexax")
+
+
+class _Block(NamedTuple):
+    start: int
+    size: int
+    lines: int
+    tokens: bool
 
 
 class Text:
     """Lines, or lists of tokens, held in a nameless temporary file so that even a stream can be read again."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, file: IO[bytes] | None = None) -> None:
         self.name = name
-        self._file = tempfile.TemporaryFile(dir=cache_folder("data"))  # noqa: SIM115
+        self._file = file or tempfile.TemporaryFile(dir=cache_folder("data"))  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._blocks: list[tuple[int, int, pa.Schema]] = []
+        self._blocks: list[_Block] = []
         self._lines = 0
         # One hash for each kind of content keeps the digest independent of where blocks begin.
         self._characters, self._string_lengths, self._list_lengths = (xxhash.xxh3_128() for _ in range(3))
+        self._saved_digest: str | None = None
+        self._saved_in: Path | None = None
+        self.derived: set[Path] = set()
+        """The cache's entries that have been made from it."""
+
+    @classmethod
+    def open(cls, path: Path, described: dict[str, Any]) -> Self:
+        """What `save` wrote. No line is read until it is needed."""
+        text = cls(described["name"], path.open("rb"))
+        text._blocks = [_Block(*block) for block in described["blocks"]]
+        text._lines = sum(block.lines for block in text._blocks)
+        text._saved_digest, text._saved_in = described["digest"], path.parent
+        return text
+
+    def save(self, path: Path) -> dict[str, Any]:
+        """Gives what `open` needs besides the file."""
+        self._file.seek(0)
+        with path.open("wb") as file:
+            shutil.copyfileobj(self._file, file, 2**24)
+        return {"name": self.name, "digest": self.digest, "blocks": self._blocks}
+
+    def cached(self, key: object, build: Callable[[Path], None], wait: bool = True) -> Path:
+        """`cache.cached`, for what is made from this text. If it was saved with that entry, nothing is built."""
+        saved = self._saved_entry(key)
+
+        def fill(folder: Path) -> None:
+            if saved is None:
+                if self._saved_in:
+                    log.warning(f"{self._saved_in} was tokenized with other settings, so its text is read again")
+                return build(folder)
+            with reading(saved):
+                for file in saved.iterdir():
+                    with file.open("rb") as source, (folder / file.name).open("wb") as target:
+                        shutil.copyfileobj(source, target, 2**24)
+
+        self.derived.add(folder := saved if saved and not is_remote(saved) else cached(key, fill, wait))
+        return folder
+
+    def has_cached(self, key: object) -> bool:
+        return is_cached(key) or self._saved_entry(key) is not None
+
+    def _saved_entry(self, key: object) -> Path | None:
+        entry = self._saved_in and self._saved_in / TOKENS / entry_name(key)
+        return entry if entry and entry.exists() else None
 
     def __len__(self) -> int:
         return self._lines
 
     @property
+    def block_sizes(self) -> list[int]:
+        """In bytes."""
+        return [block.size for block in self._blocks]
+
+    @property
     def digest(self) -> str:
         """The same for the same lines, however they were stored."""
-        return xxhash.xxh3_128_hexdigest(
+        return self._saved_digest or xxhash.xxh3_128_hexdigest(
             self._characters.digest() + self._string_lengths.digest() + self._list_lengths.digest()
         )
 
     def append(self, lines: Sequence[Any], tokens: bool = False) -> None:
         """Add strings, or with `tokens` lists of strings."""
         try:
-            block = pa.array(lines, pa.list_(pa.string()) if tokens else pa.string())
+            block = pa.array(lines, _type(tokens))
         except (pa.ArrowException, UnicodeError, TypeError) as error:
             expected = "a list of strings" if tokens else "a string"
             raise UserError(f"{self.name}: each item must be {expected}, in UTF-8 if it is bytes ({error})") from None
@@ -54,13 +116,11 @@ class Text:
 
         batch = pa.record_batch([block], ["line"])
         start = self._file.seek(0, 2)
-        self._blocks.append((start, self._file.write(batch.serialize()), batch.schema))
+        self._blocks.append(_Block(start, self._file.write(batch.serialize()), len(block), tokens))
         self._lines += len(block)
 
     def blocks(self) -> Iterator[pa.Array]:
-        for start, size, schema in self._blocks:
-            self._file.seek(start)
-            yield pa.ipc.read_record_batch(self._file.read(size), schema)[0]
+        return map(self._read, self._blocks)
 
     def strings(self) -> Iterator[list[str]]:
         """The blocks, for a reader that splits text itself."""
@@ -72,10 +132,19 @@ class Text:
     def take(self, indices: np.ndarray) -> list[str]:
         """The lines at ascending `indices`."""
         lines, start = [], 0
-        for block in self.blocks():
-            lines += block.take(indices[(start <= indices) & (indices < start + len(block))] - start).to_pylist()
-            start += len(block)
+        for block in self._blocks:
+            if len(inside := indices[slice(*np.searchsorted(indices, [start, start + block.lines]))]):
+                lines += self._read(block).take(inside - start).to_pylist()
+            start += block.lines
         return lines
 
     def __iter__(self) -> Iterator[str]:
         return (line for block in self.blocks() for line in block.to_pylist())
+
+    def _read(self, block: _Block) -> pa.Array:
+        self._file.seek(block.start)
+        return pa.ipc.read_record_batch(self._file.read(block.size), pa.schema({"line": _type(block.tokens)}))[0]
+
+
+def _type(tokens: bool) -> pa.DataType:
+    return pa.list_(pa.string()) if tokens else pa.string()

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import regex
 
-from .cache import cached, open_ragged, write_ragged
+from .cache import open_ragged, write_ragged
 from .errors import UserError
-from .pipeline import map_ahead
+from .pipeline import cores, map_ahead
 from .ragged import Ragged
 from .text import Text
 
@@ -51,7 +51,7 @@ def encode_words(
         partial(split_lines, lowercase=lowercase, split_punctuation=split_punctuation),
         known,
     )
-    folder = cached(["words", text.digest, min_count, size, lowercase, split_punctuation, list(known)], build)
+    folder = text.cached(["words", text.digest, min_count, size, lowercase, split_punctuation, list(known)], build)
     words = json.loads((folder / "words.json").read_bytes())
     return WordCorpus(words, np.load(folder / "counts.npy"), open_ragged(folder / "lines"))
 
@@ -69,7 +69,7 @@ def _build(
     counts = np.zeros(0, np.int64)
     blocks = 0
     with open(folder / "draft", "w+b") as draft:
-        for distinct, block in map_ahead(split, text.blocks()):
+        for distinct, block in map_ahead(split, text.blocks(), cores()):
             numbers = np.array([index.setdefault(word, len(index)) for word in distinct], np.int32)
             counts = np.pad(counts, (0, len(index) - len(counts)))
             np.add.at(counts, numbers, np.bincount(block.values, minlength=len(numbers)))

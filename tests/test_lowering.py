@@ -1,18 +1,23 @@
 """Lowering from abstract shapes, on a mesh, and by the kernels' paths for accelerators. It checks no compilation."""
 
+import re
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from task_data import job_of, save_starting_vectors, with_settings
+from task_data import TASKS, job_of, save_starting_vectors, with_settings
 
-from lexax import train
+from lexax import train, zoo
 from lexax.data.shares import WHOLE
 from lexax.data.tokenizer import END, START
 from lexax.train.recipes.base import NetworkRecipe
 from lexax.train.sharding import ShardedJob
-from lexax.zoo import architectures, decoding
+from lexax.zoo import architectures, decoding, stablehlo
 from lexax.zoo.kernels import fused_attention
+
+PRESETS = "gnmt-8", "transformer-tiny", "transformer-base", "transformer-big", "bert-base", "gpt2-small"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -52,7 +57,11 @@ def test_the_step_and_the_decoder_lower_for_tpu_and_cuda_at_full_size(name, monk
         with monkeypatch.context() as patch:
             jax.clear_caches()
             patch.setattr(fused_attention, "choose", lambda *_: "splash")
-            assert "tpu_custom_call" in lower(("tpu",))[0]
+            program = lower(("tpu",))[0]
+        assert "tpu_custom_call" in program
+        # Each layer's matrices are gathered in bfloat16, once for each pass.
+        gathered = re.findall(r"sharding_constraint \S+ <@mesh, \[{}, {}\]> : tensor<768x3072x(\w+)>", program)
+        assert gathered == ["bf16"] * 2 * 12
         jax.clear_caches()
     if hasattr(module, "advance"):
         tokens = np.ones((8, 32), np.int32)
@@ -64,3 +73,36 @@ def test_the_step_and_the_decoder_lower_for_tpu_and_cuda_at_full_size(name, monk
 
         traced = jax.jit(decode).trace(params, inputs.get(recipe.task, (tokens, tokens[:, 0])))
         assert "stablehlo.while" in traced.lower(lowering_platforms=("tpu", "cuda")).as_text()
+
+
+@pytest.mark.parametrize("name", [name for name in train.RECIPES if name not in PRESETS])
+def test_float32_means_float32_products_on_every_device(name, monkeypatch, tmp_path):
+    settings = {"precision": "float32", "encoder": "small", "model.layers": 2, "lora": 0, "devices": 1}
+    settings |= {"init": save_starting_vectors(tmp_path / "vectors")} if name == "sif" else {}
+    recipe = with_settings(train.RECIPES[name], settings)
+    with jax.default_matmul_precision("default"):
+        job = job_of(recipe)
+        sharded, module = ShardedJob(job, recipe), architectures.described(job.config["model"])
+        monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+        traces = [sharded.traced(next(job.batches(0, WHOLE)))]
+        if isinstance(recipe, NetworkRecipe):  # The module by itself, as validation and users call it.
+            model = SimpleNamespace(module=module, params=jax.jit(job.init)(jax.random.key(0)).params, tokenizer=None)
+            forward, shapes = stablehlo._forward(model, 8)
+            traces.append(jax.jit(forward).trace(*(np.ones((2, *shape), dtype) for shape, dtype in shapes)))
+        with jax.set_mesh(sharded.mesh):
+            text = "".join(traced.lower(lowering_platforms=("tpu",)).as_text() for traced in traces)
+    products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", text)
+    assert products and [line for line in products if "HIGHEST" not in line] == []
+
+
+def test_stablehlo_exports_from_a_one_chip_tpu(monkeypatch, tmp_path):
+    sizes = {"dim": 16, "heads": 2, "layers": 1}
+    train.fit("gpt2", TASKS["language_modelling"].data, tmp_path / "run", steps=1, model=sizes, devices=1)
+    model, tokens = zoo.load(tmp_path / "run", precision="bfloat16"), np.ones((1, 128), np.int32)
+    expected = model.module.apply({"params": model.params}, tokens, tokens)
+    with monkeypatch.context() as patch:
+        patch.setattr(jax, "devices", lambda: [SimpleNamespace(platform="tpu", device_kind="TPU v5 lite")])
+        patch.setattr(jax, "default_backend", lambda: "tpu")
+        zoo.export_stablehlo(model, tmp_path / "model")
+    exported = jax.export.deserialize((tmp_path / "model").read_bytes())
+    np.testing.assert_allclose(exported.call(tokens, tokens), expected, atol=0.1)

@@ -42,7 +42,7 @@ for word; do
     ssh--worker=all | scp--worker=all) workers="0 1" ;;
     ssh--worker=*) workers=${word#*=} ;;
     ssh--command=*) command=${word#*=} ;;
-    ssh--ssh-flag=* | scp--scp-flag=* | delete--quiet | "list--format=value(name.basename(),state)") ;;
+    ssh--ssh-flag=* | scp--scp-flag=* | delete--quiet | "list--format=value(name.basename(),state,health)") ;;
     create--accelerator-type=* | create--version=* | create--spot) ;;
     "$verb"-*) exit 64 ;;
     *) words+=("$word") ;;
@@ -55,7 +55,7 @@ case $verb in
   create) mkdir "$tpu" "$tpu"/{0,1} && echo READY >"$tpu/state" ;;
   delete) mv "$tpu" "$CLOUD/deleted-$$" ;;
   ssh | scp)
-    [[ $(<"$tpu/state") == READY ]] || exit 1
+    [[ $(<"$tpu/state") == READY* && $(<"$tpu/state") != *MAINTENANCE ]] || exit 1
     for worker in $workers; do
       echo "Attempting to connect to worker $worker..." >&2
       if [[ $verb == scp ]]; then
@@ -317,6 +317,15 @@ def test_watch_looks_twice_before_it_calls_a_crash_a_failure(cloud):
     cloud.write("before-list-4", 'echo PREEMPTED >"$CLOUD/tpus/pod/state"')
     cloud(*WATCH, "--", *TRAIN)
     assert cloud.launches() == [2, 2]
+
+
+@pytest.mark.parametrize(("health", "looks"), [("UNHEALTHY_MAINTENANCE", 15), ("TIMEOUT", 1)])
+def test_watch_outlasts_an_unhealthy_tpu_and_restarts_the_job_that_it_broke(cloud, health, looks):
+    cloud.write("job", "((launch > 1))")
+    cloud.write("before-list-3", f'printf "READY\\t{health}" >"$CLOUD/tpus/pod/state"')
+    cloud.write(f"before-list-{3 + looks}", 'printf "READY\\tHEALTHY" >"$CLOUD/tpus/pod/state"')
+    assert "finished" in cloud(*WATCH, "--", *TRAIN).stderr
+    assert (cloud.changes(), cloud.launches()) == (["create pod"], [2, 2])
 
 
 def test_watch_survives_a_preemption_during_the_first_installation(cloud):

@@ -20,6 +20,7 @@ existed=false   # The TPU has been there since this script last deleted it.
 launched=false  # What the workers report is about this script's job, not an earlier one.
 proven=false    # The job has started once, so a failure to start it again is no mistake in the arguments.
 doubt=false     # The last look found the job in trouble.
+ailed=false     # The TPU has been unhealthy since the launch, so a crash is not the job's fault.
 setbacks=0
 
 finish() { say "$2"; exit "$1"; }
@@ -36,8 +37,14 @@ restart() {
 }
 
 # `list` tells a missing TPU from a failed request, which `describe` does not.
-list_tpus() { tpu list --format='value(name.basename(),state)'; }
-tpu_state() { list_tpus | awk -v name="$name" '$1 == name { state = $2 } END { print state ? state : "MISSING" }'; }
+list_tpus() { tpu list --format='value(name.basename(),state,health)'; }
+
+# A TPU stays READY through maintenance, and while it does not respond. Only its health says so.
+tpu_state() {
+  list_tpus | awk -v name="$name" '
+    $1 == name { state = $2 == "READY" && $3 ~ /^(UNHEALTHY_MAINTENANCE|TIMEOUT)$/ ? $3 : $2 }
+    END { print state ? state : "MISSING" }'
+}
 
 create() {
   local output
@@ -59,7 +66,7 @@ launch() {
   install_lexax && on_workers start "${job[@]}" || code=$?
   if ((code == 0)); then
     say "launched."
-    launched=true proven=true setbacks=0
+    launched=true proven=true ailed=false setbacks=0
   elif $proven || ((code == 255)) || [[ $(tpu_state) != READY ]]; then  # 255 is a lost connection.
     setback "could not install and launch"
   else
@@ -96,7 +103,7 @@ check_job() {
   # A preemption first shows as a signal or a crashed peer, and only later in the TPU's state: look twice.
   doubt=true
   $doubted || return 0
-  if ! some 2 && some '143|absent|bare'; then
+  if ! some 2 && { $ailed || some '143|absent|bare'; }; then
     restart "the job was interrupted"
     return
   fi
@@ -122,6 +129,8 @@ while true; do
       setback "could not list the TPUs" ;;
     MISSING) if $existed; then finish 1 "$name was deleted from elsewhere."; else create; fi ;;
     READY) existed=true; check_job ;;
+    TIMEOUT) existed=true ailed=true; check_job ;;
+    UNHEALTHY_MAINTENANCE) existed=true ailed=true setbacks=0; say "$name is under maintenance; waiting." ;;
     PREEMPTED | TERMINATED)
       if $launched; then restart "$name is $state"; fi
       existed=false

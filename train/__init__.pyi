@@ -28,3 +28,4 @@ from .recipes.vectors import SIFRecipe as SIFRecipe
 from .recipes.vectors import SkipGramRecipe as SkipGramRecipe
 from .recipes.vectors import Words as Words
 from .reports.page import report as report
+from .tokenizing import tokenize as tokenize

@@ -9,6 +9,7 @@ import optax
 from jaxtyping import PRNGKeyArray
 
 from ..zoo.adapters import add_adapters, merged
+from ..zoo.layers.basic import WHOLE_BATCH
 from .dense import Loss
 from .job import Batch, State
 
@@ -28,7 +29,7 @@ def adapted_init(init: Init, optimizer: optax.GradientTransformation, rank: int)
 def adapted_loss(loss: Loss) -> Loss:
     def through_adapters(model: Any, batch: Batch, train: bool) -> Any:
         module, variables = model.unbind()
-        keys = {"dropout": model.make_rng("dropout")} if train else {}
+        keys = {stream: model.make_rng(stream) for stream in ("dropout", WHOLE_BATCH) if model.has_rng(stream)}
         return nn.apply(loss, module)({"params": merged(variables)}, batch, train, rngs=keys)
 
     return through_adapters

@@ -1,6 +1,7 @@
 """From epochs, steps or minutes to the number of steps that a run takes."""
 
 import logging
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -11,14 +12,16 @@ import jax
 
 from ..data.errors import UserError
 from . import cluster
+from .checkpoints import Checkpoints
 from .job import Batch, Job
-from .recipes.base import Options
+from .recipes.base import DenseOptions, Options
 from .sharding import ShardedJob
 
 log = logging.getLogger("lexax")
 
 MOST_STEPS = 2**31 - 1
-_MARGIN = 0.9  # for building batches, saving, and a pace that wavers
+SECONDS_BETWEEN_SAVES = 300
+_MARGIN = 0.9  # for building batches, and a pace that wavers
 
 
 def plan(job: Job, options: Options, saved: dict[str, Any] | None, calibrate: Callable[[], int]) -> dict[str, Any]:
@@ -53,9 +56,13 @@ def validation_interval(eval_every: int | None, total_steps: int | None) -> int:
 
 
 def steps_in_time(
-    job: Job, sharded: ShardedJob, sample: Sequence[Batch], minutes: float, started: float, eval_every: int | None
+    job: Job, sharded: ShardedJob, checkpoints: Checkpoints, sample: Sequence[Batch], options: Options, started: float
 ) -> int:
-    """Time a few steps on a state that is then thrown away. What has passed since `started` counts as spent."""
+    """Time a few steps, a validation and a save, on a state that is then thrown away.
+
+    What has passed since `started` counts as spent.
+    """
+    minutes, eval_every = options.minutes or 0, options.eval_every if isinstance(options, DenseOptions) else None
     state = sharded.with_total_steps(sharded.init(), MOST_STEPS)
 
     def time_step(batch: Batch) -> float:
@@ -80,10 +87,15 @@ def steps_in_time(
         if len(times) >= 3 and any(cluster.exchange(sum(times) > min(minutes * 0.6, 15))):
             break
     pace, validation = statistics.median(times), time_validation()
+    blocked, saving = checkpoints.rehearse(state)
 
-    # However long the start took, a tiny budget still gets some training.
-    seconds = max(60 * minutes * _MARGIN - (time.monotonic() - started), 15 * minutes)
-    steps = int(seconds / (pace + validation / validation_interval(eval_every, int(seconds / pace)))) or 1
+    # The last save is waited for. However long the start took, a tiny budget still gets some training.
+    seconds = max(60 * minutes * _MARGIN - (time.monotonic() - started) - saving, 15 * minutes)
+    between_validations = validation_interval(eval_every, int(seconds / pace)) if job.validate else math.inf
+    between_saves = min(between_validations, options.save_every or math.inf, SECONDS_BETWEEN_SAVES / pace)
+    # A save takes a CPU's own cores. An accelerator waits only for the copy, and for a save that is still unfinished.
+    lost = saving if jax.default_backend() == "cpu" else max(blocked, saving - between_saves * pace)
+    steps = int(seconds / (pace + validation / between_validations + lost / between_saves)) or 1
     steps = min(cluster.exchange(steps))
     log.info(f"A step takes {pace:.3g} s, so {minutes:g} minutes allow {steps:,} steps")
     return steps

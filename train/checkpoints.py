@@ -1,14 +1,19 @@
 """A run's whole state, in and out of Orbax checkpoints."""
 
+import functools
 import logging
 import re
 import secrets
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import orbax.checkpoint as ocp
+from etils import epath
 from orbax.checkpoint import checkpoint_managers as policies
 
 from ..data.errors import UserError
@@ -16,8 +21,12 @@ from ..data.paths import is_remote
 from ..zoo import run_folder
 from . import cluster
 from .job import State
+from .lease import Lease
+from .uploads import Uploader
 
 log = logging.getLogger("lexax")
+
+_REHEARSAL = ".rehearsal"
 
 
 class Standing(NamedTuple):
@@ -32,28 +41,64 @@ class Standing(NamedTuple):
 
 
 class Checkpoints:
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._manager = folder, _manager(folder)
+    def __init__(self, folder: Path, lease: Lease | None = None) -> None:
+        self._folder, self._manager, self._lease = folder, _manager(folder), lease
         self.latest_step: int = self._manager.latest_step() or 0
 
+    @functools.cached_property
+    def _writer(self) -> ocp.CheckpointManager | Uploader:
+        if not self._lease or jax.process_count() > 1:  # Several hosts have no disk in common.
+            return self._manager
+        kept = {step: self._manager.metrics(step) for step in self._manager.all_steps()}
+        return Uploader(self._folder / run_folder.CHECKPOINTS, kept, _merit, self._lease.check)
+
     def close(self) -> None:
-        self._manager.close()
+        with self._explaining_failures(), closing(self._manager):
+            self._writer.close()
+
+    def wait(self) -> None:
+        """Until the latest checkpoint is whole."""
+        with self._explaining_failures():
+            self._writer.wait_until_finished()
+
+    def check_held(self) -> None:
+        if self._lease:
+            self._lease.check()
+
+    def rehearse(self, state: State) -> tuple[float, float]:
+        """Save `state` beside the run, and delete it. Gives the seconds until training could go on, and in all."""
+        scratch = self._folder / _REHEARSAL
+
+        def clear() -> None:
+            with cluster.together():
+                if cluster.is_first() and scratch.exists():
+                    epath.Path(scratch).rmtree()
+
+        clear()
+        with closing(Checkpoints(scratch, self._lease)) as trial:
+            started = time.monotonic()
+            trial._write(1, state, Standing())
+            blocked = time.monotonic() - started
+        seconds = blocked, time.monotonic() - started
+        clear()
+        return seconds
 
     def standing(self) -> Standing:
         return Standing(**self._manager.metrics(self.latest_step)) if self.latest_step else Standing()
 
     def save(self, step: int, state: State, standing: Standing) -> None:
+        """It returns once the state is in the host's memory, and writes while training goes on."""
+        self.wait()
         # A loss is computed before its update, so a finite loss does not vouch for the weights.
         if not _all_finite(state.params):
             raise self.diverged(step, "a weight")
+        self._write(step, state, standing)
+
+    def _write(self, step: int, state: State, standing: Standing) -> None:
         items = {name: ocp.args.StandardSave(tree) for name, tree in _items(state).items()}
-        try:
-            self._manager.save(step, args=ocp.args.Composite(**items), metrics=standing._asdict(), force=True)
-        except (OSError, ValueError) as error:
-            full = re.search(r"No space left on device|Disk quota exceeded|File too large", str(error))
-            cause = full[0] if full else str(error)[:200]
-            raise UserError(f"cannot save step {step}: {cause}. {self._kept()}") from error
         self.latest_step = step
+        with self._explaining_failures():
+            self._writer.save(step, args=ocp.args.Composite(**items), metrics=standing._asdict(), force=True)
 
     def restore(self, abstract: State) -> State:
         """The newest state that can be read. Damaged ones after it are moved away, so that their steps can be saved."""
@@ -85,7 +130,19 @@ class Checkpoints:
         )
 
     def diverged(self, step: int, what: str) -> UserError:
+        self.wait()
         return UserError(f"{what} is not finite at step {step}; try a lower learning rate. {self._kept()}")
+
+    @contextmanager
+    def _explaining_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError:
+            raise
+        except (OSError, ValueError) as error:
+            full = re.search(r"No space left on device|Disk quota exceeded|File too large", str(error))
+            cause = full[0] if full else str(error)[:200]
+            raise UserError(f"cannot save step {self.latest_step}: {cause}. {self._kept()}") from error
 
     def _kept(self) -> str:
         *older, latest = run_folder.saved_steps(self._folder) or [0]
@@ -93,22 +150,19 @@ class Checkpoints:
         return f"The checkpoint of step {latest} is intact{others}" if latest else "Nothing was saved"
 
 
+def _merit(metrics: dict[str, Any]) -> tuple[float, float]:
+    """The score. With no scores, the lowest loss, which a run that diverges and stays finite would replace."""
+    standing = Standing(**metrics)
+    return standing.score, 0 if standing.best_step else -standing.loss
+
+
 def _manager(folder: Path) -> ocp.CheckpointManager:
-    """It keeps the two latest checkpoints, in case one is damaged, and the one with the highest score.
-
-    With no scores, it keeps the one with the lowest loss, which a run that diverges and stays finite would replace.
-    """
-
-    def merit(metrics: dict[str, Any]) -> Any:
-        standing = Standing(**metrics)
-        return standing.score, 0 if standing.best_step else -standing.loss
-
-    best = policies.BestN(get_metric_fn=merit, n=1, keep_checkpoints_without_metrics=False)
+    """It keeps the two latest checkpoints, in case one is damaged, and the one of most merit."""
+    best = policies.BestN(get_metric_fn=_merit, n=1, keep_checkpoints_without_metrics=False)
     options = ocp.CheckpointManagerOptions(
-        best_fn=merit,
+        best_fn=_merit,
         preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(2), best]),
         cleanup_tmp_directories=True,
-        enable_async_checkpointing=False,
     )
     return ocp.CheckpointManager(
         (folder if is_remote(folder) else folder.resolve()) / run_folder.CHECKPOINTS, options=options

@@ -16,6 +16,7 @@ from . import heap
 from .commands import lines, models
 from .commands.terminal import Place, as_places, print_scores
 from .recipes import RECIPES
+from .recipes.base import Recipe
 from .settings import suggestion
 
 _STYLE = (tyro.conf.DisallowNone,)
@@ -23,14 +24,8 @@ _STYLE = (tyro.conf.DisallowNone,)
 
 def train(arguments: Sequence[str]) -> None:
     """Train a recipe on your data, or resume a run."""
-    if not arguments or arguments[0] in ("-h", "--help"):
-        print(f"usage: lexax train RECIPE --data PATH... --out RUN [settings]\n\nRecipes: {', '.join(RECIPES)}")
-        print("`lexax train RECIPE --help` lists a recipe's settings.")
+    if not (preset := _preset("train", "RUN", arguments)):
         return
-    name, *flags = arguments
-    if name not in RECIPES:
-        raise UserError(f"there is no recipe {name!r}{suggestion(name, RECIPES) or '; see `lexax list`'}")
-    preset = RECIPES[name]
 
     def run(
         data: list[Place], out: Place | None = None, valid: list[Place] | None = None, recipe: Any = preset
@@ -42,21 +37,29 @@ def train(arguments: Sequence[str]) -> None:
         with folder_or_temporary(out) as folder:
             print_scores(False, train_recipe(recipe, as_places(data), folder, valid and as_places(valid)) or {})
 
-    run.__annotations__["recipe"] = Annotated[type(preset), tyro.conf.arg(name="")]
-    run.__doc__ = f"""{type(preset).__doc__}
+    described = """out: The run folder. If it holds a run, that run resumes.
+        valid: Validation data. A recipe that needs some holds it out of --data otherwise."""
+    _call_with_recipe(run, "train", preset, described, arguments)
 
-    Args:
-        data: {preset.expects}; or tfds:NAME[:SPLIT].
-        out: The run folder. If it holds a run, that run resumes.
-        valid: Validation data. A recipe that needs some holds it out of --data otherwise.
-    """
-    _call(run, f"train {name}", flags)
+
+def tokenize(arguments: Sequence[str]) -> None:
+    """Tokenize a corpus ahead of time, into a folder that train takes as --data."""
+    if not (preset := _preset("tokenize", "FOLDER", arguments)):
+        return
+
+    def run(data: list[Place], out: Place, recipe: Any = preset) -> None:
+        from . import tokenizing
+
+        tokenizing.tokenize(recipe, as_places(data), out)
+
+    _call_with_recipe(run, "tokenize", preset, "out: A new folder, or a gs:// path.", arguments)
 
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "demo": models.demo,
     "list": models.list_recipes,
     "train": train,
+    "tokenize": tokenize,
     "eval": models.evaluate,
     "generate": lines.generate,
     "classify": lines.classify,
@@ -80,8 +83,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             print("usage: lexax COMMAND [--help]\n")
             for command, function in COMMANDS.items():
                 print(f"  {command:10}{(function.__doc__ or '').splitlines()[0]}")
-        elif name == "train":
-            train(rest)
+        elif name in ("train", "tokenize"):
+            COMMANDS[name](rest)
         elif name in COMMANDS:
             _call(COMMANDS[name], name, rest)
         else:
@@ -95,6 +98,30 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _preset(command: str, out: str, arguments: Sequence[str]) -> Recipe | None:
+    """The recipe that the first argument names, or None after printing the help."""
+    if not arguments or arguments[0] in ("-h", "--help"):
+        print(f"usage: lexax {command} RECIPE --data PATH... --out {out} [settings]\n\nRecipes: {', '.join(RECIPES)}")
+        print(f"`lexax {command} RECIPE --help` lists a recipe's settings.")
+        return None
+    if (name := arguments[0]) not in RECIPES:
+        raise UserError(f"there is no recipe {name!r}{suggestion(name, RECIPES) or '; see `lexax list`'}")
+    return RECIPES[name]
+
+
+def _call_with_recipe(
+    run: Callable[..., None], command: str, preset: Recipe, described: str, arguments: Sequence[str]
+) -> None:
+    run.__annotations__["recipe"] = Annotated[type(preset), tyro.conf.arg(name="")]
+    run.__doc__ = f"""{type(preset).__doc__}
+
+    Args:
+        data: {preset.expects}; or tfds:NAME[:SPLIT].
+        {described}
+    """
+    _call(run, f"{command} {arguments[0]}", arguments[1:])
 
 
 def _call(function: Callable[..., None], name: str, arguments: Sequence[str]) -> None:

@@ -15,9 +15,11 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ..data.errors import UserError
+from ..data.workers import Hosts
 from .recipes.base import Options
 
 _DETECTION = {"tpu": None, "slurm": "slurm"}  # JAX tells Compute Engine from Kubernetes by itself.
@@ -74,6 +76,23 @@ def exchange(value: Any = None, error: str | None = None) -> list[Any]:
     return [value for value, _ in said]
 
 
+def hosts() -> Hosts:
+    return Hosts(jax.process_index(), jax.process_count(), exchange, gather)
+
+
+def gather(content: bytes) -> list[bytes]:
+    """Every host's `content`, through the devices' own links."""
+    sizes = exchange(len(content))
+    rows = multihost_utils.process_allgather(_padded(content, max(sizes)))
+    return [row[:size].tobytes() for row, size in zip(rows, sizes, strict=True)]
+
+
+def broadcast(content: bytes) -> bytes:
+    """The first host's `content`."""
+    size = exchange(len(content))[0]
+    return np.asarray(multihost_utils.broadcast_one_to_all(_padded(content, size)), np.uint8)[:size].tobytes()
+
+
 @contextmanager
 def together() -> Iterator[None]:
     """A block that ends on all hosts at once, and fails on all if it fails on one."""
@@ -109,6 +128,11 @@ def vote(mesh: Mesh, *wishes: bool) -> Any:
 
 class _Elsewhere(UserError):
     pass
+
+
+def _padded(content: bytes, size: int) -> np.ndarray:
+    """To a power of two, since each size costs a compilation."""
+    return np.frombuffer(content.ljust(1 << size.bit_length(), b"\0"), np.uint8)
 
 
 def _most(ballots: jax.Array) -> jax.Array:

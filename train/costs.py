@@ -76,15 +76,13 @@ def estimate(sharded: ShardedJob, batch: Batch) -> dict[str, Any]:
     state = sharded.abstract_state()
     with jax.set_mesh(sharded.mesh):
         memory = sharded.traced(batch).lower().compile().memory_analysis()
-    held = sum(
-        math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize for leaf in jax.tree.leaves(state)
-    )
     needed = memory.argument_size_in_bytes + memory.temp_size_in_bytes
     return {
         "devices": meshes.describe(sharded.mesh),
         "parameters": sum(leaf.size for leaf in jax.tree.leaves(state.variables)),
         "trained_parameters": sum(leaf.size for leaf in jax.tree.leaves(state.params)),
+        "accumulate": sharded.pieces(batch),
         "flops_per_step": float(step_flops(sharded, batch)),
-        "state_gb_per_device": held / 1e9,
+        "state_gb_per_device": sharded.state_bytes() / 1e9,
         "memory_gb_per_device": (needed + memory.output_size_in_bytes - memory.alias_size_in_bytes) / 1e9,
     }

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..data.errors import UserError
 from ..data.paths import as_path
+from ..data.workers import among
 from ..zoo import architectures, run_folder
 from . import cluster, heap, run, runtime, trainer
 from .journal import OnMetrics
@@ -49,7 +50,7 @@ def fit(
         settings: The command line's flags, such as `epochs=3`, `model={"dim": 64}` or `**{"model.dim": 64}`.
     """
     with folder_or_temporary(out) as folder:
-        recipe = override(_named(recipe, settings), settings)
+        recipe = named_recipe(recipe, settings)
         scores = train_recipe(recipe, data, folder, valid, on_metrics)
         if recipe.dry_run:
             return scores
@@ -83,12 +84,10 @@ def _train(recipe: Recipe, data: Any, out: Path, valid: Any = None, on_metrics: 
     started = time.monotonic()
     if valid is not None and not isinstance(recipe, DenseOptions):
         raise UserError("this recipe takes no --valid; score it afterwards with `lexax eval`")
-    runtime.set_up()
-    heap.keep_freed_memory()
-    runtime.choose_devices(recipe)
+    runtime.start(recipe)
     name = next((name for name, known in RECIPES.items() if type(known) is type(recipe)), type(recipe).__name__)
     config = {"recipe": name, "settings": _defining(recipe)}
-    with cluster.together():
+    with cluster.together(), among(cluster.hosts()):
         # A clash with the folder is found before any time goes to reading the data.
         resumed = out if run.saved_config(out, config, _defining(RECIPES.get(name, recipe))) else None
         job = import_module(f".tasks.{recipe.task}", __package__).prepare(recipe, data, valid, resumed)
@@ -108,12 +107,11 @@ def folder_or_temporary(out: str | os.PathLike | None) -> Iterator[Path]:
             yield Path(folder)
 
 
-def _named(recipe: str | Recipe, settings: dict[str, Any]) -> Recipe:
-    if isinstance(recipe, Recipe):
-        # A budget among the keywords takes the place of the recipe's own.
-        return (
-            dataclasses.replace(recipe, epochs=None, steps=None, minutes=None) if settings.keys() & _BUDGETS else recipe
-        )
-    if recipe not in RECIPES:
-        raise UserError(f"there is no recipe {recipe!r}{suggestion(str(recipe), RECIPES) or '; see `lexax list`'}")
-    return RECIPES[recipe]
+def named_recipe(recipe: str | Recipe, settings: dict[str, Any]) -> Recipe:
+    if not isinstance(recipe, Recipe):
+        if recipe not in RECIPES:
+            raise UserError(f"there is no recipe {recipe!r}{suggestion(str(recipe), RECIPES) or '; see `lexax list`'}")
+        recipe = RECIPES[recipe]
+    elif settings.keys() & _BUDGETS:  # A budget among the keywords takes the place of the recipe's own.
+        recipe = dataclasses.replace(recipe, epochs=None, steps=None, minutes=None)
+    return override(recipe, settings)

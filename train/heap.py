@@ -20,6 +20,7 @@ def keep_freed_memory() -> None:
         for option, value in (trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1):
             ctypes.CDLL(None).mallopt(option, value)
         # With one arena, a tokenizer's threads queue for its lock, and two take twice as long as one.
+        # A large corpus is tokenized in other processes.
         os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 
 
@@ -42,11 +43,11 @@ class Sweeper:
     keeps them.
     """
 
-    def __init__(self) -> None:
-        self._level, self._settling = 0, False
+    def __init__(self, on_cpu: bool) -> None:
+        self._active, self._level, self._settling = _GLIBC and on_cpu, 0, False
 
     def __call__(self) -> None:
-        if not _GLIBC:
+        if not self._active:
             return
         resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
         if self._settling:  # The step after a sweep takes back what a step needs.

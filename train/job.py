@@ -32,8 +32,8 @@ class State(struct.PyTreeNode):
         return {"params": self.params if self.average is None else self.average, **self.collections}
 
 
-Step = Callable[[State, Batch, PRNGKeyArray], tuple[State, Metrics]]
-"""Its metrics hold `loss`, and `count`: how many of the job's units the batch had."""
+Step = Callable[..., tuple[State, Metrics]]
+"""`(state, batch, key) -> (state, metrics)`. The metrics hold `loss`, and the `count` of the job's units."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,8 @@ class Job:
     """The length of a run with no budget. None goes on until the batches end."""
     split_batches: bool = True
     """Whether devices share out each batch by its first axis. If not, each gets it whole, and the state is tables."""
+    pads_rows: bool = False
+    """Whether rows of zeros weigh nothing, so that a batch that is too large may be cut into any number of pieces."""
     validate: Callable[[dict[str, PyTree]], dict[str, float]] | None = None
     """From the model's variables to figures."""
     score: Callable[[dict[str, float]], float] = lambda figures: -figures["loss"]

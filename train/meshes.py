@@ -9,13 +9,14 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import mesh_utils
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
 from ..data.errors import UserError
 from ..data.shares import Share
 from ..zoo.architectures import is_network
-from ..zoo.placement import ROW_AXES, put
+from ..zoo.kernels.gathering import SHARDS, Sharded
+from ..zoo.placement import put
 from .recipes.base import MESH_AXES, parse_mesh
 
 log = logging.getLogger("lexax")
@@ -59,7 +60,7 @@ def own_share(mesh: Mesh) -> Share:
     return Share() if len(parts) == len(by_part) else Share(parts, len(by_part))
 
 
-def network_shardings(tree: PyTree, mesh: Mesh, fully: bool = True) -> PyTree:
+def network_shardings(tree: PyTree, mesh: Mesh | AbstractMesh, fully: bool = True) -> PyTree:
     """`tensor` follows the rules, and with `fully`, `fsdp` takes the longest other axis that it divides.
 
     An optimizer's state is split as its parameters are, since its paths end in theirs.
@@ -79,6 +80,19 @@ def network_shardings(tree: PyTree, mesh: Mesh, fully: bool = True) -> PyTree:
         return NamedSharding(mesh, PartitionSpec(*spec))
 
     return jax.tree.map_with_path(sharding, tree)
+
+
+def for_a_step(params: PyTree) -> dict[str, PyTree]:
+    """The variables that a loss reads, under the mesh that is set.
+
+    Under `fsdp`, lexax's layers read the shards, and gather their own weights as they run. `params` are gathered at the
+    start for any other layer, since XLA might otherwise move the activations to the weights. It drops what none reads.
+    """
+    if (mesh := jax.sharding.get_abstract_mesh()).shape.get("fsdp", 1) == 1:
+        return {"params": params}
+    stored, used = network_shardings(params, mesh), network_shardings(params, mesh, fully=False)
+    shards = jax.tree.map(Sharded, params, stored, used)
+    return {"params": jax.lax.with_sharding_constraint(params, used), SHARDS: shards}
 
 
 def table_shardings(tree: PyTree, mesh: Mesh) -> PyTree:
@@ -113,7 +127,3 @@ def shard(model: Any, mesh: str = "data") -> Any:
     check_fit(model.params, grid)
     model.params = jax.tree.map(put, model.params, network_shardings(model.params, grid, fully=False))
     return model
-
-
-def row_parts(mesh: Mesh) -> int:
-    return math.prod(mesh.shape[axis] for axis in ROW_AXES)

@@ -31,6 +31,9 @@ def build_optimizer(settings: Optimizer, dtype: DTypeLike) -> optax.GradientTran
 
 
 def build_schedule(settings: Optimizer) -> Schedule:
+    peak = settings.learning_rate
+    assert peak, "the learning rate is still open"
+
     def rate(step: Array, total_steps: Array) -> Array:
         if settings.schedule == "inverse-sqrt":
             warmup = jnp.maximum(settings.warmup, 1)
@@ -38,6 +41,6 @@ def build_schedule(settings: Optimizer) -> Schedule:
         else:
             warmup = jnp.maximum(jnp.minimum(settings.warmup, total_steps // 10), 1)
             decayed = (total_steps - step) / (total_steps - warmup + 1)
-        return settings.learning_rate * jnp.minimum((step + 1) / warmup, decayed)
+        return peak * jnp.minimum((step + 1) / warmup, decayed)
 
     return rate

@@ -16,7 +16,7 @@ import optax
 from ..data.errors import UserError
 from ..data.shares import Share
 from ..zoo.checkpoints import load_variables
-from . import heap, runtime, trainer
+from . import runtime, trainer
 from .dense import Loss, dense_init, dense_step, mean_loss
 from .fitting import folder_or_temporary
 from .job import Batch, Job
@@ -52,9 +52,7 @@ def loop(
         options: `steps` or `minutes`, `seed`, `accumulate`, `patience` and the other fields of `DenseOptions`.
     """
     started, settings = time.monotonic(), override(DenseOptions(), options)
-    runtime.set_up()
-    heap.keep_freed_memory()
-    runtime.choose_devices(settings)
+    runtime.start(settings)
     if callable(batches) and not (settings.steps or settings.minutes or settings.epochs):
         raise UserError("a function gives batches without end; set steps or minutes")
     first, batches_from = _peek(batches)
@@ -64,7 +62,7 @@ def loop(
     plain = {name: value for name, value in fields.items() if isinstance(value, int | float | str)}
     job = Job(
         init,
-        dense_step(module, loss, optimizer, clip=clip, accumulate=settings.accumulate, average=average),
+        dense_step(module, loss, optimizer, clip=clip, average=average),
         lambda start, share: (jax.tree.map(partial(_own_rows, share), batch) for batch in batches_from(start)),
         steps_per_epoch=getattr(batches, "steps_per_epoch", None),
         validate=(lambda variables: {"loss": evaluate(variables, held_out)}) if held_out else None,

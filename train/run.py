@@ -13,9 +13,10 @@ from ..data.paths import PARTIAL, is_remote
 from ..zoo import run_folder
 from . import cluster
 from .checkpoints import Checkpoints, set_aside_unlisted
+from .lease import LOCK, Lease
 from .settings import differences, flatten
 
-_LOCK = ".lock"
+_CHOSEN = {"batch_tokens", "optimizer.learning_rate"}
 
 
 def saved_config(
@@ -28,7 +29,7 @@ def saved_config(
     """
     if not is_remote(folder) and folder.is_file():
         raise UserError(f"{folder} is a file; --out must name a folder")
-    if not folder.exists() or not {entry.name for entry in folder.iterdir()} - {_LOCK, PARTIAL + run_folder.CONFIG}:
+    if not folder.exists() or not {entry.name for entry in folder.iterdir()} - {LOCK, PARTIAL + run_folder.CONFIG}:
         return None
     if not (folder / run_folder.CONFIG).exists():
         raise UserError(f"{folder} already holds files, and is not a lexax run; choose another --out")
@@ -39,7 +40,12 @@ def saved_config(
     if saved["recipe"] != expected["recipe"]:
         changes = [f"the recipe was {saved['recipe']}, not {expected['recipe']}"]
     else:
-        changes = differences(flatten(defaults or {}) | flatten(saved["settings"]), expected["settings"])
+        before, now = flatten(defaults or {}) | flatten(saved["settings"]), flatten(expected["settings"])
+        # A setting that is left open takes the value that the run has, and that value may also be spelled out.
+        for name in _CHOSEN & before.keys():
+            before[name] = saved.get("chosen", {}).get(name) or before[name]
+            now[name] = now.get(name) or before[name]
+        changes = differences(before, now)
         changes += [
             f"--{name} is other text"
             for name, digest in expected.get("data", {}).items()
@@ -62,9 +68,10 @@ def claim(folder: Path, config: dict[str, Any]) -> Iterator[tuple[dict[str, Any]
                 f"hosts 0 and {host} must have the same data and settings, but differ in {', '.join(changes[:8])}"
             )
     with ExitStack() as held:
+        lease = None
         with cluster.together():
             if cluster.is_first():
-                _take(folder, held)
+                lease = _take(folder, held)
                 set_aside_unlisted(folder)
         with cluster.together():
             if not (folder / run_folder.CONFIG).exists():
@@ -72,19 +79,25 @@ def claim(folder: Path, config: dict[str, Any]) -> Iterator[tuple[dict[str, Any]
             saved = saved_config(folder, config)
             if len(set(cluster.exchange(saved is None))) > 1:
                 raise UserError(f"the hosts find different runs in {folder}; --out must be shared, as a gs:// path is")
-        yield saved, held.enter_context(closing(Checkpoints(folder)))
+        yield saved, held.enter_context(closing(Checkpoints(folder, lease)))
 
 
-def _take(folder: Path, held: ExitStack) -> None:
+def _take(folder: Path, held: ExitStack) -> Lease | None:
+    lease = None
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if not is_remote(folder):
-            held.enter_context(FileLock(folder / _LOCK).acquire(blocking=False))
+        if is_remote(folder):
+            lease = held.enter_context(closing(Lease(folder)))
+        else:
+            held.enter_context(FileLock(folder / LOCK).acquire(blocking=False))
     except Timeout:
         raise UserError(f"another process is training in {folder}") from None
-    except OSError as error:
-        raise UserError(f"cannot write to {folder}: {error.strerror}") from error
+    except UserError:
+        raise
+    except (OSError, ValueError) as error:  # The second is TensorStore's.
+        raise UserError(f"cannot write to {folder}: {getattr(error, 'strerror', None) or str(error)[:200]}") from error
     # The config goes first, so that however early the process dies, the folder is known for a run.
     if not (folder / run_folder.CONFIG).exists():
         saved_config(folder, {})
         run_folder.write_config(folder, {})
+    return lease

@@ -3,6 +3,7 @@
 import functools
 import logging
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from tqdm.auto import tqdm
 
-from ..data.cache import cache_folder
 from ..data.errors import UserError
-from . import cluster
+from . import cluster, compilation_cache, heap
 from .recipes.base import Options
 
 
@@ -30,9 +30,24 @@ def set_up() -> None:
         log.addHandler(_BesideProgressBar())
         log.setLevel(log.level or logging.INFO)
         log.propagate = False
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    compilation_cache.set_up()
+
+
+def start(options: Options) -> None:
+    """Everything that comes before training."""
+    set_up()
+    # XLA's threads keep the arenas that they start with, so a CPU that is certain beforehand is tuned for at once.
+    asked = options.device or jax.config.values["jax_platforms"]
+    if asked == "cpu" or not any(map(find_spec, ("jax_plugins", "libtpu"))):
+        heap.keep_freed_memory()
+    choose_devices(options)
+    tune_for_cpu()
+
+
+def tune_for_cpu() -> None:
+    """An accelerator's buffers are not glibc's, and its host has many threads that need their own arenas."""
+    if jax.default_backend() == "cpu":
+        heap.keep_freed_memory()
 
 
 def choose_devices(options: Options) -> list[Any]:

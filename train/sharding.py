@@ -1,5 +1,7 @@
 """A job's `init` and `step`, compiled for a mesh of devices."""
 
+import logging
+import math
 from contextlib import nullcontext
 from typing import Any
 
@@ -9,15 +11,20 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from ..data.errors import UserError
 from ..data.shares import WHOLE
-from ..zoo.placement import ROW_AXES, collect, put
-from . import meshes, runtime
+from ..zoo.kernels.devices import ROW_AXES, row_parts
+from ..zoo.placement import collect, device_memory, put
+from . import memory, meshes, runtime
 from .job import Batch, Job, Metrics, State
 from .recipes.base import DenseOptions, Options
 from .remat import rematerialized_layers
 
+log = logging.getLogger("lexax")
+
 _CPU_DENSE: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # XLA stops at 256 bits unless asked.
 # A sparse update's arrays fit in one core's cache, and handing half of them to another core costs more than it saves.
 _CPU_SPARSE = _CPU_DENSE | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+# XLA joins products that share an operand. That saves launches, but for large ones it costs more in copies.
+_GPU = {"xla_gpu_dot_merger_threshold_mb": 40}
 _CPU_ONCE = {"xla_backend_optimization_level": 0}
 
 
@@ -34,6 +41,7 @@ class ShardedJob:
         self.mesh = mesh = meshes.make_mesh(setting, devices)
         self.share = meshes.own_share(mesh) if job.split_batches else WHOLE
         self._job, self._accumulate = job, dense.accumulate
+        self._pieces: dict[tuple[Any, ...], int] = {}
         self._replicated = NamedSharding(mesh, PartitionSpec())
         self._by_row = NamedSharding(mesh, PartitionSpec(ROW_AXES)) if job.split_batches else self._replicated
         keys = jax.random.key_data(jax.random.split(jax.random.key(options.seed)))
@@ -49,20 +57,22 @@ class ShardedJob:
             self._shapes, mesh
         )
 
-        def step(state: State, batch: Batch, key: jax.Array) -> tuple[State, Metrics]:
-            if job.split_batches and mesh.shape["fsdp"] > 1:
-                # Left to itself, XLA might move the activations to the weights, and not the weights to them.
-                gathered = meshes.network_shardings(state.params, mesh, fully=False)
-                state = state.replace(params=jax.lax.with_sharding_constraint(state.params, gathered))
+        def step(state: State, batch: Batch, key: jax.Array, pieces: int) -> tuple[State, Metrics]:
+            key = jax.random.fold_in(key, state.step)
             with rematerialized_layers() if dense.remat else nullcontext():
-                state, metrics = job.step(state, batch, jax.random.fold_in(key, state.step))
+                state, metrics = job.step(state, batch, key) if pieces == 1 else job.step(state, batch, key, pieces)
             return state.replace(step=state.step + 1), metrics
 
         on_cpu = devices[0].platform == "cpu"
-        tuning = (_CPU_DENSE if job.split_batches else _CPU_SPARSE) if on_cpu else None
+        tuning = {"cpu": _CPU_DENSE if job.split_batches else _CPU_SPARSE, "gpu": _GPU}.get(devices[0].platform)
         inputs, outputs = (self._shardings, self._by_row, self._replicated), (self._shardings, self._replicated)
         self._step = jax.jit(
-            step, donate_argnums=0, in_shardings=inputs, out_shardings=outputs, compiler_options=tuning
+            step,
+            static_argnums=3,
+            donate_argnums=0,
+            in_shardings=inputs,
+            out_shardings=outputs,
+            compiler_options=tuning,
         )
         self._init = jax.jit(init, out_shardings=self._shardings, compiler_options=_CPU_ONCE if on_cpu else None)
 
@@ -92,7 +102,7 @@ class ShardedJob:
 
     def step(self, state: State, batch: Batch) -> tuple[State, Metrics]:
         """`batch` is this host's share. `state` is donated."""
-        self._check_rows(batch)
+        pieces = self.pieces(batch)
         if self._by_row.is_fully_addressable:
             # The step takes NumPy arrays faster as they are. Others may be on some device already.
             batch = jax.tree.map(lambda x: x if isinstance(x, np.ndarray) else jax.device_put(x, self._by_row), batch)
@@ -102,22 +112,42 @@ class ShardedJob:
                 batch,
             )
         with jax.set_mesh(self.mesh):
-            return self._step(state, batch, self._step_key)
+            return self._step(state, batch, self._step_key, pieces)
 
     def traced(self, batch: Batch) -> Any:
         """The step for batches of this shape, with no state allocated."""
+        return self._trace(batch, self.pieces(batch))
 
-        def abstract(own: Any) -> jax.ShapeDtypeStruct:
-            dtype = jax.dtypes.canonicalize_dtype(own.dtype if hasattr(own, "dtype") else type(own))
-            return jax.ShapeDtypeStruct(self._shape(own), dtype, sharding=self._by_row)
+    def pieces(self, batch: Batch) -> int:
+        """How many a batch of this shape is taken in: as the user says, or else as few as fit in memory."""
+        if (shapes := tuple(map(np.shape, jax.tree.leaves(batch)))) not in self._pieces:
+            self._check_rows(batch)
+            pieces = self._accumulate or 1
+            if self._job.pads_rows and not self._accumulate:
+                rows, limit = self._shape(jax.tree.leaves(batch)[0])[0], device_memory()
+                whole = self._trace(batch, 1).jaxpr.jaxpr
+                pieces = memory.pieces_to_fit(whole, self.state_bytes(), row_parts(self.mesh), rows, limit)
+                if pieces > max(self._pieces.values(), default=1):
+                    log.info(f"Chose --accumulate {pieces}, for a step to fit in {limit / 1e9:.0f} GB on each device")
+            self._pieces[shapes] = pieces
+        return self._pieces[shapes]
 
-        self._check_rows(batch)
-        with jax.set_mesh(self.mesh):
-            return self._step.trace(self.abstract_state(), jax.tree.map(abstract, batch), self._step_key)
+    def state_bytes(self) -> int:
+        """On one device."""
+        leaves = jax.tree.leaves(self.abstract_state())
+        return sum(math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize for leaf in leaves)
 
     def variables(self, state: State) -> dict[str, Any]:
         """The model as evaluation wants it: split by `tensor` alone."""
         return jax.device_put(state.variables, meshes.network_shardings(state.variables, self.mesh, fully=False))
+
+    def _trace(self, batch: Batch, pieces: int) -> Any:
+        def abstract(own: Any) -> jax.ShapeDtypeStruct:
+            dtype = jax.dtypes.canonicalize_dtype(own.dtype if hasattr(own, "dtype") else type(own))
+            return jax.ShapeDtypeStruct(self._shape(own), dtype, sharding=self._by_row)
+
+        with jax.set_mesh(self.mesh):
+            return self._step.trace(self.abstract_state(), jax.tree.map(abstract, batch), self._step_key, pieces)
 
     def _shape(self, own: Any) -> tuple[int, ...]:
         """Of the array over all hosts."""
@@ -125,11 +155,11 @@ class ShardedJob:
         return shape and (shape[0] * self.share.total // len(self.share.parts), *shape[1:])
 
     def _check_rows(self, batch: Batch) -> None:
-        parts = meshes.row_parts(self.mesh)
+        parts, pieces = row_parts(self.mesh), self._accumulate or 1
         for array in jax.tree.leaves(batch) if self._job.split_batches else []:
             if not np.ndim(array):
                 raise UserError("every array in a batch must lead with the batch axis, but one is a scalar")
-            if (rows := self._shape(array)[0]) % (parts * self._accumulate):
+            if (rows := self._shape(array)[0]) % (parts * pieces):
                 raise UserError(
-                    f"a batch of {rows} rows does not divide among {parts} devices with accumulate={self._accumulate}"
+                    f"a batch of {rows} rows does not divide among {parts} devices with accumulate={pieces}"
                 )

@@ -16,7 +16,7 @@ import numpy as np
 
 from ..data.errors import UserError
 from ..zoo import run_folder
-from . import budget, cluster, costs, heap, meshes, run
+from . import budget, cluster, compilation_cache, costs, heap, meshes, run
 from .checkpoints import Checkpoints, Standing
 from .job import Batch, Job, Metrics, State
 from .journal import Journal, OnMetrics, SilentJournal
@@ -25,7 +25,6 @@ from .sharding import ShardedJob
 
 log = logging.getLogger("lexax")
 
-_SECONDS_BETWEEN_SAVES = 300
 _TRACED_STEPS = 3, 8  # from, and up to
 
 
@@ -39,6 +38,7 @@ def train(job: Job, options: Options, out: Path, on_metrics: OnMetrics | None, s
         return costs.estimate(sharded, next(job.batches(0, sharded.share)))
     log.info(f"Training on {meshes.describe(sharded.mesh)}")
     with run.claim(out, job.config) as (saved, checkpoints):
+        compilation_cache.share()
         state = checkpoints.restore(sharded.abstract_state()) if saved else None
         # A peak may have to be timed, so it comes before the threads that build batches.
         start, peak = checkpoints.latest_step, costs.peak_flops(sharded.mesh.devices.ravel())
@@ -49,7 +49,7 @@ def train(job: Job, options: Options, out: Path, on_metrics: OnMetrics | None, s
             if not (sample := list(islice(batches, 8))):
                 raise UserError("there are no batches to train on")
             batches = chain(sample, batches)
-            return budget.steps_in_time(job, sharded, sample, options.minutes or 0, started, dense.eval_every)
+            return budget.steps_in_time(job, sharded, checkpoints, sample, options, started)
 
         planned = budget.plan(job, options, saved and saved["budget"], calibrate)
         total = planned["steps"]
@@ -89,12 +89,12 @@ class _Loop:
         self.known_flops: dict[tuple[Any, ...], int] = {}
 
     def run(self, state: State, batches: Iterator[Batch], signals: list[int]) -> None:
-        step, save_by = self.checkpoints.latest_step, time.monotonic() + _SECONDS_BETWEEN_SAVES
+        step, save_by = self.checkpoints.latest_step, time.monotonic() + budget.SECONDS_BETWEEN_SAVES
         batch = next(batches, None)
         if batch is None and not step:
             raise UserError("there are no batches to train on")
         unread: tuple[int, Metrics, int] | None = None
-        first, sweep, wishes = step, heap.Sweeper(), (False, False)
+        first, sweep, wishes = step, heap.Sweeper(jax.default_backend() == "cpu"), (False, False)
         while batch is not None and not self.out_of_patience(step):
             if self.options.profile and step - first in _TRACED_STEPS:
                 jax.block_until_ready(state)
@@ -114,10 +114,14 @@ class _Loop:
             validating = self.job.validate is not None and (batch is None or step % self.eval_every == 0)
             if validating or overdue or stopping or batch is None or step % (self.options.save_every or math.inf) == 0:
                 self.record(*unread, state if validating else None, last=batch is None)
+                if self.checkpoints.latest_step == first or batch is None:
+                    compilation_cache.share()
+                self.checkpoints.check_held()
                 self.journal.flush()
                 self.checkpoints.save(step, state, self.standing)
-                unread, wishes, save_by = None, (False, False), time.monotonic() + _SECONDS_BETWEEN_SAVES
+                unread, wishes, save_by = None, (False, False), time.monotonic() + budget.SECONDS_BETWEEN_SAVES
             if stopping:
+                self.checkpoints.wait()
                 log.info(f"Saved step {step:,}. Train into the same folder to go on")
                 signals.append(signal.SIGTERM)  # It may have come to another host alone.
                 cluster.leave()

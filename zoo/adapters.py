@@ -31,5 +31,6 @@ def merged(variables: dict[str, PyTree]) -> PyTree:
         return variables["params"]
     flat = flatten_dict(variables["frozen"]) | flatten_dict(variables["params"])
     for *place, _ in [path for path in flat if path[-1] == "up"]:
-        flat[*place, "kernel"] = flat[*place, "kernel"] + flat.pop((*place, "down")) @ flat.pop((*place, "up"))
+        change = jnp.matmul(flat.pop((*place, "down")), flat.pop((*place, "up")), precision="highest")
+        flat[*place, "kernel"] = flat[*place, "kernel"] + change
     return unflatten_dict(flat)

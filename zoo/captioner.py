@@ -17,7 +17,7 @@ from ..data.tokenizer import END, START, Tokenizer
 from . import decoding, run_folder
 from .batching import Padded, padded_batches
 from .configs import Search
-from .generator import Draft, Generator, Output, check_new_tokens
+from .generator import Draft, Generator, Memory, Output, check_new_tokens
 from .image_encoder import ImageEncoder
 from .models.captioning import vision_of
 
@@ -91,8 +91,8 @@ class Captioner(Generator):
     def _task(self, steps: int, tokens: Array, lengths: Array) -> tuple[decoding.Decoder, Any]:
         return decoding.decoder_of(self.module, steps, START, END), tokens[:, 0]
 
-    def _batches(self, inputs: list[Any], copies: int) -> Iterator[Padded]:
-        return padded_batches(inputs, 1, 16 * copies, np.float32)
+    def _batches(self, inputs: list[Any], copies: int, memory: Memory) -> Iterator[Padded]:
+        return padded_batches(inputs, 1, 16 * copies, np.float32, memory)
 
     def _output(self, tokens: Any, draft: Draft) -> Output:
         return Output(self.tokenizer.decode([draft.tokens])[0], draft.score, END not in draft.tokens)

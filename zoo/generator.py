@@ -23,6 +23,8 @@ log = logging.getLogger("lexax")
 
 _TOKENS_BETWEEN_LOOKS = 4  # for a stop string
 
+type Memory = Callable[[jax.ShapeDtypeStruct], int]
+
 
 class Output(NamedTuple):
     text: str
@@ -122,7 +124,8 @@ class Generator:
 
     def _write(self, requests: list[Request], writing: Writing) -> Iterator[tuple[int, list[Draft]]]:
         search = replace(writing.search, seed=0, stop=(), max_new_tokens=None)  # These three need no new compilation.
-        for chosen, tokens, lengths in self._batches([each.tokens for each in requests], search.width):
+        inputs = [each.tokens for each in requests]
+        for chosen, tokens, lengths in self._batches(inputs, search.width, partial(self._memory, writing)):
             lines, limits = np.zeros((2, len(tokens)), np.int32)
             for row, index in enumerate(chosen):
                 lines[row], _, limits[row] = requests[index]
@@ -141,9 +144,20 @@ class Generator:
                 live = np.array(collect(path.live))
                 live[: len(chosen)] &= [not writing.stopped(line, drafts[0].tokens) for line, drafts in written]
 
-    def _batches(self, inputs: list[Any], copies: int) -> Iterator[Padded]:
+    def _batches(self, inputs: list[Any], copies: int, memory: Memory) -> Iterator[Padded]:
         # One more shape costs a compilation, which only many inputs repay.
-        return padded_batches(inputs, 16 if len(inputs) * copies > 1000 else 32, copies)
+        return padded_batches(inputs, 16 if len(inputs) * copies > 1000 else 32, copies, memory=memory)
+
+    def _memory(self, writing: Writing, tokens: jax.ShapeDtypeStruct) -> int:
+        """Bytes that a search needs for a batch of this shape."""
+        (rows, width, *_), steps = tokens.shape, self._room(tokens.shape[1], writing)
+        counts = jax.ShapeDtypeStruct((rows,), np.int32)
+        context, path = self._begin.eval_shape(steps, self.params, tokens, counts, counts)
+        fixed, carried = (sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(part)) for part in (context, path))
+        logits = 4 * rows * self.module.vocab_size
+        scores = 4 * rows * getattr(self.module.config, "heads", 1) * width * (width + steps)
+        # A step may hold two carries, and a few arrays like its logits. Reading the input holds a layer's scores.
+        return fixed + 2 * scores + writing.search.width * (2 * carried + 4 * logits)
 
     def _room(self, width: int, writing: Writing) -> int:
         """The tokens to compile room for, in a batch of this width."""

@@ -1,16 +1,24 @@
 """Moving a batch to wherever a model's parameters are, and its results back. On one device there is nothing to do."""
 
-import math
 from typing import Any
 
 import jax
 import numpy as np
+import psutil
 from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
-ROW_AXES = "data", "fsdp"
-"""The axes of a mesh over which a batch's rows are split."""
+from .kernels.devices import row_axes, row_parts
+
+_CPU_MEMORY = 16 * 10**9  # bytes. A CPU is no faster with more in use at once.
+
+
+def device_memory() -> int:
+    """Bytes that JAX may use on each device. A CPU counts for no more than a small accelerator."""
+    if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
+        return limit
+    return min(psutil.virtual_memory().total, _CPU_MEMORY)
 
 
 def spread(params: PyTree, batch: PyTree, pad: bool = True) -> PyTree:
@@ -21,8 +29,7 @@ def spread(params: PyTree, batch: PyTree, pad: bool = True) -> PyTree:
     mesh = getattr(getattr(jax.tree.leaves(params)[0], "sharding", None), "mesh", None)
     if mesh is None or mesh.size == 1:
         return batch
-    axes = tuple(axis for axis in ROW_AXES if axis in mesh.shape)
-    parts = math.prod(mesh.shape[axis] for axis in axes)
+    axes, parts = row_axes(mesh), row_parts(mesh)
 
     def place(rows: Any) -> jax.Array:
         rows = np.pad(rows, [(0, pad * (-len(rows) % parts))] + [(0, 0)] * (np.ndim(rows) - 1))

@@ -12,7 +12,7 @@ from ..data.paths import is_remote, replacing
 FORMAT_VERSION = 1
 CONFIG, CHECKPOINTS, TOKENIZER, WORDS = "config.json", "checkpoints", "tokenizer.json", "words.json"
 DOCUMENTS, SAMPLES, METRICS, SCORES = "documents.json", "samples.json", "metrics.jsonl", "scores.jsonl"
-STANDING = "metrics/metrics"  # in a checkpoint
+STANDING, COMMIT = "metrics/metrics", "commit_success.txt"  # in a checkpoint
 
 Checkpoint = Literal["best", "latest"] | int
 
@@ -68,7 +68,7 @@ def is_run(folder: Path) -> bool:
 def saved_steps(folder: Path) -> list[int]:
     """Those of the whole checkpoints, in order. In a bucket, one is not renamed when it is whole, but marked."""
     found = (path for path in (folder / CHECKPOINTS).glob("*") if path.name.isdecimal())
-    return sorted(int(path.name) for path in found if not is_remote(path) or (path / "commit_success.txt").exists())
+    return sorted(int(path.name) for path in found if not is_remote(path) or (path / COMMIT).exists())
 
 
 def record_scores(folder: Path, data: str, scores: dict[str, Any]) -> None:

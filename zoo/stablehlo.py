@@ -13,6 +13,7 @@ from ..data.errors import UserError
 from ..data.paths import replacing
 from ..data.spelling import LETTERS
 from .architectures import is_network
+from .kernels import fused_attention
 from .vectors.words import WordVectors
 
 PLATFORMS = "cpu", "cuda", "tpu"
@@ -28,7 +29,8 @@ def export_stablehlo(model: Any, path: str | os.PathLike, length: int | None = N
         return forward(*(part[None] for part in row))[0]
 
     # The models take a batch's size for a number, so it is left open by mapping over rows.
-    exported = jax.export.export(jax.jit(jax.vmap(one_row)), platforms=PLATFORMS)(*inputs)
+    with fused_attention.portable(), jax.default_matmul_precision("highest"):
+        exported = jax.export.export(jax.jit(jax.vmap(one_row)), platforms=PLATFORMS)(*inputs)
     with replacing(Path(path)) as place:
         place.write_bytes(exported.serialize())
 

@@ -51,8 +51,6 @@ def start(home):
             environment = {
                 "JAX_PLATFORMS": "cpu",
                 "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
-                "JAX_COMPILATION_CACHE_DIR": str(home / "compiled"),  # Only the first host writes to it.
-                "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0.1",
                 "JAX_NUM_CPU_DEVICES": str(devices),
                 "LEXAX_CACHE": str(home / f"cache {host}"),
             }
@@ -97,6 +95,8 @@ def test_two_hosts_train_as_one_does_and_survive_a_kill_and_a_sigterm(start, hom
     np.testing.assert_allclose(losses(home / "unbroken"), losses(home / "one"), rtol=1e-3)
     one, two = (read_metrics(home / name)[-1] for name in ("one", "unbroken"))
     assert two["valid_loss"] == pytest.approx(one["valid_loss"], rel=1e-3)
+    first, second = ({*os.listdir(home / f"cache {host}/compiled")} for host in (0, 1))
+    assert {name for name in first if name.startswith("jit_step")} & second
 
     hosts = start(*[translator("broken", "--save-every", 4)] * 2)
     wait_for(hosts, (home / "broken/checkpoints/8").exists)

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+from functools import partial
 from types import SimpleNamespace
 
 import chex
@@ -31,6 +33,9 @@ def masks(kind, length):
     if "padding" in kind:
         options["key_mask"] = np.stack([(position > 1) & (position < length - 2), position < 0])
         allowed &= options["key_mask"][:, None]
+    if "lengths" in kind:
+        options["key_lengths"] = np.array([length - 3, 0], "i")
+        allowed &= (position < options["key_lengths"][:, None])[:, None]
     if "packed" in kind:
         segments = np.stack([(position * 4 // length + 1) % 4, position * 2 // length + 1]).astype("i")
         options["segments"] = segments, segments
@@ -46,7 +51,7 @@ def with_gradients(function, arrays):
     return jax.jit(run)(*arrays)
 
 
-@pytest.mark.parametrize("kind", ["none", "causal", "padding", "packed", "causal padding packed"])
+@pytest.mark.parametrize("kind", ["none", "causal", "padding", "packed", "causal lengths", "causal padding packed"])
 @pytest.mark.parametrize("backend", ["xla", "splash", "cudnn"])
 def test_value_and_gradient_match_the_formula(backend, kind, monkeypatch):
     length, dtype, tolerance = (128 if backend == "splash" else 12), jnp.float32, 2e-5
@@ -82,11 +87,39 @@ def test_a_cache_fed_in_pieces_equals_one_causal_pass():
     np.testing.assert_allclose(jnp.concatenate(outputs, 1), attention(query, key, value, causal=True), atol=1e-5)
 
 
-def test_splash_under_a_mesh():
-    arrays = operands(128, batch=jax.device_count())
-    with jax.set_mesh(jax.make_mesh((jax.device_count(),), ("data",), axis_types=(AxisType.Auto,))):
-        sharded = with_gradients(lambda *x: attention(*x, causal=True, backend="splash"), arrays)
-    chex.assert_trees_all_close(sharded, with_gradients(lambda *x: attention(*x, causal=True), arrays), atol=2e-5)
+@pytest.mark.parametrize(
+    ("sizes", "rows"),
+    [((4, 1), 4), ((2, 2), 2), ((1, 4), 4), ((1, 4), 1)],
+    ids=["rows", "heads", "odd heads", "neither"],
+)
+@pytest.mark.parametrize("mesh_is_set", [True, False], ids=["training", "inference"])
+def test_splash_under_a_mesh(sizes, rows, mesh_is_set):
+    if jax.device_count() != 4:
+        pytest.skip("needs 4 devices")
+    mesh, arrays = jax.make_mesh(sizes, ("data", "tensor"), axis_types=(AxisType.Auto,) * 2), operands(128, batch=rows)
+    placed, fused = (
+        jax.device_put(arrays, jax.NamedSharding(mesh, jax.P())),
+        partial(attention, causal=True, backend="splash"),
+    )
+    with jax.set_mesh(mesh) if mesh_is_set else nullcontext():
+        assert "shard_map" in str(jax.make_jaxpr(fused)(*placed))
+        sharded = with_gradients(fused, placed)
+    chex.assert_trees_all_close(sharded, with_gradients(partial(attention, causal=True), arrays), atol=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "length", "block"), [("TPU v5 lite", 1024, 512), ("TPU v6 lite", 2048, 1024), ("TPU v4", 384, 128)]
+)
+def test_splash_blocks_suit_the_chip_and_divide_the_length(kind, length, block, monkeypatch):
+    monkeypatch.setattr(jax, "devices", lambda: [SimpleNamespace(device_kind=kind)])
+    assert fused_attention.splash_block(length) == block
+
+
+def test_cudnn_is_given_no_mask_for_what_it_can_skip_by_itself(monkeypatch):
+    calls = []
+    monkeypatch.setattr(jax.nn, "dot_product_attention", lambda query, *_, **options: calls.append(options) or query)
+    attention(*operands(10), causal=True, key_lengths=np.array([4, 10]), backend="cudnn")
+    assert calls[0]["mask"] is None and calls[0]["is_causal"] and calls[0]["key_value_seq_lengths"].shape == (2,)
 
 
 H100 = SimpleNamespace(platform="gpu", device_kind="NVIDIA H100", compute_capability="9.0")
@@ -107,7 +140,8 @@ TPU, CPU = SimpleNamespace(platform="tpu"), SimpleNamespace(platform="cpu")
         (AMD, 1, jnp.bfloat16, 64, 64, "xla"),
         (TPU, 1, jnp.bfloat16, 256, 64, "splash"),
         (TPU, 1, jnp.bfloat16, 64, 64, "xla"),
-        (TPU, 8, jnp.bfloat16, 256, 64, "xla"),
+        (TPU, 8, jnp.bfloat16, 256, 64, "splash"),
+        (TPU, 1, jnp.float32, 256, 64, "xla"),
         (CPU, 1, jnp.bfloat16, 256, 64, "xla"),
     ],
 )

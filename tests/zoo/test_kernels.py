@@ -1,3 +1,6 @@
+import re
+from functools import partial
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -6,7 +9,7 @@ import optax
 import pytest
 
 from lexax.zoo.kernels.convolution import convolve
-from lexax.zoo.kernels.cross_entropy import cross_entropy
+from lexax.zoo.kernels.cross_entropy import cross_entropy, summed_cross_entropy
 from lexax.zoo.kernels.dropout import dropout
 from lexax.zoo.kernels.int8 import Int8Matrix
 from lexax.zoo.kernels.matmul import matmul
@@ -18,6 +21,7 @@ from lexax.zoo.kernels.negative_sampling import (
     negative_sampling_targets,
     softmax_blocks,
 )
+from lexax.zoo.kernels.normalization import layer_norm
 from lexax.zoo.kernels.windows import segment_max, window_sums
 
 
@@ -191,3 +195,42 @@ def test_int8_products_survive_outliers():
     rows[..., 5], weights[5] = 300 * rows[..., 5], weights[5] / 300
     weights[:, 0] = 0
     np.testing.assert_allclose(matmul(rows, Int8Matrix.of(weights)), rows @ weights, atol=0.3)
+
+
+@pytest.mark.parametrize("most_logits", [10**6, 100])
+@pytest.mark.parametrize("biased", [True, False])
+def test_the_summed_loss_is_the_formula_in_any_number_of_pieces(most_logits, biased):
+    arrays, random = normal((3, 7, 8), (30, 8), (30,)), np.random.default_rng(1)
+    labels, weights = random.integers(30, size=(3, 7)), random.integers(3, size=(3, 7))
+
+    def plain(features, table, bias):
+        targets = optax.smooth_labels(jax.nn.one_hot(labels, 30), 0.1)
+        return 2 * (weights * optax.softmax_cross_entropy(features @ table.T + bias * biased, targets)).sum()
+
+    def kernel(features, table, bias):
+        options = {"bias": bias if biased else None, "most_logits": most_logits}
+        return 2 * summed_cross_entropy(features, table, labels, weights, 0.1, **options)
+
+    assert_close_in_scale(value_and_gradients(kernel, *arrays), value_and_gradients(plain, *arrays), 1e-5)
+    np.testing.assert_allclose(kernel(*arrays), plain(*arrays), rtol=1e-5)
+
+
+def test_the_summed_loss_never_holds_all_the_logits():
+    features, table = jnp.ones((4096, 8)), jnp.ones((1000, 8))
+    loss = partial(summed_cross_entropy, labels=jnp.ones(4096, int), weights=jnp.ones(4096), most_logits=2**18)
+    program = jax.jit(jax.grad(loss, (0, 1))).lower(features, table).as_text()
+    assert max(int(rows) for rows in re.findall(r"tensor<(\d+)x10[02]\dx", program)) == 256
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(jnp.float32, 1e-5), (jnp.float16, 2e-3)])
+def test_layer_norm_is_the_formula(dtype, tolerance):
+    *arrays, weights = normal((2, 5, 16), (16,), (16,), (2, 5, 16))
+
+    def plain(x, scale, bias):
+        unit = (x - x.mean(-1, keepdims=True)) / jnp.sqrt(x.var(-1, keepdims=True) + 1e-5)
+        return jnp.square(weights + unit * scale + bias).sum()
+
+    def kernel(x, scale, bias):
+        return jnp.square(weights + layer_norm(x.astype(dtype), scale, bias, 1e-5)).sum()
+
+    assert_close_in_scale(value_and_gradients(kernel, *arrays), value_and_gradients(plain, *arrays), tolerance)

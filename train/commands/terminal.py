@@ -30,10 +30,10 @@ def open_model(
 
     loaded = load(model, encoding=encoding, precision=precision)
     if not getattr(loaded, "is_table", False):
-        from .. import heap, runtime
+        from .. import runtime
 
         runtime.set_up()
-        heap.keep_freed_memory()
+        runtime.tune_for_cpu()
     if method and not hasattr(loaded, method):
         raise UserError(f"{model} holds a {type(loaded).__name__} model, which this command does not apply to")
     if mesh:

@@ -1,7 +1,7 @@
 """Settings that recipes share. Nothing in this package imports jax."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 from ...zoo.configs import SettingError, require_not_negative, require_positive
@@ -77,8 +77,8 @@ class DenseOptions(Options):
     """Steps between validations. By default an eighth of the run, from 100 to 2,000."""
     patience: int | None = None
     """Stop after this many validations in a row bring no better score."""
-    accumulate: int = 1
-    """Take each batch in this many pieces, to save memory. The batch's size stays the same."""
+    accumulate: int | None = None
+    """Take each batch in this many pieces, to save memory. By default a recipe takes as few as fit."""
     remat: bool = False
     """Compute each layer again in the backward pass, to save memory."""
 
@@ -114,8 +114,8 @@ class Recipe(Options):
 class Optimizer:
     kind: Literal["muon", "adamw"] = "muon"
     """Muon trains the layers' matrices, and AdamW the rest; or AdamW trains everything."""
-    learning_rate: float = 4e-3
-    """The peak, at the end of the warm-up."""
+    learning_rate: float | None = None
+    """The peak, at the end of the warm-up. By default the recipe's own, raised if a larger batch is chosen."""
     schedule: Literal["linear", "inverse-sqrt"] = "linear"
     """After the warm-up: down to zero at the run's end, or as 1 / sqrt(step)."""
     warmup: int = 100
@@ -139,12 +139,14 @@ class NetworkRecipe(Recipe, DenseOptions):
     default_epochs: ClassVar[int]
     fewest_steps: ClassVar[int] = 400
     """In a run with no budget, however small its data."""
+    cpu_batch_tokens: ClassVar[int] = 2048
+    cpu_learning_rate: ClassVar[float] = 4e-3
 
     model: Any
     vocab: Any
     optimizer: Optimizer = field(default_factory=Optimizer)
-    batch_tokens: int = 2048
-    """Tokens in a batch, on its wider side if it has two, over all devices."""
+    batch_tokens: int | None = None
+    """Tokens in a batch, on its wider side, over all devices. By default what suits the devices and the data."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the operands of matrix products in training. Auto is bfloat16 where the device has it."""
 
@@ -157,4 +159,4 @@ class NetworkRecipe(Recipe, DenseOptions):
 
     def settled_optimizer(self, config: Any) -> Optimizer:
         """`config` is the model's, which may have come from --init."""
-        return self.optimizer
+        return replace(self.optimizer, learning_rate=self.optimizer.learning_rate or self.cpu_learning_rate)

@@ -20,8 +20,6 @@ class CaptionRecipe(NetworkRecipe):
     """A ResNet's Hugging Face name or folder; or `small`, a small CNN that trains from nothing."""
     tune_encoder: bool = False
     """Train the ResNet too, slowly. Otherwise its features are computed once, and cached."""
-    batch_tokens: int | None = None  # type: ignore[assignment]
-    """Tokens in a batch, over all devices. By default 2,048; or 256 with tune_encoder, which takes much memory."""
     label_smoothing: float = 0.1
 
     def __post_init__(self) -> None:
@@ -29,6 +27,10 @@ class CaptionRecipe(NetworkRecipe):
         require_not_negative(self, "label_smoothing", below=1)
         if self.tune_encoder and self.encoder == SMALL:
             raise SettingError("tune_encoder is for a ResNet; the small encoder always trains")
+
+    @property
+    def cpu_batch_tokens(self) -> int:  # type: ignore[override]
+        return 256 if self.tune_encoder else 2048  # A ResNet that trains takes much memory.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -43,12 +43,12 @@ class TextCNNRecipe(LabelRecipe):
     task = "phrases"
     default_epochs = 4
     fewest_steps = 1000
+    cpu_batch_tokens = 512
+    cpu_learning_rate = 1.5e-3
 
     model: TextCNNConfig = field(default_factory=TextCNNConfig)
     vocab: Terms = field(default_factory=Terms)
-    optimizer: Optimizer = field(default_factory=lambda: Optimizer(learning_rate=1.5e-3, average=0.0))
-    batch_tokens: int = 512
-    """Tokens in a batch, over all devices."""
+    optimizer: Optimizer = field(default_factory=lambda: Optimizer(average=0.0))
     word_dropout: float = 0.1
     """The share of tokens that training replaces by the unknown word."""
 

@@ -11,11 +11,11 @@ from .text import TextRecipe, Tokens
 
 @dataclass(frozen=True)
 class OpenOptimizer(Optimizer):
-    """What suits new weights would wreck trained ones, so two settings are left open."""
+    """What suits new weights would wreck trained ones, so the kind is left open too."""
 
     kind: Literal["muon", "adamw"] | None = None  # type: ignore[assignment]
     """By default Muon, with AdamW for what is not a matrix; or with --init, AdamW for everything."""
-    learning_rate: float | None = None  # type: ignore[assignment]
+    learning_rate: float | None = None
     """The peak. By default it falls with the width; with --init it is 5e-5 at 768, and ten times that for adapters."""
     average: float = 0.0
     """The model is a running mean of the weights over about this share of the steps, or with 0 the last weights."""
@@ -95,9 +95,7 @@ class BertClassifyRecipe(EncoderRecipe, LabelRecipe):
     task = "classification"
     default_epochs = 3
     fewest_steps = 60
-
-    batch_tokens: int = 1024
-    """Tokens in a batch, over all devices."""
+    cpu_batch_tokens = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,9 +106,7 @@ class BertQARecipe(EncoderRecipe):
     task = "answering"
     default_epochs = 2
     fewest_steps = 60
-
-    batch_tokens: int = 1024
-    """Tokens in a batch, over all devices."""
+    cpu_batch_tokens = 1024
 
 
 @dataclass(frozen=True)

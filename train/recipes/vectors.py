@@ -40,6 +40,7 @@ class WindowRecipe(Recipe):
     default_epochs: ClassVar[int] = 5
     cpu_batch_words: ClassVar[int] = 512
     """As many as keep an update's rows in one core's cache."""
+    accelerator_batch_words: ClassVar[int] = 32_768
 
     model: Any
     vocab: Words = field(default_factory=Words)

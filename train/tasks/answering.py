@@ -21,7 +21,7 @@ from ...zoo.layers.positions import positions_in_segments
 from ..job import Batch, Job
 from ..label_scores import answer_scores
 from ..recipes.pretrained import BertQARecipe
-from .networks import begin, hold_out, network_job, row_multiple, training_length
+from .networks import begin, hold_out, network_job, row_multiple, settle, training_length
 
 log = logging.getLogger("lexax")
 
@@ -61,7 +61,8 @@ def prepare(recipe: BertQARecipe, data: Any, valid: Any, resumed: Path | None) -
     windows = windows_of(questions, tokenizer, training_length(recipe, most) if recipe.length else min(WINDOW, most))
     log.info(f"{len(questions):,} questions to train on, {len(held_out):,} to validate on")
     ends = dict(zip(("start", "end"), answer_tokens(questions, windows).T, strict=True))
-    batches = packed(windows.framed, recipe.batch_tokens, ends, seed=recipe.seed, row_multiple=row_multiple(recipe))
+    recipe, batch_tokens = settle(recipe, beginning, len(windows.framed.tokens.values), resumed)
+    batches = packed(windows.framed, batch_tokens, ends, seed=recipe.seed, row_multiple=row_multiple(recipe))
 
     def validate(params: PyTree) -> dict[str, float]:
         return score_reader(Reader(exact, params, tokenizer), held_out)

@@ -32,7 +32,7 @@ from ...zoo.models.captioning import vision_of
 from ..job import Batch, Job, State
 from ..recipes.captions import SMALL, CaptionRecipe
 from ..text_scores import overlap_scores
-from .networks import Beginning, begin, hold_out, network_job, row_multiple
+from .networks import Beginning, begin, hold_out, network_job, row_multiple, settle
 from .softmax import exact_loss
 from .translation import one_token_late
 
@@ -54,7 +54,7 @@ def caption_loss(
         penalty = doubly_stochastic * jnp.square(received - received.mean(1, keepdims=True)).sum()
     else:
         features, penalty = model.decode(*inputs)[0], jnp.float32(0)
-    return jnp.where(real, exact_loss(model, features, target, batch, smoothing), 0).sum() + penalty, real.sum()
+    return exact_loss(model, features, target, real, batch, smoothing) + penalty, real.sum()
 
 
 def prepare(recipe: CaptionRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
@@ -75,8 +75,8 @@ def prepare(recipe: CaptionRecipe, data: Any, valid: Any, resumed: Path | None) 
     images = len(np.unique(captioned.image[examples]))
     log.info(f"{len(examples):,} captions of {images:,} images to train on, {len(held_out):,} images to validate on")
     order: dict[str, Any] = {"examples": examples, "seed": recipe.seed, "row_multiple": row_multiple(recipe)}
-    room = recipe.batch_tokens or (256 if recipe.tune_encoder else 2048)
-    plain = Batches({"target": tokens}, room, "bucketed", values={"images": captioned.image}, **order)
+    recipe, batch_tokens = settle(recipe, beginning, len(tokens.values), resumed)
+    plain = Batches({"target": tokens}, batch_tokens, "bucketed", values={"images": captioned.image}, **order)
 
     frozen = _frozen_encoder(beginning, resumed) if module.resnet and not recipe.tune_encoder else None
     if frozen:

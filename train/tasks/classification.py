@@ -15,7 +15,7 @@ from ...zoo.encoders.encoder import encode_packed, packed
 from ..job import Batch, Job
 from ..recipes.pretrained import BertClassifyRecipe
 from .labels import LabelledSets, first_token_loss
-from .networks import begin, network_job, row_multiple, training_length
+from .networks import begin, network_job, row_multiple, settle, training_length
 
 log = logging.getLogger("lexax")
 
@@ -40,6 +40,7 @@ def prepare(recipe: BertClassifyRecipe, data: Any, valid: Any, resumed: Path | N
     examples = ([side[index] for side in sides] for index in range(len(sets.targets)))
     framed = tokenizer.frame_all(examples, training_length(recipe, exact.config.max_length), "examples")
     order: dict[str, Any] = {"examples": sets.chosen, "seed": recipe.seed, "row_multiple": row_multiple(recipe)}
-    batches = packed(framed, recipe.batch_tokens, {"label": sets.targets}, **order)
+    recipe, batch_tokens = settle(recipe, beginning, len(framed.tokens.values), resumed)
+    batches = packed(framed, batch_tokens, {"label": sets.targets}, **order)
     options = sets.job_options(lambda params: Classifier(exact, params, tokenizer, sets.known), samples=12)
     return network_job(recipe, beginning, label_loss, batches, batches.steps_per_epoch, **options)

@@ -8,7 +8,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
@@ -27,7 +26,7 @@ from ..recipes.base import NetworkRecipe
 from ..recipes.pretrained import GPT2Recipe
 from ..recipes.text import TextRecipe
 from . import prompted
-from .networks import Beginning, begin, network_job, row_multiple, training_length
+from .networks import Beginning, begin, network_job, row_multiple, settle, training_length
 from .softmax import OutputLoss, choose_softmax, exact_loss
 
 log = logging.getLogger("lexax")
@@ -45,8 +44,8 @@ class Streams(NamedTuple):
 
 
 def next_token_loss(model: Any, batch: Batch, train: bool, output_loss: OutputLoss = exact_loss) -> tuple[Array, Array]:
-    losses = output_loss(model, model.features(batch["inputs"], train=train), batch["target"], batch)
-    return jnp.where(batch["scored"], losses, 0).sum(), batch["scored"].sum()
+    features, scored = model.features(batch["inputs"], train=train), batch["scored"]
+    return output_loss(model, features, batch["target"], scored, batch), scored.sum()
 
 
 def read_streams(
@@ -85,7 +84,8 @@ def prepare(recipe: TextRecipe, data: Any, valid: Any, resumed: Path | None) -> 
     beginning, stream, held_out, record = read_streams(recipe, data, valid, resumed, family)
     exact = beginning.exact
     length = training_length(recipe, exact.config.context)
-    plain = StreamBatches(stream, length, recipe.batch_tokens, recipe.seed, row_multiple(recipe))
+    recipe, batch_tokens = settle(recipe, beginning, len(stream), resumed)
+    plain = StreamBatches(stream, length, batch_tokens, recipe.seed, row_multiple(recipe))
     output_loss, batches = choose_softmax(recipe, exact, stream, plain, ["target"])
     evaluate, window = mean_loss(exact, next_token_loss), training_length(recipe, exact.config.window)
 

@@ -14,34 +14,37 @@ from jaxtyping import Array, PyTree
 from ...data.errors import UserError
 from ...data.framing import FramingTokenizer
 from ...data.masking import MaskedBatches
-from ...zoo.kernels.cross_entropy import cross_entropy
+from ...zoo.kernels.cross_entropy import summed_cross_entropy
+from ...zoo.kernels.devices import as_activations
+from ...zoo.kernels.matmul import matmul
 from ...zoo.placement import collect, spread
 from ..job import Batch, Job
 from ..recipes.pretrained import BertRecipe
 from .language_modelling import read_streams
-from .networks import network_job, row_multiple, training_length
+from .networks import network_job, row_multiple, settle, training_length
 
 
 def masked_loss(model: Any, batch: Batch, train: bool) -> tuple[Array, Array]:
     """The mean over masked words. Each row's next-sentence loss counts as often as the row has them."""
-    states, features = _read(model, batch, train)
-    losses = cross_entropy(features, model.output_embedding, batch["target"], 0.0, model.dtype, model.words_bias)
+    (states, features), scored, table = _read(model, batch, train), batch["scored"], model.output_embedding
+    total = summed_cross_entropy(features, table, batch["target"], scored, dtype=model.dtype, bias=model.words_bias)
     if "unrelated" in batch:
         logits = model.next_sentence_logits(states[:, 0])
-        losses += optax.softmax_cross_entropy_with_integer_labels(logits, batch["unrelated"])[:, None]
-    return jnp.where(batch["scored"], losses, 0).sum(), batch["scored"].sum()
+        total += (optax.softmax_cross_entropy_with_integer_labels(logits, batch["unrelated"]) * scored.sum(1)).sum()
+    return total, scored.sum()
 
 
 def _read(model: Any, batch: Batch, train: bool) -> tuple[Array, Array]:
     """All the states, and the features of the chosen places. No other place gets logits."""
-    states = model.encode(batch["tokens"], batch["segments"], batch["types"], train)
+    states = model.encode(batch["tokens"], batch["segments"].sum(1), batch["types"], train)
+    states = as_activations(states, model.dtype)
     return states, model.word_features(jnp.take_along_axis(states, batch["places"][..., None], axis=1))
 
 
 def masked_scorer(module: Any) -> Callable[[PyTree, MaskedBatches], dict[str, float]]:
     def sums(model: Any, batch: Batch) -> dict[str, tuple[Array, Array]]:
         (states, features), scored = _read(model, batch, False), batch["scored"]
-        logits = features @ model.output_embedding.T + model.words_bias
+        logits = matmul(features, model.output_embedding.T, bias=model.words_bias)
         figures = {
             "loss": (optax.softmax_cross_entropy_with_integer_labels(logits, batch["target"]), scored),
             "accuracy": (logits.argmax(-1) == batch["target"], scored),
@@ -67,9 +70,8 @@ def prepare(recipe: BertRecipe, data: Any, valid: Any, resumed: Path | None) -> 
     if recipe.next_sentence and exact.config.token_types < 2:
         raise UserError("--next-sentence needs a model with two token types")
     shape = tokenizer, training_length(recipe, exact.config.max_length)
-    batches = MaskedBatches(
-        stream, *shape, recipe.batch_tokens, recipe.next_sentence, recipe.seed, row_multiple(recipe)
-    )
+    recipe, batch_tokens = settle(recipe, beginning, len(stream), resumed)
+    batches = MaskedBatches(stream, *shape, batch_tokens, recipe.next_sentence, recipe.seed, row_multiple(recipe))
     score = masked_scorer(exact)
 
     def validate(params: PyTree) -> dict[str, float]:

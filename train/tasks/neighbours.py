@@ -16,7 +16,7 @@ from ...zoo import run_folder
 from ..dense import evaluation_tokens, mean_loss
 from ..job import Batch, Job
 from ..recipes.recurrent import SkipThoughtRecipe
-from .networks import begin, hold_out, network_job, row_multiple
+from .networks import begin, hold_out, network_job, row_multiple, settle
 from .softmax import OutputLoss, choose_softmax, exact_loss
 from .translation import one_token_late
 
@@ -30,7 +30,7 @@ def neighbours_loss(model: Any, batch: Batch, train: bool, output_loss: OutputLo
     inputs = [one_token_late(batch[side], batch[f"{side}_segments"]) for side in _SIDES]
     features = jnp.concatenate(model.features(batch["sentence"], *inputs, train), axis=1)
     labels = jnp.concatenate([batch[side] for side in _SIDES], axis=1)
-    return jnp.where(labels != 0, output_loss(model, features, labels, batch), 0).sum(), (labels != 0).sum()
+    return output_loss(model, features, labels, labels != 0, batch), (labels != 0).sum()
 
 
 def prepare(recipe: SkipThoughtRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
@@ -56,7 +56,8 @@ def prepare(recipe: SkipThoughtRecipe, data: Any, valid: Any, resumed: Path | No
     log.info(f"{len(examples):,} sentences to train on, {len(held_out):,} to validate on, {len(tokenizer):,} tokens")
 
     options: dict[str, Any] = {"seed": recipe.seed, "examples": examples, "row_multiple": row_multiple(recipe)}
-    plain = Batches(triples.sequences, recipe.batch_tokens, "bucketed", **options)
+    recipe, batch_tokens = settle(recipe, beginning, len(triples.sequences["sentence"].values), resumed)
+    plain = Batches(triples.sequences, batch_tokens, "bucketed", **options)
     output_loss, batches = choose_softmax(recipe, exact, triples.sequences["previous"].values, plain, _SIDES)
     evaluate, tokens = mean_loss(exact, neighbours_loss), evaluation_tokens(len(tokenizer))
     checks = Batches(valid_triples.sequences, tokens, "bucketed", examples=held_out).epoch() if len(held_out) else []

@@ -19,8 +19,9 @@ from ...data.text import Text
 from ...data.tokenizer import Tokenizer
 from ...zoo import architectures, run_folder
 from ...zoo.adapters import merged
+from ...zoo.kernels.devices import row_parts
 from ...zoo.vectors.words import WordVectors
-from .. import meshes, runtime
+from .. import batch_size, meshes, runtime
 from ..adapting import adapted_init, adapted_loss
 from ..dense import Loss, dense_init, dense_step
 from ..job import Batch, Job
@@ -109,8 +110,22 @@ def training_length(recipe: NetworkRecipe, most: int) -> int:
     return length
 
 
+def settle[Settled: NetworkRecipe](
+    recipe: Settled, beginning: Beginning, tokens_per_epoch: int, resumed: Path | None
+) -> tuple[Settled, int]:
+    """The recipe with its batch and its optimizer decided, and the tokens in that batch."""
+    saved = run_folder.read_config(resumed) if resumed else None
+    recipe = batch_size.settle(recipe, beginning.module.config, tokens_per_epoch, _row_parts(recipe), saved)
+    assert recipe.batch_tokens
+    return recipe, recipe.batch_tokens
+
+
 def row_multiple(recipe: NetworkRecipe) -> int:
-    return meshes.row_parts(meshes.make_mesh(recipe.mesh, runtime.choose_devices(recipe))) * recipe.accumulate
+    return _row_parts(recipe) * (recipe.accumulate or 1)
+
+
+def _row_parts(recipe: NetworkRecipe) -> int:
+    return row_parts(meshes.make_mesh(recipe.mesh, runtime.choose_devices(recipe)))
 
 
 def hold_out(usable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -137,10 +152,12 @@ def network_job(
 ) -> Job:
     """`data` has the digests that a resumed run must match, and `model` what else its wrapper needs to know.
 
-    `batches` takes a step and a host's `share`, `restrain` follows the optimizer, and `validate` takes the parameters.
+    `recipe` has been through `settle`. `batches` takes a step and a host's `share`, `restrain` follows the optimizer,
+    and `validate` takes the parameters.
     """
-    module, tokenizer = beginning.module, beginning.tokenizer
-    settings = recipe.settled_optimizer(module.config)
+    module, tokenizer, settings = beginning.module, beginning.tokenizer, recipe.optimizer
+    if module.dtype == np.float32:  # A registered model may use layers that leave the precision to JAX.
+        loss = jax.default_matmul_precision("highest")(loss)
     optimizer = build_optimizer(settings, module.dtype)
     if restrain:
         optimizer = optax.chain(optimizer, restrain)
@@ -159,17 +176,18 @@ def network_job(
             optimizer,
             schedule=build_schedule(settings),
             clip=settings.clip,
-            accumulate=recipe.accumulate,
             average=settings.average,
         ),
         batches=lambda start, share: prefetch(partial(batches, share=share), start),
+        pads_rows=True,
         unit=unit,
         steps_per_epoch=steps_per_epoch,
-        default_steps=recipe.default_steps(steps_per_epoch),
+        default_steps=recipe.epochs * steps_per_epoch if recipe.epochs else recipe.default_steps(steps_per_epoch),
         config={
             "data": data,
             "chosen": {
                 "frozen": list(beginning.frozen),
+                "batch_tokens": recipe.batch_tokens,
                 "optimizer.kind": settings.kind,
                 "optimizer.learning_rate": settings.learning_rate,
             },

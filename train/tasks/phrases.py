@@ -11,12 +11,13 @@ from ...data.encoding import encode_lines
 from ...data.errors import UserError
 from ...data.tokenizer import END, UNKNOWN, Tokenizer
 from ...zoo.kernels.dropout import dropout
+from ...zoo.layers.basic import batch_key
 from ...zoo.phrase_classifier import PhraseClassifier, after_start, packed
 from ...zoo.vectors.words import WordVectors
 from ..job import Batch, Job
 from ..recipes.labels import TextCNNRecipe
 from .labels import LabelledSets, first_token_loss
-from .networks import begin, network_job, row_multiple
+from .networks import begin, network_job, row_multiple, settle
 from .pretrained import adopt
 
 
@@ -30,12 +31,13 @@ def prepare(recipe: TextCNNRecipe, data: Any, valid: Any, resumed: Path | None) 
     tokens = after_start(encode_lines(text, tokenizer), exact.config.max_length, "examples")
     sets.report_blanks(tokens.lengths == 1)
     order: dict[str, Any] = {"examples": sets.chosen, "seed": recipe.seed, "row_multiple": row_multiple(recipe)}
-    batches = packed(tokens, recipe.batch_tokens, {"label": sets.targets}, **order)
+    recipe, batch_tokens = settle(recipe, beginning, len(tokens.values), resumed)
+    batches = packed(tokens, batch_tokens, {"label": sets.targets}, **order)
 
     def loss(model: Any, batch: Batch, train: bool) -> tuple[Array, Array]:
         tokens, segments = batch["tokens"], batch["tokens_segments"]
         if train and recipe.word_dropout:
-            kept = dropout(jnp.ones(tokens.shape), recipe.word_dropout, model.make_rng("dropout")) > 0
+            kept = dropout(jnp.ones(tokens.shape), recipe.word_dropout, batch_key(model)) > 0
             tokens = jnp.where(kept | (tokens <= END), tokens, UNKNOWN)
         logits = model.class_logits(tokens, segments, train)
         return first_token_loss(jnp.take_along_axis(logits, jnp.maximum(segments - 1, 0)[..., None], axis=1), batch)

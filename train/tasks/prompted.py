@@ -5,12 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
 from ...data.batches import Batches
-from ...data.cache import cached, open_ragged, write_ragged
+from ...data.cache import open_ragged, write_ragged
 from ...data.encoding import encode_lines
 from ...data.pairs import read_pairs
 from ...data.parallel import usable_pairs
@@ -21,7 +20,7 @@ from ...zoo.layers.positions import positions_in_segments
 from ..dense import evaluation_tokens, mean_loss
 from ..job import Batch, Job
 from ..recipes.pretrained import GPT2Recipe
-from .networks import begin, hold_out, network_job, row_multiple, training_length
+from .networks import begin, hold_out, network_job, row_multiple, settle, training_length
 from .softmax import OutputLoss, choose_softmax, exact_loss
 from .translation import pairs_record
 
@@ -41,8 +40,8 @@ class Prompted(NamedTuple):
 def target_loss(model: Any, batch: Batch, train: bool, output_loss: OutputLoss = exact_loss) -> tuple[Array, Array]:
     tokens, segments = batch["tokens"], batch["tokens_segments"]
     scored = ((segments != 0) & (positions_in_segments(segments) >= batch["prompt"]))[:, 1:]
-    losses = output_loss(model, model.features(tokens, segments, train)[:, :-1], tokens[:, 1:], batch)
-    return jnp.where(scored, losses, 0).sum(), scored.sum()
+    features = model.features(tokens, segments, train)[:, :-1]
+    return output_loss(model, features, tokens[:, 1:], scored, batch), scored.sum()
 
 
 def encode_prompted(texts: tuple[Text, Text], tokenizer: RunningTokenizer, length: int, purpose: str) -> Prompted:
@@ -54,7 +53,8 @@ def encode_prompted(texts: tuple[Text, Text], tokenizer: RunningTokenizer, lengt
                 lines = range(top, min(top + 8192, len(source)))
                 append(Ragged.of([[*source[i], *tokenizer.line_end, *target[i], tokenizer.end] for i in lines]))
 
-    tokens = open_ragged(cached(["prompted", [text.digest for text in texts], tokenizer.to_json()], build) / "pairs")
+    key = ["prompted", [text.digest for text in texts], tokenizer.to_json()]
+    tokens = open_ragged(texts[0].cached(key, build) / "pairs")
     faults = {
         "a blank side": (source.lengths == 0) | (target.lengths == 0),
         f"over {length} tokens in all (--model.context)": tokens.lengths > length,
@@ -75,7 +75,8 @@ def prepare(recipe: GPT2Recipe, data: Any, valid: Any, resumed: Path | None) -> 
     examples, held_out = (pairs.usable, valid_pairs.usable) if valid_texts else hold_out(pairs.usable)
     log.info(f"{len(examples):,} pairs to train on, {len(held_out):,} to validate on")
 
-    plain = pairs.batches(recipe.batch_tokens, examples, seed=recipe.seed, row_multiple=row_multiple(recipe))
+    recipe, batch_tokens = settle(recipe, beginning, len(pairs.tokens.values), resumed)
+    plain = pairs.batches(batch_tokens, examples, seed=recipe.seed, row_multiple=row_multiple(recipe))
     output_loss, batches = choose_softmax(recipe, exact, pairs.tokens.values, plain, ["tokens"])
     evaluate, tokens = mean_loss(exact, target_loss), evaluation_tokens(exact.vocab_size)
     checks = valid_pairs.batches(tokens, held_out).epoch() if len(held_out) else []

@@ -15,6 +15,7 @@ from ...data.encoding import count_tokens
 from ...data.errors import UserError
 from ...data.pipeline import map_ahead
 from ...zoo import architectures, run_folder
+from ...zoo.kernels.matmul import matmul
 from ..job import Batch, Job, Metrics, State
 from ..recipes.vectors import SIFRecipe
 from .document_vectors import samples_of
@@ -54,7 +55,7 @@ def prepare(recipe: SIFRecipe, data: Any, valid: Any, resumed: Path | None) -> J
         return np.pad(means, ((0, -(-len(lines) // steps) - len(means)), (0, 0)))
 
     def step(state: State, means: Batch, _key: Any) -> tuple[State, Metrics]:
-        moment = state.optimizer + means.T @ means
+        moment = state.optimizer + matmul(means.T, means)
         params = state.params | {"common": module.common_directions(moment)}
         # The loss is the share of the means' squared length that the common directions leave.
         left = jnp.square(module.apply({"params": params}, means)).sum() / jnp.maximum(jnp.square(means).sum(), 1e-30)

@@ -11,17 +11,20 @@ from jaxtyping import Array
 from ...data.encoding import count_tokens
 from ...data.errors import UserError
 from ...data.partitions import with_sub_vocabularies
-from ...zoo.kernels.cross_entropy import cross_entropy
+from ...zoo.kernels.cross_entropy import summed_cross_entropy
 from ...zoo.kernels.sampled_softmax import draw_candidates, partial_cross_entropy, sampled_cross_entropy
+from ...zoo.layers.basic import batch_key
 from ..job import Batch
 from ..recipes.text import TextRecipe
 
-OutputLoss = Callable[[Any, Array, Array, Batch], Array]
-"""`(bound module, features, labels, batch) -> each position's loss`."""
+OutputLoss = Callable[[Any, Array, Array, Array, Batch], Array]
+"""`(bound module, features, labels, scored, batch) -> the sum of the scored positions' losses`."""
 
 
-def exact_loss(model: Any, features: Array, labels: Array, batch: Batch, smoothing: float = 0.0) -> Array:
-    return cross_entropy(features, model.output_embedding, labels, smoothing, model.dtype)
+def exact_loss(
+    model: Any, features: Array, labels: Array, scored: Array, batch: Batch, smoothing: float = 0.0
+) -> Array:
+    return summed_cross_entropy(features, model.output_embedding, labels, scored, smoothing, model.dtype)
 
 
 def choose_softmax(
@@ -36,22 +39,24 @@ def choose_softmax(
     proposal = (counts**0.75 / (counts**0.75).sum()).astype(np.float32)
     cumulative = proposal.cumsum(dtype=float).astype(np.float32)
 
-    def sampled(model: Any, features: Array, labels: Array, batch: Batch) -> Array:
-        key = model.make_rng("params" if model.is_initializing() else "dropout")
+    def sampled(model: Any, features: Array, labels: Array, scored: Array, batch: Batch) -> Array:
+        key = model.make_rng("params") if model.is_initializing() else batch_key(model)
         candidates, table = draw_candidates(key, cumulative, size), model.output_embedding
-        return sampled_cross_entropy(features, table, labels, candidates, proposal, smoothing, model.dtype)
+        losses = sampled_cross_entropy(features, table, labels, candidates, proposal, smoothing, model.dtype)
+        return jnp.where(scored, losses, 0).sum()
 
-    def bucketed(model: Any, features: Array, labels: Array, batch: Batch) -> Array:
+    def bucketed(model: Any, features: Array, labels: Array, scored: Array, batch: Batch) -> Array:
         vocabulary, steps = batch["vocabulary"][0], batch["part_steps"][0]
         expected = jnp.asarray(counts * len(fields) / batches.steps_per_epoch, jnp.float32)[vocabulary] * steps
         # A rare token is in few parts, so it is weighted up where it is, or the exact softmax would overrate it.
         weights = jnp.where(vocabulary < 0, 0, -1 / jnp.expm1(-expected))
         table = model.output_embedding
-        return partial_cross_entropy(features, table, labels, vocabulary, weights, smoothing, model.dtype)
+        losses = partial_cross_entropy(features, table, labels, vocabulary, weights, smoothing, model.dtype)
+        return jnp.where(scored, losses, 0).sum()
 
     if kind == "sampled":
         return sampled, batches
     longest = module.config.context if hasattr(module.config, "context") else module.config.max_length
-    if size < (labels := max(recipe.batch_tokens, longest) * len(fields)):
+    if size < (labels := max(recipe.batch_tokens or 0, longest) * len(fields)):
         raise UserError(f"a part must hold at least one batch's tokens: raise --softmax.candidates to {labels}")
     return bucketed, with_sub_vocabularies(batches, fields, size, batches.steps_per_epoch)

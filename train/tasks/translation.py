@@ -23,7 +23,7 @@ from ..dense import evaluation_tokens, mean_loss
 from ..job import Batch, Job
 from ..recipes.translation import TranslationRecipe
 from ..text_scores import overlap_scores
-from .networks import begin, hold_out, network_job, row_multiple
+from .networks import begin, hold_out, network_job, row_multiple, settle
 from .softmax import OutputLoss, choose_softmax, exact_loss
 
 log = logging.getLogger("lexax")
@@ -44,8 +44,8 @@ def translation_loss(
         decoder = decoding.decoder_of(module, inputs.shape[1], START, END)
         inputs = decoding.partly_forced(decoder, variables["params"], source, inputs, forced)
     packing = (batch["source_segments"], segments) if model.config.packs else ()
-    losses = output_loss(model, model.features(source, inputs, *packing, train), target, batch)
-    return jnp.where(segments != 0, losses, 0).sum(), (segments != 0).sum()
+    features, scored = model.features(source, inputs, *packing, train), segments != 0
+    return output_loss(model, features, target, scored, batch), scored.sum()
 
 
 def one_token_late(target: Array, segments: Array) -> Array:
@@ -79,7 +79,10 @@ def prepare(recipe: TranslationRecipe, data: Any, valid: Any, resumed: Path | No
     # A decoder that reads its own outputs writes one example a row.
     batching = "bucketed" if recipe.batching == "packed" and recipe.teacher_forcing < 1 else recipe.batching
     options: dict[str, Any] = {"seed": recipe.seed, "examples": examples, "row_multiple": row_multiple(recipe)}
-    plain = Batches(pairs.sequences, recipe.batch_tokens, batching, **options)
+    recipe, batch_tokens = settle(
+        recipe, beginning, max(len(side.values) for side in pairs.sequences.values()), resumed
+    )
+    plain = Batches(pairs.sequences, batch_tokens, batching, **options)
     labels = pairs.sequences["target"].values
     output_loss, batches = choose_softmax(recipe, exact, labels, plain, ["target"], recipe.label_smoothing)
     length_ratio = _length_ratio(pairs, examples)

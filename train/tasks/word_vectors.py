@@ -154,7 +154,7 @@ class WordTask:
             log.info(
                 f"Subsampling at {threshold:g}, since {_THRESHOLD:g} would drop over three quarters of this corpus"
             )
-        largest = self.recipe.cpu_batch_words if jax.default_backend() == "cpu" else 32_768
+        largest = recipe.cpu_batch_words if jax.default_backend() == "cpu" else recipe.accelerator_batch_words
         # An epoch should have a few hundred updates.
         fitting = 2 ** int(np.log2(max(survivors(threshold) / 256, 64)))
         return {"threshold": threshold, "batch_words": recipe.batch_words or min(largest, fitting)}

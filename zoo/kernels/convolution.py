@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from .matmul import matmul
+from .matmul import matmul, precision_of
 
 
 def convolve(
@@ -19,9 +19,9 @@ def convolve(
     margins = [(side // 2, side // 2)] * 2
     if jax.default_backend() != "cpu":
         operands, layout = (images.astype(dtype), kernel.astype(dtype)), ("NHWC", "HWIO", "NHWC")
-        return jax.lax.conv_general_dilated(*operands, (stride, stride), margins, None, None, layout).astype(
-            jnp.float32
-        )
+        return jax.lax.conv_general_dilated(
+            *operands, (stride, stride), margins, dimension_numbers=layout, precision=precision_of(dtype)
+        ).astype(jnp.float32)
     # A CPU has fast narrow products, and no such convolution, so each window is laid out as a row.
     padded = jnp.pad(images, [(0, 0), *margins, (0, 0)])
     across = jnp.concatenate([padded[:, :, shift : shift + width : stride] for shift in range(side)], -1)

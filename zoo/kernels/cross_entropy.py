@@ -8,7 +8,12 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
+from .devices import activation_type, in_pieces, mesh_of, row_parts
 from .matmul import product, sum_of_outer_products
+
+MOST_LOGITS = 2**29
+"""That a device holds at once."""
+_TILE = 128  # An accelerator multiplies several times slower if a side is no multiple of its tiles.
 
 
 @partial(jax.jit, static_argnames=("smoothing", "dtype"))
@@ -21,46 +26,120 @@ def cross_entropy(
     bias: Float[Array, " vocab"] | None = None,
 ) -> Float[Array, "*batch"]:
     """The cross-entropy of `softmax(features @ table.T + bias)` with `labels`, smoothed toward the uniform."""
-    # A logit is linear in its row of the table, so the target's term needs no logits at all.
-    target = (1 - smoothing) * table[labels] + smoothing * table.mean(0)
-    shift = 0 if bias is None else (1 - smoothing) * bias[labels] + smoothing * bias.mean()
-    return log_normalizer(features, table, bias, dtype) - (features * target).sum(-1) - shift
+    return log_normalizer(features, table, bias, dtype) - _target_logit(features, table, labels, smoothing, bias)
+
+
+@partial(jax.jit, static_argnames=("smoothing", "dtype", "most_logits"))
+def summed_cross_entropy(
+    features: Float[Array, "*batch dim"],
+    table: Float[Array, "vocab dim"],
+    labels: Int[Array, "*batch"],
+    weights: Float[Array, "*batch"],
+    smoothing: float = 0.0,
+    dtype: DTypeLike = jnp.float32,
+    bias: Float[Array, " vocab"] | None = None,
+    most_logits: int = MOST_LOGITS,
+) -> Float[Array, ""]:
+    """`(weights * cross_entropy(...)).sum()`, a piece of the batch at a time. No logit is computed twice."""
+    rows, weights = features.reshape(-1, features.shape[-1]), weights.astype(jnp.float32)
+    parts = row_parts(mesh_of(features))
+    # A power of two usually divides a device's rows.
+    pieces = 1 << ((len(rows) * len(table) - 1) // (parts * most_logits)).bit_length()
+    if pieces == 1:
+        return (weights * cross_entropy(features, table, labels, smoothing, dtype, bias)).sum()
+    by_piece = (in_pieces(array, pieces, parts) for array in (rows, weights.ravel()))
+    *output, offset = _prepared(features, table, bias)
+    target = _target_logit(features, table, labels, smoothing, bias)
+    return _summed_normalizers(dtype, *by_piece, *output) + (weights * (offset - target)).sum()
 
 
 def log_normalizer(
     features: Float[Array, "*batch dim"], table: Float[Array, "vocab dim"], bias: Array | None, dtype: DTypeLike
 ) -> Float[Array, "*batch"]:
     """`logsumexp(features @ table.T + bias)`."""
-    return _log_normalizer(features.reshape(-1, features.shape[-1]), table, bias, dtype).reshape(features.shape[:-1])
+    table, bias, offset = _prepared(features, table, bias)
+    return (
+        _logsumexp(features.reshape(-1, features.shape[-1]), table, bias, dtype).reshape(features.shape[:-1]) + offset
+    )
 
 
-def _logits(features: Array, table: Array, bias: Array | None, dtype: DTypeLike) -> Array:
-    logits = product("rd,vd->rv", features, table, dtype)
+def _target_logit(features: Array, table: Array, labels: Array, smoothing: float, bias: Array | None) -> Array:
+    """A logit is linear in its row of the table, so this needs no logits at all."""
+
+    def smoothed(rows: Array) -> Array:
+        return (1 - smoothing) * rows[labels] + smoothing * rows.mean(0) if smoothing else rows[labels]
+
+    return (features * smoothed(table)).sum(-1) + (0 if bias is None else smoothed(bias))
+
+
+def _prepared(features: Array, table: Array, bias: Array | None) -> tuple[Array, Array | None, Array | int]:
+    """The table and the bias as the device wants them, and by how much that lowers each position's logits."""
+    if jax.default_backend() == "cpu":
+        return table, bias, 0
+    # A trained model's logits can share an offset of 100, beside which bfloat16 would round their differences away.
+    centre, spare = jax.lax.stop_gradient(table.mean(0)), -len(table) % _TILE
+    bias = jnp.pad(jnp.zeros(len(table)) if bias is None else bias, (0, spare), constant_values=-jnp.inf)
+    return jnp.pad(table - centre, ((0, spare), (0, 0))), bias, (features * centre).sum(-1)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(0,))
+def _summed_normalizers(dtype: DTypeLike, pieces: Array, weights: Array, table: Array, bias: Array | None) -> Array:
+    return (weights * jax.lax.map(lambda rows: _logsumexp(rows, table, bias, dtype), pieces)).sum()
+
+
+def _summed_forward(dtype: DTypeLike, pieces: Array, weights: Array, table: Array, bias: Array | None) -> Any:
+    """A sum's cotangent is one number, so each piece's gradients can be taken while its logits are at hand."""
+    narrow = table.astype(dtype)
+
+    def add(totals: Any, piece: tuple[Array, Array]) -> Any:
+        normalizers, saved = _forward(piece[0], narrow, bias, dtype)
+        for_rows, *others = _backward(dtype, saved, piece[1])
+        return jax.tree.map(jnp.add, totals, others), (for_rows, normalizers)
+
+    zeros = jax.tree.map(jnp.zeros_like, [table, bias])
+    scanned: Any = jax.lax.scan(add, zeros, (pieces, weights))
+    for_output, (for_rows, normalizers) = scanned
+    return (weights * normalizers).sum(), (for_rows, normalizers, *for_output)
+
+
+_summed_normalizers.defvjp(
+    _summed_forward, lambda _, gradients, scale: jax.tree.map(lambda x: (scale * x).astype(x.dtype), gradients)
+)
+
+
+def _logits(rows: Array, table: Array, bias: Array | None, dtype: DTypeLike) -> Array:
+    logits = product("rd,vd->rv", rows, table, dtype, activation_type(dtype)).astype(jnp.float32)
     return logits if bias is None else logits + bias
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(3,))
-def _log_normalizer(features: Array, table: Array, bias: Array | None, dtype: DTypeLike) -> Array:
-    return jax.nn.logsumexp(_logits(features, table, bias, dtype), axis=-1)
+def _logsumexp(rows: Array, table: Array, bias: Array | None, dtype: DTypeLike) -> Array:
+    return jax.nn.logsumexp(_logits(rows, table, bias, dtype), axis=-1)
 
 
-def _forward(features: Array, table: Array, bias: Array | None, dtype: DTypeLike) -> tuple[Array, tuple[Any, ...]]:
-    logits = _logits(features, table, bias, dtype)
+def _forward(rows: Array, table: Array, bias: Array | None, dtype: DTypeLike) -> tuple[Array, tuple[Any, ...]]:
+    logits = _logits(rows, table, bias, dtype)
     largest = logits.max(-1, keepdims=True)
     odds = jnp.exp(logits - largest).astype(dtype)
-    # With a column of ones, the product that the gradient needs also sums the odds.
-    sums = product("rv,vd->rd", odds, jnp.pad(table, ((0, 0), (0, 1)), constant_values=1), dtype)
-    total = sums[:, -1:]
-    return (largest + jnp.log(total))[:, 0], (features, bias, odds, total, sums[:, :-1])
+    if jax.default_backend() == "cpu":
+        # With a column of ones, the product that the gradient needs also sums the odds.
+        sums = product("rv,vd->rd", odds, jnp.pad(table, ((0, 0), (0, 1)), constant_values=1), dtype)
+        weighted_rows, total = sums[:, :-1], sums[:, -1:]
+    else:
+        weighted_rows, total = product("rv,vd->rd", odds, table, dtype), odds.sum(-1, jnp.float32, keepdims=True)
+    return (largest + jnp.log(total))[:, 0], (rows, bias, odds, total, weighted_rows)
 
 
 def _backward(dtype: DTypeLike, saved: tuple[Any, ...], cotangent: Array) -> tuple[Array, Array, Array | None]:
-    features, bias, odds, total, weighted_rows = saved
+    rows, bias, odds, total, weighted_rows = saved
     scale = cotangent[:, None] / total
+    for_rows = (scale * weighted_rows).astype(rows.dtype)
+    if jax.default_backend() != "cpu":
+        return for_rows, sum_of_outer_products(odds, scale * rows, dtype), (scale * odds).sum(0)
     if bias is None:
-        return scale * weighted_rows, sum_of_outer_products(scale * features, odds, dtype).T, None
-    both = sum_of_outer_products(jnp.concatenate([scale * features, scale], 1), odds, dtype)
-    return scale * weighted_rows, both[:-1].T, both[-1]
+        return for_rows, sum_of_outer_products(scale * rows, odds, dtype).T, None
+    both = sum_of_outer_products(jnp.concatenate([scale * rows, scale], 1), odds, dtype)
+    return for_rows, both[:-1].T, both[-1]
 
 
-_log_normalizer.defvjp(_forward, _backward)
+_logsumexp.defvjp(_forward, _backward)

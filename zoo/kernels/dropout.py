@@ -1,20 +1,41 @@
 """Dropout whose mask is a hash of each element's index.
 
 The hash fuses into the neighbouring arithmetic, where a mask from `jax.random` costs a CPU more than the layer it
-follows. It also gives the same mask on any number of devices.
+follows. It also gives the same mask on any number of devices, and however many pieces a batch is taken in.
 """
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+_piece = ContextVar[tuple[Array | int, int]]("piece", default=(0, 1))
+
+
+@contextmanager
+def in_piece(index: Array, pieces: int) -> Iterator[None]:
+    """Within it, an array's rows are masked as rows `index`, `index + pieces`... of the whole batch."""
+    token = _piece.set((index, pieces))
+    try:
+        yield
+    finally:
+        _piece.reset(token)
+
 
 def dropout(inputs: Float[Array, "*shape"], rate: float, key: PRNGKeyArray) -> Float[Array, "*shape"]:
     """Zero each element with probability `rate`, and scale the others so that the mean is unchanged."""
-    seed = jax.random.key_data(key).ravel()
+    # The barrier has a GPU derive both words of the key in one kernel.
+    seed, (piece, pieces) = jax.lax.optimization_barrier(jax.random.key_data(key).ravel()), _piece.get()
     index = jnp.arange(inputs.size, dtype=jnp.uint32).reshape(inputs.shape)
+    if pieces > 1:
+        row = jax.lax.broadcasted_iota(jnp.uint32, inputs.shape, 0)
+        index += (row * (pieces - 1) + jnp.uint32(piece)) * math.prod(inputs.shape[1:])
     # The key's second word keeps two masks from being shifts of one another. The mixing is MurmurHash3's.
     bits = ((index + seed[0]) * jnp.uint32(0x9E3779B1)) ^ seed[-1]
     bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B)
     bits = (bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)
-    return jnp.where(bits >= jnp.uint32(int(rate * 2**32)), inputs * (1 / (1 - rate)), 0)
+    return jax.lax.select(bits >= jnp.uint32(int(rate * 2**32)), inputs * (1 / (1 - rate)), jnp.zeros_like(inputs))

@@ -1,18 +1,34 @@
-"""Matrix products in mixed precision: narrow operands, float32 sums and results, backward pass included."""
+"""Matrix products in mixed precision: narrow operands and float32 sums, backward pass included."""
 
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from .gathering import Sharded
 from .int8 import Int8Matrix
 
 
-def product(subscripts: str, left: Array, right: Array, dtype: DTypeLike) -> Array:
-    """An einsum of two operands rounded to `dtype`, summed in float32."""
-    return jnp.einsum(subscripts, left.astype(dtype), right.astype(dtype), preferred_element_type=jnp.float32)
+def precision_of(dtype: DTypeLike) -> jax.lax.Precision | None:
+    """Unless told otherwise, a GPU rounds float32 operands to TF32, and a TPU to bfloat16.
+
+    A CPU never rounds them, and when told not to it multiplies a single row ten times slower.
+    """
+    if jnp.dtype(dtype) != jnp.float32:
+        return jax.lax.Precision.DEFAULT
+    return None if jax.default_backend() == "cpu" else jax.lax.Precision.HIGHEST
+
+
+def product(
+    subscripts: str, left: Array, right: Array, dtype: DTypeLike = jnp.float32, result: DTypeLike = jnp.float32
+) -> Array:
+    """An einsum of two operands rounded to `dtype`, summed in float32, and stored as `result`."""
+    operands = left.astype(dtype), right.astype(dtype)
+    return jnp.einsum(subscripts, *operands, precision=precision_of(dtype), preferred_element_type=result)
 
 
 def sum_of_outer_products(
@@ -26,33 +42,57 @@ def sum_of_outer_products(
 
 
 def matmul(
-    inputs: Float[Array, "*batch m"], weights: Float[Array, "m n"] | Int8Matrix, dtype: DTypeLike = jnp.float32
+    inputs: Float[Array, "*batch m"],
+    weights: Float[Array, "m n"] | Int8Matrix | Sharded,
+    dtype: DTypeLike = jnp.float32,
+    bias: Float[Array, " n"] | None = None,
 ) -> Float[Array, "*batch n"]:
-    """`inputs @ weights`, with the operands of the forward and both backward products rounded to `dtype`."""
+    """`inputs @ weights + bias`, with the operands of the forward and both backward products rounded to `dtype`.
+
+    The result is float32, unless the inputs are themselves of that `dtype`.
+    """
+    rows = inputs.reshape(-1, inputs.shape[-1])
     if isinstance(weights, Int8Matrix):
-        return weights.times(inputs.reshape(-1, inputs.shape[-1])).reshape(*inputs.shape[:-1], -1)
-    if jnp.dtype(dtype) == jnp.float32:
-        return inputs @ weights
-    rows = inputs.reshape(-1, inputs.shape[-1]).astype(jnp.float32)
-    # A CPU multiplies a single narrow row ten times slower than four.
-    padded = jnp.pad(rows, ((0, max(0, 4 - len(rows))), (0, 0)))
-    return _narrow_matmul(padded, weights.astype(jnp.float32), dtype)[: len(rows)].reshape(*inputs.shape[:-1], -1)
+        return _plus(weights.times(rows), bias).reshape(*inputs.shape[:-1], -1)
+    if jnp.dtype(dtype) == jnp.float32 and not isinstance(weights, Sharded):
+        return _plus(jnp.matmul(inputs, weights, precision=precision_of(dtype)), bias)
+    count, rows = len(rows), rows if rows.dtype == dtype else rows.astype(jnp.float32)
+    if count < 4:  # A CPU multiplies a single narrow row ten times slower than four.
+        rows = jnp.pad(rows, ((0, 4 - count), (0, 0)))
+    weights = jax.tree.map(lambda array: array.astype(jnp.float32), weights)
+    return _matmul(rows, weights, bias, dtype)[:count].reshape(*inputs.shape[:-1], -1)
 
 
-# Left to autodiff, the backward products would take the float32 cotangent and run at float32 speed.
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _narrow_matmul(inputs: Array, weights: Array, dtype: DTypeLike) -> Array:
-    return product("rm,mn->rn", inputs, weights, dtype)
+def _plus(outputs: Array, bias: Array | None) -> Array:
+    return outputs if bias is None else outputs + bias.astype(outputs.dtype)
 
 
-def _forward(inputs: Array, weights: Array, dtype: DTypeLike) -> tuple[Array, tuple[Array, Array]]:
-    operands = inputs.astype(dtype), weights.astype(dtype)
-    return product("rm,mn->rn", *operands, dtype), operands
+def _times(subscripts: str, rows: Array, weights: Array | Sharded, dtype: DTypeLike) -> Array:
+    return product(
+        subscripts, rows, weights.gather(dtype) if isinstance(weights, Sharded) else weights, dtype, rows.dtype
+    )
 
 
-def _backward(dtype: DTypeLike, operands: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
-    inputs, weights = operands
-    return product("rn,mn->rm", cotangent, weights, dtype), sum_of_outer_products(inputs, cotangent, dtype)
+# Left to autodiff, the backward products would take a float32 cotangent and run at float32 speed.
+@partial(jax.custom_vjp, nondiff_argnums=(3,))
+def _matmul(inputs: Array, weights: Array | Sharded, bias: Array | None, dtype: DTypeLike) -> Array:
+    return _plus(_times("rm,mn->rn", inputs, weights, dtype), bias)
 
 
-_narrow_matmul.defvjp(_forward, _backward)
+def _forward(inputs: Array, weights: Array | Sharded, bias: Array | None, dtype: DTypeLike) -> tuple[Array, Any]:
+    kept = weights if isinstance(weights, Sharded) else weights.astype(dtype)
+    return _matmul(inputs, weights, bias, dtype), (inputs.astype(dtype), kept, bias)
+
+
+def _backward(dtype: DTypeLike, saved: Any, cotangent: Array) -> tuple[Array, Array | Sharded, Array | None]:
+    inputs, weights, bias = saved
+    for_weights: Any = sum_of_outer_products(inputs, cotangent, dtype)
+    if isinstance(weights, Sharded):
+        # Without the barrier, XLA would keep every layer's gathered weights from the forward pass.
+        weights, cotangent = jax.lax.optimization_barrier((weights, cotangent))
+        for_weights = replace(weights, values=jax.lax.with_sharding_constraint(for_weights, weights.stored))
+    for_bias = None if bias is None else cotangent.sum(0, jnp.float32).astype(bias.dtype)
+    return _times("rn,mn->rm", cotangent, weights, dtype), for_weights, for_bias
+
+
+_matmul.defvjp(_forward, _backward)

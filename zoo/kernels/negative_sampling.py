@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from .matmul import matmul, product
+
 # The share of the vectors' squared length that is taken to point one way, and so to add up in a row's curvature.
 _ALIGNMENT = 0.1
 
@@ -45,7 +47,7 @@ def negative_sampling_blocks(
 
     An output row is a context (label 1) or a negative (label 0). `weights` says how many times each pair counts.
     """
-    scores = jnp.einsum("bld,bcd->blc", centres, outputs)
+    scores = product("bld,bcd->blc", centres, outputs)
     loss = (weights * jax.nn.softplus((1 - 2 * labels) * scores)).sum()
     errors = weights * (jax.nn.sigmoid(scores) - labels)
     # Folded into the product, this transpose would cost a CPU its fast kernel.
@@ -93,8 +95,8 @@ def softmax_blocks(
     weights: Float[Array, "blocks centres contexts"],
 ) -> tuple[Float[Array, ""], RowGradients, RowGradients]:
     """The exact loss that negative sampling stands in for. The gradients of the whole `table` come as one block."""
-    targets = weights @ jax.nn.one_hot(contexts, len(table))
-    log_probabilities = jax.nn.log_softmax(centres @ table.T)
+    targets = matmul(weights, jax.nn.one_hot(contexts, len(table)))
+    log_probabilities = jax.nn.log_softmax(matmul(centres, table.T))
     errors = weights.sum(-1, keepdims=True) * jnp.exp(log_probabilities) - targets
     for_table = row_gradients(errors.reshape(1, -1, len(table)).swapaxes(1, 2), centres.reshape(1, -1, table.shape[1]))
     return -(targets * log_probabilities).sum(), row_gradients(errors, table[None]), for_table
@@ -108,7 +110,7 @@ def row_gradients(
     A score's true curvature, p (1 - p), vanishes when it is badly wrong, just where its gradient is largest. The size
     of the error bounds it from above, and does not.
     """
-    return RowGradients(errors @ others, abs(errors).sum(-1) * _stiffness(others))
+    return RowGradients(matmul(errors, others), abs(errors).sum(-1) * _stiffness(others))
 
 
 def _stiffness(others: Float[Array, "*rows dim"]) -> Float[Array, ""]:

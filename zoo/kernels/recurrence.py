@@ -83,7 +83,7 @@ def _backward(step: Step, dtype: DTypeLike, reverse: bool, saved: Any, cotangent
 
     def gradient(matrix: Array, rows: Array, reached: Array) -> Array:
         if matrix.ndim == 3:
-            return jnp.einsum("tbm,tbn->bmn", rows, reached)
+            return product("tbm,tbn->bmn", rows, reached)
         # The batch axis goes first when it may be sharded, so that merging the two axes moves nothing between devices.
         left, right = (
             jax.lax.collapse(x if jax.device_count() == 1 else x.swapaxes(0, 1), 0, 2) for x in (rows, reached)

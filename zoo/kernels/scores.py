@@ -4,6 +4,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .matmul import matmul, product
+
 Queries = Float[Array, "batch queries dim"]
 Keys = Float[Array, "batch keys dim"]
 Scores = Float[Array, "batch queries keys"]
@@ -12,7 +14,7 @@ Scores = Float[Array, "batch queries keys"]
 @jax.jit
 def dot(query: Queries, key: Keys) -> Scores:
     """`q . k` (Luong et al. 2015)."""
-    return jnp.einsum("bqd,bkd->bqk", query, key)
+    return product("bqd,bkd->bqk", query, key)
 
 
 @jax.jit
@@ -24,7 +26,7 @@ def cosine(query: Queries, key: Keys, sharpness: Float[Array, ""] | float = 1.0)
 @jax.jit
 def bilinear(query: Queries, key: Float[Array, "batch keys depth"], matrix: Float[Array, "dim depth"]) -> Scores:
     """`q W k` (Luong et al. 2015)."""
-    return dot(query @ matrix, key)
+    return dot(matmul(query, matrix), key)
 
 
 @jax.jit
@@ -35,7 +37,7 @@ def additive(
     vector: Float[Array, " depth"],
 ) -> Scores:
     """`v . tanh(q W + k)` (Bahdanau et al. 2014). Keys come projected, since that is done once for all queries."""
-    return _additive(query @ matrix, key, vector)
+    return _additive(matmul(query, matrix), key, vector)
 
 
 # Computing the hidden layer again is cheaper than storing one for every pair of a query and a key.

@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from ..kernels import scores
 from ..kernels.attention import masked_softmax
+from ..kernels.matmul import matmul
 from ..kernels.recurrence import Multiply, recur
 from .basic import Dense
 from .cells import CELLS, State
@@ -55,7 +56,7 @@ class Attention(nn.Module):
             getattr(scores, self.score)(queries, source.key, *self.parameters), source.mask[:, None]
         )
         self.record(weights)
-        return weights @ source.value
+        return matmul(weights, source.value)
 
     def record(self, weights: Weights) -> None:
         if not self.is_initializing():
@@ -99,7 +100,7 @@ class AttentiveRecurrent(RecurrentBase):
             )
             context = multiply("values", _likeliest_only(weights) if hard else weights)
             if gate is not None:
-                context *= nn.sigmoid(query @ gate[1:] + gate[0])[:, None]
+                context *= nn.sigmoid(matmul(query, gate[1:, None]) + gate[0])
             state = update(from_input + multiply("context", context), multiply("state", state[0]), state)
             return state, (state[0], context, weights)
 

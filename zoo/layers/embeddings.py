@@ -5,6 +5,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
+from ..kernels.devices import activation_type
+from ..kernels.gathering import SHARDS, Sharded
 from .basic import Dense
 from .convolution import MaxOverTime
 
@@ -26,7 +28,9 @@ def look_up(table: Float[Array, "vocab dim"], tokens: Int[Array, "*batch"]) -> F
 
 
 def new_table(module: nn.Module, name: str, rows: int, dim: int) -> Float[Array, "rows dim"]:
-    return module.param(name, nn.initializers.normal(dim**-0.5), (rows, dim))
+    table = module.param(name, nn.initializers.normal(dim**-0.5), (rows, dim))
+    shards: Sharded | None = module.get_variable(SHARDS, name)
+    return table if shards is None else shards.gather(activation_type(getattr(module, "dtype", table.dtype)))
 
 
 class CharacterCNN(nn.Module):

@@ -12,15 +12,20 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from ..configs import BertConfig
+from ..kernels.activations import activate
+from ..kernels.devices import as_activations
 from ..kernels.matmul import matmul
-from ..layers.basic import Dense, Dropout
+from ..layers.basic import Dense, Dropout, LayerNorm
 from ..layers.embeddings import Tokens, new_table
 from ..layers.positions import positions_in_segments
-from ..layers.transformer import ACTIVATIONS, Segments, States, layer_stack, record_states
+from ..layers.transformer import Padding, States, layer_stack, record_states
 
 
 class Bert(nn.Module):
-    """`segments` is 1 at tokens and 0 at padding, or numbers the examples in a row. `types` is 1 in a second text."""
+    """`segments` is 1 at tokens and 0 at padding, or numbers the examples in a row; or it is each row's length.
+
+    `types` is 1 in a second text.
+    """
 
     config: BertConfig
     vocab_size: int
@@ -35,7 +40,7 @@ class Bert(nn.Module):
         self.positions = self.param("position_embedding", faint, (config.max_length, config.dim))
         if config.token_types:
             self.types = self.param("types", faint, (config.token_types, config.dim))
-        self.embedding_norm, self.words_norm = nn.LayerNorm(config.epsilon), nn.LayerNorm(config.epsilon)
+        self.embedding_norm, self.words_norm = LayerNorm(config.epsilon), LayerNorm(config.epsilon)
         self.layers = layer_stack(config, pre_norm=False, causal=False, dtype=self.dtype)
         self.drop = Dropout(config.dropout)
 
@@ -45,7 +50,7 @@ class Bert(nn.Module):
             self.words_bias = self.param("words_bias", nn.initializers.zeros, (self.vocab_size,))
 
     def __call__(
-        self, tokens: Tokens, segments: Segments | None = None, types: Tokens | None = None, train: bool = False
+        self, tokens: Tokens, segments: Padding = None, types: Tokens | None = None, train: bool = False
     ) -> Array:
         """By the head: the last states; logits of each position's word; of the classes; or of a span's two ends."""
         states = self.encode(tokens, segments, types, train)
@@ -56,23 +61,24 @@ class Bert(nn.Module):
         return self.span_logits(states) if self.head == "spans" else states
 
     def encode(
-        self, tokens: Tokens, segments: Segments | None = None, types: Tokens | None = None, train: bool = False
+        self, tokens: Tokens, segments: Padding = None, types: Tokens | None = None, train: bool = False
     ) -> States:
         segments = jnp.asarray(tokens != self.config.padding if segments is None else segments, jnp.int32)
         states = jnp.take(self.output_embedding, tokens, axis=0)
-        states += jnp.take(self.positions, positions_in_segments(segments), axis=0)
+        positions = jnp.arange(tokens.shape[1]) if segments.ndim == 1 else positions_in_segments(segments)
+        states += jnp.take(self.positions, positions, axis=0)
         if self.config.token_types:
             states += self.types[0] if types is None else jnp.where(types[..., None], self.types[:2][-1], self.types[0])
-        states = self.drop(self.embedding_norm(states), train)
+        states = self.drop(self.embedding_norm(as_activations(states, self.dtype)), train)
         for layer in self.layers:
             record_states(self, states)
             states, _ = layer(states, segments, train=train)
         record_states(self, states)
-        return states
+        return states.astype(jnp.float32)
 
     def word_features(self, states: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
         """What the embedding table scores, to say which word belongs at each of these positions."""
-        return self.words_norm(ACTIVATIONS[self.config.activation](self.words_transform(states)))
+        return self.words_norm(activate(self.config.activation, self.words_transform(states)))
 
     def class_logits(self, first: Float[Array, "*batch dim"], train: bool = False) -> Float[Array, "*batch classes"]:
         """From the state of a text's first token."""

@@ -13,11 +13,12 @@ from jaxtyping import Array, Float, Int
 
 from ..configs import GPT2Config
 from ..kernels.attention import KeyValueCache
+from ..kernels.devices import activation_type
 from ..kernels.matmul import matmul
-from ..layers.basic import Dropout
+from ..layers.basic import Dropout, LayerNorm
 from ..layers.embeddings import Tokens, new_table
 from ..layers.positions import positions_in_segments
-from ..layers.transformer import Segments, States, layer_stack, record_states
+from ..layers.transformer import Padding, Segments, States, layer_stack, record_states
 
 
 class GPT2(nn.Module):
@@ -32,7 +33,7 @@ class GPT2(nn.Module):
         self.output_embedding = new_table(self, "embedding", self.vocab_size, config.dim)
         self.positions = self.param("position_embedding", faint, (config.context, config.dim))
         self.layers = layer_stack(config, pre_norm=True, causal=True, dtype=self.dtype)
-        self.norm = nn.LayerNorm(config.epsilon)
+        self.norm = LayerNorm(config.epsilon)
         self.drop = Dropout(config.dropout)
 
     def __call__(
@@ -42,40 +43,41 @@ class GPT2(nn.Module):
         return self.logits(self.features(tokens, segments, train))
 
     def features(self, tokens: Tokens, segments: Segments | None = None, train: bool = False) -> States:
-        segments = jnp.ones(tokens.shape, jnp.int32) if segments is None else jnp.asarray(segments, jnp.int32)
-        return self._read(tokens, segments, positions_in_segments(segments), [None] * len(self.layers), train)[0]
+        if segments is None:
+            positions = jnp.arange(tokens.shape[1])
+        else:
+            positions = positions_in_segments(segments := jnp.asarray(segments, jnp.int32))
+        return self._read(tokens, segments, positions, [None] * len(self.layers), train)[0]
 
     def logits(self, features: Float[Array, "*batch dim"]) -> Float[Array, "*batch vocab"]:
         """A model with 8-bit weights has the table a second time, as `output_kernel`."""
         return matmul(features, self.get_variable("params", "output_kernel", self.output_embedding.T), self.dtype)
 
     def start(self, prompts: tuple[Tokens, Int[Array, " batch"]], steps: int) -> tuple[None, list[KeyValueCache]]:
-        """Read each row's tokens, up to its length. Later tokens overwrite the padding in the cache."""
+        """Read each row's tokens, up to its length."""
         (tokens, lengths), config = prompts, self.config
-        batch, width = tokens.shape
-        room = max(width, min(width + steps, config.context))
-        empty = [KeyValueCache.empty(batch, room, config.heads, config.dim // config.heads) for _ in self.layers]
-        _, caches = self._read(tokens, jnp.ones_like(tokens), self._clip(jnp.arange(width)), empty)
-        return None, [cache._replace(length=jnp.asarray(lengths, jnp.int32)) for cache in caches]
+        (batch, width), sizes = tokens.shape, (config.heads, config.dim // config.heads, activation_type(self.dtype))
+        empty = [KeyValueCache.empty(batch, width + steps, *sizes) for _ in self.layers]
+        _, caches = self._read(tokens, None, self._clip(jnp.arange(width)), empty)
+        return None, [cache.truncate(jnp.asarray(lengths)) for cache in caches]
 
     def advance(
         self, context: None, carry: list[KeyValueCache], tokens: Int[Array, " batch"]
     ) -> tuple[Float[Array, "batch vocab"], list[KeyValueCache]]:
-        tokens = tokens[:, None]
-        states, caches = self._read(tokens, jnp.ones_like(tokens), self._clip(carry[0].length[:, None]), carry)
+        states, caches = self._read(tokens[:, None], None, self._clip(carry[0].filled.sum(1, keepdims=True)), carry)
         return self.logits(states[:, 0]), caches
 
     def _read(
-        self, tokens: Tokens, segments: Segments, positions: Array, caches: list[Any], train: bool = False
+        self, tokens: Tokens, padding: Padding, positions: Array, caches: list[Any], train: bool = False
     ) -> tuple[States, list[Any]]:
         # `take` gives NaN past a table's end, where indexing would quietly repeat its last row.
         states = jnp.take(self.output_embedding, tokens, axis=0) + jnp.take(self.positions, positions, axis=0)
         states, longer = self.drop(states, train), []
         for layer, cache in zip(self.layers, caches, strict=True):
             record_states(self, states)
-            states, cache = layer(states, segments, cache=cache, train=train)
+            states, cache = layer(states, padding, cache=cache, train=train)
             longer.append(cache)
-        states = self.norm(states)
+        states = self.norm(states).astype(jnp.float32)
         record_states(self, states)
         return states, longer
 

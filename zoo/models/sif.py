@@ -11,6 +11,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from ..configs import SIFConfig
+from ..kernels.matmul import matmul
 
 
 class SIF(nn.Module):
@@ -26,7 +27,7 @@ class SIF(nn.Module):
 
     def __call__(self, means: Float[Array, "batch dim"]) -> Float[Array, "batch dim"]:
         """From weighted means of `inputs` to sentence vectors."""
-        return means - means @ self.common.T @ self.common
+        return means - matmul(matmul(means, self.common.T), self.common)
 
     @nn.nowrap
     def weights(self, frequencies: Float[Array, " vocab"]) -> Float[Array, " vocab"]:

@@ -15,8 +15,9 @@ from jaxtyping import Array, Float, Int
 
 from ..configs import TransformerConfig
 from ..kernels.attention import KeyValueCache
+from ..kernels.devices import activation_type
 from ..kernels.matmul import matmul
-from ..layers.basic import Dropout
+from ..layers.basic import Dropout, LayerNorm
 from ..layers.embeddings import CharacterCNN, Source, Tokens, look_up, new_table, not_padding
 from ..layers.positions import positions_in_segments, sinusoids
 from ..layers.transformer import Memory, Segments, States, TransformerLayer
@@ -52,8 +53,8 @@ class Transformer(nn.Module):
         self.encoder = stack(config.encoder_layers, causal=False)
         self.decoder = stack(config.decoder_layers, causal=True)
         # Post-norm layers already end in a norm.
-        self.encoder_norm = nn.LayerNorm() if pre_norm else lambda states: states
-        self.decoder_norm = nn.LayerNorm() if pre_norm else lambda states: states
+        self.encoder_norm = LayerNorm() if pre_norm else lambda states: states
+        self.decoder_norm = LayerNorm() if pre_norm else lambda states: states
         self.spelling = CharacterCNN(config.dim, self.dtype)
         self.drop = Dropout(config.dropout)
 
@@ -81,7 +82,7 @@ class Transformer(nn.Module):
         states = self._embed(self.target_embedding, target, positions_in_segments(segments), train)
         for layer, memory in zip(self.decoder, self.encode(source, source_segments, train), strict=True):
             states, _ = layer(states, segments, memory, train=train)
-        return self.decoder_norm(states)
+        return self.decoder_norm(states).astype(jnp.float32)
 
     def encode(self, source: Source, segments: Segments | None = None, train: bool = False) -> list[Memory]:
         """The source as each decoder layer attends to it."""
@@ -93,14 +94,12 @@ class Transformer(nn.Module):
         return [layer.source_attention.remember(states, segments) for layer in self.decoder]
 
     def logits(self, features: Float[Array, "*batch dim"]) -> Float[Array, "*batch vocab"]:
-        return matmul(features, self.output_embedding.T, self.dtype)
+        return matmul(features.astype(jnp.float32), self.output_embedding.T, self.dtype)
 
     def start(self, source: Source, steps: int) -> tuple[list[Memory], list[KeyValueCache]]:
         """The context and the first carry for decoding up to `steps` tokens."""
-        heads = self.config.heads
-        return self.encode(source), [
-            KeyValueCache.empty(len(source), steps, heads, self.config.dim // heads) for _ in self.decoder
-        ]
+        sizes = self.config.heads, self.config.dim // self.config.heads, activation_type(self.dtype)
+        return self.encode(source), [KeyValueCache.empty(len(source), steps, *sizes) for _ in self.decoder]
 
     def advance(
         self, context: list[Memory], carry: list[KeyValueCache], tokens: Int[Array, " batch"]
@@ -109,7 +108,7 @@ class Transformer(nn.Module):
         states = self._embed(self.target_embedding, tokens[:, None], carry[0].length[:, None], train=False)
         caches: list[Any] = []
         for layer, memory, cache in zip(self.decoder, context, carry, strict=True):
-            states, longer = layer(states, jnp.ones((len(tokens), 1), jnp.int32), memory, cache)
+            states, longer = layer(states, None, memory, cache)
             caches.append(longer)
         return self.logits(self.decoder_norm(states[:, 0])), caches
 

@@ -1,0 +1,55 @@
+"""A corpus that was tokenized ahead of time: a folder with its text, and with all that the cache had made of it."""
+
+import json
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from .cache import MANIFEST, TOKENS
+from .errors import UserError
+from .paths import as_path, is_remote, reading
+from .sources import as_paths
+from .text import Text
+from .tf_sources import TFDS_PREFIX
+
+_VERSION = 1
+
+type Form = Literal["lines", "documents", "pairs"]
+
+
+def save_tokenized(folder: Path, form: Form, texts: Sequence[Text]) -> None:
+    """The manifest comes last, so a folder that has one is whole."""
+    if not is_remote(folder):
+        folder.mkdir(0o700, parents=True, exist_ok=True)  # It holds the user's text.
+    described = [text.save(folder / f"text-{number}") for number, text in enumerate(texts)]
+    for entry in {entry for text in texts for entry in text.derived}:
+        (folder / TOKENS / entry.name).mkdir(parents=True, exist_ok=True)
+        for file in entry.iterdir():
+            with file.open("rb") as source, (folder / TOKENS / entry.name / file.name).open("wb") as target:
+                shutil.copyfileobj(source, target, 2**24)
+    (folder / MANIFEST).write_text(json.dumps({"version": _VERSION, "form": form, "texts": described}))
+
+
+def open_tokenized(data: Any, *forms: Form) -> tuple[Form, list[Text]] | None:
+    """The texts of such a folder, which must have one of `forms`; or None if `data` is anything else."""
+    folders = [path for path in as_paths(data) if is_tokenized(path)]
+    if not folders:
+        return None
+    if len(as_paths(data)) > 1:
+        raise UserError(f"{folders[0]} was written by `lexax tokenize`, and cannot be joined with other data")
+    with reading(folders[0]) as folder:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        if manifest["version"] > _VERSION:
+            raise UserError(f"{folder} was tokenized by a newer lexax; upgrade, or tokenize it again")
+        if manifest["form"] not in forms:
+            raise UserError(f"{folder} holds tokenized {manifest['form']}, and this takes {' or '.join(forms)}")
+        return manifest["form"], [Text.open(folder / f"text-{n}", each) for n, each in enumerate(manifest["texts"])]
+
+
+def is_tokenized(path: str | os.PathLike) -> bool:
+    if os.fspath(path).startswith(TFDS_PREFIX):
+        return False
+    with reading(path):
+        return (as_path(path) / MANIFEST).is_file()

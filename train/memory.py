@@ -1,0 +1,53 @@
+"""How many pieces a batch must be taken in, for a step to fit in a device's memory."""
+
+from typing import Any
+
+import jax
+from jax.extend.core import Literal
+
+_USABLE = 0.9  # of a device's memory. Validation and fragmentation take the rest.
+
+
+def pieces_to_fit(jaxpr: Any, state_bytes: int, parts: int, rows: int, limit: int) -> int:
+    """A power of two, or at most one for each of a device's rows. `jaxpr` is the step on a whole batch.
+
+    `state_bytes` is what one device holds of the state, and `parts` the number of devices that share the rows.
+    """
+    # Gradients, their running sum and narrow copies of the weights come to about as much as the state.
+    room, needed, pieces = _USABLE * limit - 2 * state_bytes, activation_bytes(jaxpr) / parts, 1
+    while needed / pieces > room and pieces < rows // parts:
+        pieces *= 2
+    return min(pieces, max(rows // parts, 1))
+
+
+def activation_bytes(jaxpr: Any) -> int:
+    """The most that a program's intermediate arrays take at once, if none is fused away. A compiler needs less."""
+    owner: dict[Any, Any] = {}  # of the memory that a reshaped array shares
+
+    def buffers(atoms: Any) -> list[Any]:
+        return [owner.get(atom, atom) for atom in atoms if not isinstance(atom, Literal)]
+
+    last_use: dict[Any, int] = {}
+    for index, step in enumerate(jaxpr.eqns):
+        last_use |= dict.fromkeys(buffers(step.invars), index)
+        if step.primitive.name == "reshape":
+            owner |= zip(step.outvars, buffers(step.invars), strict=False)
+    last_use |= dict.fromkeys(buffers(jaxpr.outvars), len(jaxpr.eqns))
+
+    live: dict[Any, int] = {}
+    total = most = 0
+    for index, step in enumerate(jaxpr.eqns):
+        inner = [getattr(part, "jaxpr", part) for part in step.params.values() if hasattr(part, "eqns")]
+        # A device's own part of the work stands for all the devices' parts.
+        copies = step.params["mesh"].size if step.primitive.name == "shard_map" else 1
+        stored = step.primitive.name not in ("broadcast_in_dim", "iota")
+        made = {name: _bytes(name.aval) for name in step.outvars if stored and name in last_use}
+        most = max(most, total + max([sum(made.values()), *(copies * activation_bytes(part) for part in inner)]))
+        live |= made
+        total += sum(made.values())
+        total -= sum([live.pop(name, 0) for name in buffers(step.invars) if last_use[name] == index])
+    return most
+
+
+def _bytes(array: Any) -> int:
+    return array.size * array.dtype.itemsize if isinstance(array, jax.core.ShapedArray) else 0

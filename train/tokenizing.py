@@ -1,0 +1,44 @@
+"""`tokenize`: a recipe's reading and tokenizing, done ahead of its training."""
+
+import logging
+import os
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+from ..data.errors import UserError
+from ..data.pairs import read_pairs
+from ..data.paths import as_path
+from ..data.running import read_running_text
+from ..data.tokenized import save_tokenized
+from . import runtime
+from .fitting import named_recipe
+from .recipes.base import Recipe
+
+log = logging.getLogger("lexax")
+
+_RUNNING_TEXT = "language_modelling", "masked_words", "word_vectors", "subword_vectors"
+
+
+def tokenize(recipe: str | Recipe, data: Any, out: str | os.PathLike, **settings: Any) -> None:
+    """Write a folder, or a `gs://` path, that `fit` takes as its data without tokenizing it again.
+
+    The arguments are those of `fit`. Train with the same vocabulary settings and `init`.
+    """
+    recipe, folder = named_recipe(recipe, settings), as_path(out)
+    pairs = recipe.task == "translation" or getattr(recipe, "learn", None) == "pairs"
+    if not (pairs or recipe.task in _RUNNING_TEXT):
+        raise UserError("tokenize is for recipes that train on running text or on pairs of texts")
+    if folder.is_file() or (folder.exists() and any(folder.iterdir())):
+        raise UserError(f"{folder} already holds something; choose another --out")
+    runtime.set_up()
+    corpus = (read_pairs if pairs else read_running_text)(data, recipe.encoding, recipe.fields)
+    # The settings may be those of the pod that will train.
+    here = replace(recipe, device=None, devices=None, mesh=None, cluster=None, hosts=None, host=None)
+    import_module(f".tasks.{recipe.task}", __package__).prepare(here, corpus, None, None)
+    match corpus:
+        case (text, bool(documents)):
+            save_tokenized(folder, "documents" if documents else "lines", [text])
+        case (source, target):
+            save_tokenized(folder, "pairs", [source, target])
+    log.info(f"Wrote {folder}. Train on it with --data {folder} and the same settings")
