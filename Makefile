@@ -9,7 +9,15 @@ VERSIONS ?= .venv-versions
 VERSIONS_PYTHON ?= 3.13
 STACKS := versions-newest versions-newest-no-tf versions-colab versions-colab-no-tf
 
-.PHONY: gpu-check demo test lint types benchmark peers versions $(STACKS) lock
+DATA ?= ../shared/data
+PACK := .gpu-trial
+OUT ?= runs/gpu-trial
+COMPILER := .venv-gpu
+# Loaded by root, NVIDIA's driver library creates /dev/nvidiactl. This gives up all of root's rights but reading.
+UNPRIVILEGED := $(if $(filter 0,$(shell id -u)),setpriv --reuid=65534 --regid=65534 --clear-groups \
+	--inh-caps=+dac_read_search --ambient-caps=+dac_read_search)
+
+.PHONY: gpu-compile gpu-check gpu-pack gpu-trial demo test lint types benchmark peers versions $(STACKS) lock
 
 demo: .venv/installed
 	$(BIN)/lexax demo
@@ -44,10 +52,28 @@ $(STACKS): versions-%: $(UV)
 		$(if $(findstring no-tf,$*),--excludes tests/versions/tensorflow.txt)
 	$(VERSIONS)/$*/bin/python -m pytest -m quick $(ARGS)
 
-# For an environment whose jax has a GPU. XLA otherwise adds in no fixed order there, and the suite compares bits.
+# XLA compiles a step for H100s that are not there: ARGS="RECIPE --gpus N [--rows R] [--mesh ...]". For x86-64 Linux.
+gpu-compile: $(COMPILER)/installed
+	@LD_LIBRARY_PATH=$(COMPILER)/driver/cuda-compat $(UNPRIVILEGED) $(COMPILER)/bin/python benchmarks/gpu/compile.py $(ARGS)
+
+# On a machine with a network: the data and the wheels that gpu-trial needs, for a host that has Python 3.12 and none.
+gpu-pack: $(UV)
+	rm -rf $(PACK)
+	mkdir -p $(PACK)/data
+	cp -R --no-preserve=mode $(addprefix $(DATA)/,enwiki multi30k word-eval) $(PACK)/data
+	.venv-uv/bin/python -m pip download --quiet --no-deps --only-binary :all: --python-version 3.12 \
+		$(foreach tag,2_28 2_27 2_17,--platform manylinux_$(tag)_x86_64) --platform manylinux2014_x86_64 \
+		--constraint requirements.lock --requirement benchmarks/gpu/wheels.txt --dest $(PACK)/wheels
+	.venv-uv/bin/python -m pip wheel --quiet --no-deps --constraint requirements.lock --wheel-dir $(PACK)/wheels rouge-score
+
+# The whole conformance suite and the kernels' tests, with no time limit. For a Python whose jax has a GPU.
 gpu-check:
 	$(PYTHON) -c 'import jax; assert jax.default_backend() == "gpu", "JAX sees no GPU"'
 	XLA_FLAGS=--xla_gpu_deterministic_ops=true $(PYTHON) -m pytest tests/test_conformance.py tests/zoo/test_attention.py tests/zoo/test_kernels.py
+
+# For a Python whose jax and torch have a GPU. PART is conformance, steps, words, translation or generation.
+gpu-trial:
+	$(PYTHON) benchmarks/gpu/trial.py $(PART) --out "$(OUT)" $(ARGS)
 
 lock: $(UV)
 	$(UV) pip compile --quiet --upgrade --universal --python-version "$$(cat .python-version)" --no-annotate \
@@ -67,4 +93,13 @@ $(UV):
 $(PEERS)/installed: benchmarks/requirements.txt | $(UV)
 	$(UV) venv --quiet --clear --no-project --python '$(PEERS_PYTHON)' $(PEERS)
 	$(UV) pip install --quiet --python $(PEERS)/bin/python --compile-bytecode --requirement $<
+	touch $@
+
+$(COMPILER)/installed: .python-version pyproject.toml requirements.lock benchmarks/gpu/requirements.txt | $(UV)
+	@command -v micromamba >/dev/null || { echo "gpu-compile needs micromamba, to get NVIDIA's driver library" >&2; exit 1; }
+	$(UV) venv --quiet --clear $(COMPILER)
+	$(UV) pip install --quiet --python $(COMPILER)/bin/python --compile-bytecode --constraints requirements.lock \
+		--excludes tests/versions/tensorflow.txt --requirement benchmarks/gpu/requirements.txt --editable .
+	micromamba create --quiet --yes --prefix ./$(COMPILER)/driver --override-channels --channel conda-forge \
+		cuda-compat-impl=595.45.04
 	touch $@

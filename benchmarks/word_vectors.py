@@ -2,6 +2,7 @@
 
 import lzma
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,15 +17,16 @@ TESTS = {
 }
 
 
-def lower_cased_words(bench: Bench) -> Path:
-    corpus = bench.scratch / "enwiki.txt"
-    with (
-        lzma.open(bench.data / "enwiki/enwiki-17m.txt.xz", "rt", encoding="utf-8") as articles,
-        corpus.open("w", encoding="utf-8") as file,
-    ):
+def lower_cased_lines(data: Path) -> Iterator[str]:
+    with lzma.open(data / "enwiki/enwiki-17m.txt.xz", "rt", encoding="utf-8") as articles:
         for line in articles:
             if not line.startswith(("<doc", "</doc")) and (words := re.findall(r"[^\W\d_]+", line.lower())):
-                print(*words, file=file)
+                yield " ".join(words)
+
+
+def lower_cased_words(bench: Bench) -> Path:
+    with (corpus := bench.scratch / "enwiki.txt").open("w", encoding="utf-8") as file:
+        file.writelines(f"{line}\n" for line in lower_cased_lines(bench.data))
     return corpus
 
 
