@@ -13,14 +13,9 @@ from .gathering import Sharded
 from .int8 import Int8Matrix
 
 
-def precision_of(dtype: DTypeLike) -> jax.lax.Precision | None:
-    """Unless told otherwise, a GPU rounds float32 operands to TF32, and a TPU to bfloat16.
-
-    A CPU never rounds them, and when told not to it multiplies a single row ten times slower.
-    """
-    if jnp.dtype(dtype) != jnp.float32:
-        return jax.lax.Precision.DEFAULT
-    return None if jax.default_backend() == "cpu" else jax.lax.Precision.HIGHEST
+def precision_of(dtype: DTypeLike) -> jax.lax.Precision:
+    """Unless told otherwise, a GPU rounds float32 operands to TF32, and a TPU to bfloat16."""
+    return jax.lax.Precision.HIGHEST if jnp.dtype(dtype) == jnp.float32 else jax.lax.Precision.DEFAULT
 
 
 def product(
@@ -55,7 +50,9 @@ def matmul(
     if isinstance(weights, Int8Matrix):
         return _plus(weights.times(rows), bias).reshape(*inputs.shape[:-1], -1)
     if jnp.dtype(dtype) == jnp.float32 and not isinstance(weights, Sharded):
-        return _plus(jnp.matmul(inputs, weights, precision=precision_of(dtype)), bias)
+        # A CPU never rounds, and when it is told not to, it multiplies a single row ten times slower.
+        precision = None if len(rows) == 1 and jax.default_backend() == "cpu" else precision_of(dtype)
+        return _plus(jnp.matmul(inputs, weights, precision=precision), bias)
     count, rows = len(rows), rows if rows.dtype == dtype else rows.astype(jnp.float32)
     if count < 4:  # A CPU multiplies a single narrow row ten times slower than four.
         rows = jnp.pad(rows, ((0, 4 - count), (0, 0)))
