@@ -41,8 +41,8 @@ class KeyValueCache(NamedTuple):
 
     def append(self, key: Float[Array, "batch new heads depth"], value: Float[Array, "batch new heads depth"]) -> Self:
         news = jnp.moveaxis(key, 1, -1), jnp.moveaxis(value, 1, -1), jnp.ones(key.shape[:2], bool)
-        longer = (_write(stored, new, self.length) for stored, new in zip(self[:3], news, strict=True))
-        return self._make([*longer, self.length + key.shape[1]])
+        keys, values, filled = (_write(old, new, self.length) for old, new in zip(self[:3], news, strict=True))
+        return type(self)(keys, values, filled, self.length + key.shape[1])
 
     def truncate(self, lengths: Int[Array, " batch"]) -> Self:
         """Forget what each row holds past its length, such as the padding of a prompt."""
