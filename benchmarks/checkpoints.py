@@ -9,8 +9,8 @@ import numpy as np
 from harness import Bench, Row
 
 from lexax import data, zoo
-from lexax.data.labelled import Labelled
-from lexax.data.questions import read_questions
+from lexax.data.readers.labelled import Labelled
+from lexax.data.readers.questions import read_questions
 from lexax.train.label_scores import answer_scores
 
 GPT2, MINILM = "openai-community/gpt2", "sentence-transformers/all-MiniLM-L6-v2"

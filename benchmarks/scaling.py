@@ -13,8 +13,8 @@ from harness import Bench, Row
 from lexax import data
 from lexax.data.framing import FramingTokenizer
 from lexax.data.masking import MaskedBatches
+from lexax.data.readers.tf_sources import import_tensorflow
 from lexax.data.streams import StreamBatches
-from lexax.data.tf_sources import import_tensorflow
 
 KINDS, SIZES, SECONDS = ("windows", "masked", "packed", "bucketed"), (10_000_000, 100_000_000), 3
 

@@ -9,8 +9,8 @@ from harness import Bench, Finished, Row
 from inference import write_lines
 
 from lexax import data, train
-from lexax.data.folders import read_each
-from lexax.data.questions import read_questions
+from lexax.data.io.folders import read_each
+from lexax.data.readers.questions import read_questions
 
 STEPS = 5
 INPUTS = {

@@ -8,7 +8,7 @@ from checkpoints import MINILM, their_logits, write_questions
 from harness import Bench, Row, read_metrics
 
 from lexax import data, train, zoo
-from lexax.data.questions import read_questions
+from lexax.data.readers.questions import read_questions
 
 BERT_BASE = "google-bert/bert-base-uncased"
 SMALL_BERT = "--model.dim", 128, "--model.layers", 2

@@ -12,9 +12,9 @@ import numpy as np
 import xxhash
 from tqdm.auto import tqdm
 
-from .cache import cache_folder, cached
 from .errors import UserError
 from .images import decode
+from .io.cache import cache_folder, cached
 from .pipeline import prefetch
 
 _AT_ONCE = 8  # images

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from .cache import cache_folder
+from .io.cache import cache_folder
 from .packing import pack
 from .ragged import Ragged, ranges
 from .shares import WHOLE, Share

@@ -14,12 +14,12 @@ import filelock
 import numpy as np
 import pyarrow as pa
 
-from .cache import entry_name, open_ragged, write_ragged
 from .errors import UserError
+from .io.cache import entry_name, open_ragged, write_ragged
+from .io.text import Text
 from .pipeline import cores
 from .ragged import Ragged, ranges
 from .spelling import LETTERS, Speller
-from .text import Text
 from .tokenizer import END, Tokenizer, Vocabulary
 from .workers import BYTES_A_PROCESS, Encode, current_hosts, on_all_cores, on_all_hosts, processes
 

@@ -12,7 +12,7 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 
 from .errors import UserError
 from .ragged import Ragged
-from .sources import in_blocks
+from .readers.sources import in_blocks
 from .tokenizer import Vocabulary, without_added_tokens
 
 log = logging.getLogger("lexax")

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from .errors import UserError
-from .files import chunks_of
-from .paths import reading
+from .io.files import chunks_of
+from .io.paths import reading
 
 MAX_PIXELS, MAX_BYTES = 2**26, 2**28
 # Pillow knows more, but opens some of those by running another program.

@@ -7,9 +7,9 @@ import numpy as np
 
 from .encoding import encode_lines
 from .errors import UserError
+from .io.text import Text
 from .ragged import Ragged
 from .spelling import source_tokenizer
-from .text import Text
 from .tokenizer import Tokenizer
 
 log = logging.getLogger("lexax")

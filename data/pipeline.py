@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .tf_sources import has_tensorflow, import_tensorflow
+from .readers.tf_sources import has_tensorflow, import_tensorflow
 
 _AHEAD = 2
 

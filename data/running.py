@@ -8,15 +8,15 @@ import numpy as np
 import tokenizers
 from tokenizers import decoders, normalizers
 
-from .documents import read_documents
 from .encoding import encode_blocks, encode_lines
 from .errors import UserError
-from .folders import is_collection
+from .io.folders import is_collection
+from .io.text import Text
 from .ragged import Ragged
-from .sources import as_paths, read_corpus
-from .tables import is_table
-from .text import Text
-from .tokenized import open_tokenized
+from .readers.documents import read_documents
+from .readers.sources import as_paths, read_corpus
+from .readers.tables import is_table
+from .readers.tokenized import open_tokenized
 from .tokenizer import END, PAD, START, UNKNOWN, Kind, Tokenizer, Vocabulary, has_reserved_ids
 
 _END_OF_TEXT = "<|endoftext|>"

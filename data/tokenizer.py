@@ -10,7 +10,7 @@ from typing import Literal, Self
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
-from .paths import reading
+from .io.paths import reading
 
 PAD, START, END, UNKNOWN = range(4)
 # No text can be split into a token with a space in it, so "<pad>" or "</s>" in a user's file stays text.

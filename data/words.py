@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import regex
 
-from .cache import open_ragged, write_ragged
 from .errors import UserError
+from .io.cache import open_ragged, write_ragged
+from .io.text import Text
 from .pipeline import cores, map_ahead
 from .ragged import Ragged
-from .text import Text
 
 # Unlike the standard library's \w, this leaves combining marks with their letters.
 apart_from_punctuation = regex.compile(r"[\p{P}\p{S}]|[^\p{P}\p{S}]+").findall

@@ -16,8 +16,8 @@ from toys import capital_questions
 
 from lexax import data, zoo
 from lexax.data.images import as_bytes, decode
-from lexax.data.questions import read_questions
-from lexax.data.ratings import read_ratings
+from lexax.data.readers.questions import read_questions
+from lexax.data.readers.ratings import read_ratings
 
 ROUNDS = 10 * int(os.environ.get("SEEDS", 12))
 TOKENS = [

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from lexax import data, zoo
-from lexax.data import files
+from lexax.data.io import files
 from lexax.data.packing import pack
 from lexax.data.running import RunningTokenizer
 from lexax.data.streams import StreamBatches

@@ -17,7 +17,7 @@ from etils import epath
 from orbax.checkpoint import checkpoint_managers as policies
 
 from ..data.errors import UserError
-from ..data.paths import is_remote
+from ..data.io.paths import is_remote
 from ..zoo import run_folder
 from . import cluster
 from .job import State

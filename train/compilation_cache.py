@@ -5,8 +5,8 @@ from pathlib import Path
 
 import jax
 
-from ..data.cache import cache_folder
-from ..data.paths import is_remote, replacing
+from ..data.io.cache import cache_folder
+from ..data.io.paths import is_remote, replacing
 from . import cluster
 
 _MOST_SHARED = 32  # of the newest entries

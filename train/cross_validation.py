@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..data.errors import UserError
-from ..data.labelled import Labelled
+from ..data.readers.labelled import Labelled
 from ..zoo import architectures
 from .label_scores import full_label_scores, label_scores
 from .recipes.labels import LabelRecipe

@@ -11,12 +11,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..data.captions import read_captioned
 from ..data.errors import UserError
 from ..data.masking import MaskedBatches
-from ..data.pairs import read_examples
-from ..data.questions import read_questions
-from ..data.ratings import Analogy, read_ratings
+from ..data.readers.captions import read_captioned
+from ..data.readers.pairs import read_examples
+from ..data.readers.questions import read_questions
+from ..data.readers.ratings import Analogy, read_ratings
 from ..data.running import RunningText, encode_stream, read_running_text
 from ..data.streams import strided
 from ..data.tokenizer import UNKNOWN, Tokenizer

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ..data.errors import UserError
-from ..data.paths import as_path
+from ..data.io.paths import as_path
 from ..data.workers import among
 from ..zoo import architectures, run_folder
 from . import cluster, heap, run, runtime, trainer

@@ -14,7 +14,7 @@ import jax
 from tensorboardX import SummaryWriter
 from tqdm.auto import tqdm
 
-from ..data.paths import is_remote
+from ..data.io.paths import is_remote
 from ..zoo.run_folder import METRICS, read_json_lines, write_json_lines
 
 log = logging.getLogger("lexax")

@@ -11,8 +11,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from ..data.errors import UserError
-from ..data.labelled import read_labelled
-from ..data.ratings import RatedPair, read_ratings
+from ..data.readers.labelled import read_labelled
+from ..data.readers.ratings import RatedPair, read_ratings
 from .scores import correlations
 
 _FOLDS = 10

@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from ..data.errors import UserError
-from ..data.paths import PARTIAL, is_remote
+from ..data.io.paths import PARTIAL, is_remote
 from ..zoo import run_folder
 from . import cluster
 from .checkpoints import Checkpoints, set_aside_unlisted

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..data.ratings import Analogy, RatedPair
+from ..data.readers.ratings import Analogy, RatedPair
 from ..zoo.vectors.search import nearest, normalized
 from ..zoo.vectors.words import WordVectors
 

@@ -7,10 +7,10 @@ from importlib import import_module
 from typing import Any
 
 from ..data.errors import UserError
-from ..data.pairs import read_pairs
-from ..data.paths import as_path
+from ..data.io.paths import as_path
+from ..data.readers.pairs import read_pairs
+from ..data.readers.tokenized import save_tokenized
 from ..data.running import read_running_text
-from ..data.tokenized import save_tokenized
 from . import runtime
 from .fitting import named_recipe
 from .recipes.base import Recipe

@@ -13,7 +13,7 @@ from typing import Any
 import orbax.checkpoint as ocp
 import tensorstore
 
-from ..data.cache import cache_folder
+from ..data.io.cache import cache_folder
 from ..zoo.run_folder import COMMIT
 
 type Merit = Callable[[dict[str, Any]], Any]

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..data.errors import UserError
-from ..data.paths import as_path
+from ..data.io.paths import as_path
 from . import configs, run_folder
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import tensorstore
 
 from ..data.errors import UserError
-from ..data.paths import as_path, is_remote
+from ..data.io.paths import as_path, is_remote
 from .run_folder import CHECKPOINTS, STANDING, Checkpoint, read_config, read_json, saved_steps
 
 _INDEX = 1  # Orbax's type for a key that is a place in a list

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from ..data.errors import UserError
-from ..data.sources import as_strings
+from ..data.readers.sources import as_strings
 from . import decoding
 from .batching import Padded, padded_batches
 from .configs import Search

@@ -8,7 +8,7 @@ from jaxtyping import PyTree
 from scipy.special import softmax
 
 from ..data.errors import UserError
-from ..data.sources import as_strings
+from ..data.readers.sources import as_strings
 
 
 class Labeller:

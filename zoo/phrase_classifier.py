@@ -13,7 +13,7 @@ from jaxtyping import Array, PyTree
 from ..data.batches import Batches
 from ..data.encoding import cut_long
 from ..data.ragged import Ragged
-from ..data.sources import as_strings
+from ..data.readers.sources import as_strings
 from ..data.tokenizer import START, Tokenizer
 from . import run_folder
 from .batching import in_few_heights

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..data.errors import UserError
-from ..data.nesting import parse_json
-from ..data.paths import is_remote, replacing
+from ..data.io.nesting import parse_json
+from ..data.io.paths import is_remote, replacing
 
 FORMAT_VERSION = 1
 CONFIG, CHECKPOINTS, TOKENIZER, WORDS = "config.json", "checkpoints", "tokenizer.json", "words.json"

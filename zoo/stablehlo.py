@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..data.errors import UserError
-from ..data.paths import replacing
+from ..data.io.paths import replacing
 from ..data.spelling import LETTERS
 from .architectures import is_network
 from .kernels import fused_attention

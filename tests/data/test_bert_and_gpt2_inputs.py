@@ -7,9 +7,9 @@ from toys import topic_lines, write_lines
 
 from lexax.data import UserError, read_labelled
 from lexax.data.framing import FramingTokenizer
-from lexax.data.glue import task_files, task_metric
 from lexax.data.masking import MaskedBatches
-from lexax.data.questions import Question, answer_tokens, read_questions, windows_of
+from lexax.data.readers.glue import task_files, task_metric
+from lexax.data.readers.questions import Question, answer_tokens, read_questions, windows_of
 from lexax.data.running import RunningTokenizer, encode_stream, read_running_text
 
 WORDS = [f"w{number}" for number in range(300)]

@@ -12,12 +12,12 @@ import pytest
 from fake_gcs import gcs  # noqa: F401
 
 from lexax import data
-from lexax.data.glue import task_files
-from lexax.data.paths import as_path
-from lexax.data.questions import read_questions
-from lexax.data.ratings import read_ratings
+from lexax.data.io.paths import as_path
+from lexax.data.readers.glue import task_files
+from lexax.data.readers.questions import read_questions
+from lexax.data.readers.ratings import read_ratings
+from lexax.data.readers.tf_sources import import_tensorflow
 from lexax.data.running import read_running_text
-from lexax.data.tf_sources import import_tensorflow
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def test_local_paths_load_no_cloud_library(tmp_path):
 def test_gcsfs_is_chosen_over_tensorflow_even_after_epath_has_been_used(bucket):
     code = """
 from etils import epath
-from lexax.data.paths import as_path
+from lexax.data.io.paths import as_path
 epath.Path(".").exists()
 as_path("gs://bucket/a")
 print(epath.gpath._is_tf_installed())

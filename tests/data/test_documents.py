@@ -54,7 +54,7 @@ def test_an_archive_is_read_within_limits_and_follows_no_link(tmp_path, monkeypa
         tar.add(tmp_path / "link", "link")
         tar.add(tmp_path / "long", "../long")
     assert list(read(tmp_path / "set.tar")) == ["../long"]
-    monkeypatch.setattr("lexax.data.folders.MAX_DOCUMENT", 99)
+    monkeypatch.setattr("lexax.data.io.folders.MAX_DOCUMENT", 99)
     with pytest.raises(data.UserError, match="longer than the limit"):
         read(tmp_path / "set.tar")
 

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from lexax import data, zoo
-from lexax.data.files import read_lines
-from lexax.data.ratings import read_ratings
+from lexax.data.io.files import read_lines
+from lexax.data.readers.ratings import read_ratings
 
 TEXTS = ['A "quoted" word, and more', "Größe; 東京 | NA", "=1+1"]
 ODD_NAME = "-a [1] *? 'é' #%20 {x}"

@@ -13,7 +13,7 @@ import zlib
 import pytest
 
 from lexax import data
-from lexax.data.nesting import MAX_NESTING, parse_json
+from lexax.data.io.nesting import MAX_NESTING, parse_json
 
 CAPPED = """
 import json, os, resource, sys

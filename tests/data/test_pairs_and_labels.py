@@ -4,7 +4,7 @@ import pytest
 from toys import write_lines
 
 from lexax.data import UserError, read_labelled, read_pairs
-from lexax.data.pairs import read_examples
+from lexax.data.readers.pairs import read_examples
 
 
 def pairs(*arguments, **options):

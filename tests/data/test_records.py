@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from lexax import data
-from lexax.data.glue import task_files, task_metric
 from lexax.data.images import decode
-from lexax.data.pairs import read_examples
-from lexax.data.questions import Question, read_questions
-from lexax.data.ratings import RatedPair, read_ratings
+from lexax.data.readers.glue import task_files, task_metric
+from lexax.data.readers.pairs import read_examples
+from lexax.data.readers.questions import Question, read_questions
+from lexax.data.readers.ratings import RatedPair, read_ratings
+from lexax.data.readers.tf_sources import import_tensorflow
 from lexax.data.running import read_running_text
-from lexax.data.tf_sources import import_tensorflow
 
 STORY = "A dog ran. It was fast. Then it slept."
 CONTEXT = " Zoë lives in Köln."

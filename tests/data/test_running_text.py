@@ -8,7 +8,7 @@ from toys import write_lines
 from lexax import data
 from lexax.data import Tokenizer, UserError, read_prose
 from lexax.data.partitions import with_sub_vocabularies
-from lexax.data.prose import LONGEST_PARAGRAPH, encode_triples
+from lexax.data.readers.prose import LONGEST_PARAGRAPH, encode_triples
 from lexax.data.spelling import LETTERS, Speller
 from lexax.data.streams import StreamBatches, strided
 

@@ -13,7 +13,7 @@ from toys import read_metrics, topic_lines
 
 from lexax import train, zoo
 from lexax.data import UserError
-from lexax.data.paths import as_path
+from lexax.data.io.paths import as_path
 from lexax.train import checkpoints, lease, uploads
 from lexax.zoo import run_folder
 

@@ -16,7 +16,7 @@ import pytest
 from toys import Interruption, interrupt_at, read_metrics
 
 from lexax import data, train, zoo
-from lexax.data.tf_sources import import_tensorflow
+from lexax.data.readers.tf_sources import import_tensorflow
 from lexax.train import run
 
 TRUTH = np.array([[1.0], [-2.0], [3.0]], "f")

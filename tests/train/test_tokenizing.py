@@ -11,7 +11,7 @@ from toys import reversal_pairs, topic_lines, write_lines
 
 from lexax import data, train
 from lexax.data import encoding, running, workers
-from lexax.data.text import Text
+from lexax.data.io.text import Text
 from lexax.data.tokenizer import Vocabulary
 
 SMALL = {"dim": 16, "heads": 2}
@@ -96,7 +96,7 @@ def test_each_host_tokenizes_its_own_blocks_and_gets_all(caches, tmp_path, monke
             return encoding.encode_blocks("key", "lines", texts[host], lambda: blocks, encode)
 
     texts = [Text("text") for _ in range(3)]
-    monkeypatch.setattr("lexax.data.cache.cache_folder", cache_folder)
+    monkeypatch.setattr("lexax.data.io.cache.cache_folder", cache_folder)
     if "again" in caches:
         run(0, total=1)
         encoded[0].clear()

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ...data.paths import replacing
+from ...data.io.paths import replacing
 from .terminal import DEFAULT_SEARCH, ESCAPES, Mesh, Place, Precision, SearchFlags, make_room, open_model, print_result
 
 
@@ -29,7 +29,7 @@ def generate(
         n_best: Give this many outputs for each line, with tabs between them.
         encoding: The encoding of the input.
     """
-    from ...data.files import read_lines
+    from ...data.io.files import read_lines
 
     writer, done = open_model(model, "generate", precision=precision, mesh=mesh), 0
     # A shell passes \n as two characters.
@@ -65,7 +65,7 @@ def classify(
         json: Print a JSON object for each line, with every class's probability.
         encoding: The encoding of the input.
     """
-    from ...data.files import read_lines
+    from ...data.io.files import read_lines
 
     classifier = open_model(model, "classify", precision=precision, mesh=mesh)
     for lines in read_lines(input, encoding):
@@ -99,7 +99,7 @@ def fill(
         json: Print a JSON list for each line, with the five likeliest words for each mask.
         encoding: The encoding of the input.
     """
-    from ...data.files import read_lines
+    from ...data.io.files import read_lines
 
     filler = open_model(model, "fill", precision=precision, mesh=mesh)
     for lines in read_lines(input, encoding):
@@ -125,7 +125,7 @@ def answer(
         json: Print a JSON object for each line, with the span's place and score.
         encoding: The encoding of the input.
     """
-    from ...data.files import read_lines
+    from ...data.io.files import read_lines
 
     reader = open_model(model, "answer", precision=precision, mesh=mesh)
     for lines in read_lines(input, encoding):
@@ -154,7 +154,7 @@ def embed(
     """
     import numpy as np
 
-    from ...data.files import read_lines
+    from ...data.io.files import read_lines
 
     make_room(out, overwrite)
     encoder = open_model(model, "embed", encoding, precision, mesh)
@@ -186,7 +186,7 @@ def similar(
         json: Print JSON.
         encoding: The encoding of the queries, and of a word-vector file.
     """
-    from ...data.files import read_lines
+    from ...data.io.files import read_lines
 
     def as_json(found: list[tuple[str, float]]) -> list[dict[str, Any]]:
         return [{"word": word, "similarity": cosine} for word, cosine in found]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ...data.errors import UserError
-from ...data.paths import as_path
+from ...data.io.paths import as_path
 from ...zoo import run_folder
 from ..recipes import RECIPES
 from .terminal import (
@@ -66,7 +66,7 @@ def evaluate(
         probe: Score sentence vectors by a linear model fitted on them, to labelled texts or to rated pairs.
         train: What the probe is fitted on. Without it, the probe is cross-validated on --data in 10 folds.
     """
-    from ...data.tables import is_table
+    from ...data.readers.tables import is_table
     from .. import evaluation
 
     loaded = open_model(model, encoding=encoding, precision=precision, mesh=mesh)

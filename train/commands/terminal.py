@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import tyro
 
 from ...data.errors import UserError
-from ...data.paths import as_path
+from ...data.io.paths import as_path
 from ...zoo.configs import Search
 from ..settings import as_cell
 

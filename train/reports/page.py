@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from ...data.errors import UserError
-from ...data.paths import as_path
+from ...data.io.paths import as_path
 from ...zoo import architectures, run_folder
 from .. import runtime
 from ..settings import as_cell, flatten

@@ -12,8 +12,8 @@ import xxhash
 from jaxtyping import Array, PyTree
 
 from ...data.framing import FramingTokenizer
-from ...data.questions import Question, answer_tokens, read_questions, windows_of
-from ...data.text import Text
+from ...data.io.text import Text
+from ...data.readers.questions import Question, answer_tokens, read_questions, windows_of
 from ...zoo import run_folder
 from ...zoo.encoders.encoder import encode_packed, packed
 from ...zoo.encoders.reader import WINDOW, Reader

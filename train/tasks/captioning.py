@@ -17,11 +17,11 @@ import xxhash
 from jaxtyping import Array, PyTree
 
 from ...data.batches import Batches
-from ...data.captions import Captioned, read_captioned
 from ...data.encoding import encode_lines
 from ...data.errors import UserError
 from ...data.images import as_base64, decode, random_box
 from ...data.parallel import usable_pairs
+from ...data.readers.captions import Captioned, read_captioned
 from ...data.shares import WHOLE, Share
 from ...zoo import architectures, run_folder
 from ...zoo.captioner import Captioner

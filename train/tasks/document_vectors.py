@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from ...data.documents import Documents, read_documents
 from ...data.errors import UserError
+from ...data.readers.documents import Documents, read_documents
 from ...zoo import run_folder
 from ..job import Job
 from ..recipes.vectors import Doc2VecRecipe

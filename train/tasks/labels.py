@@ -13,8 +13,8 @@ import xxhash
 from jaxtyping import Array, PyTree
 
 from ...data.errors import UserError
-from ...data.glue import task_files, task_metric
-from ...data.labelled import Labelled, read_labelled
+from ...data.readers.glue import task_files, task_metric
+from ...data.readers.labelled import Labelled, read_labelled
 from ...zoo import run_folder
 from ...zoo.labeller import Labeller, in_own_units
 from ...zoo.layers.positions import positions_in_segments

@@ -12,11 +12,11 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from ...data.errors import UserError
-from ...data.files import read_lines
-from ...data.paths import as_path
-from ...data.records import has_records
+from ...data.io.files import read_lines
+from ...data.io.paths import as_path
+from ...data.readers.records import has_records
+from ...data.readers.sources import as_paths
 from ...data.running import RunningTokenizer, encode_stream, read_running_text
-from ...data.sources import as_paths
 from ...data.streams import StreamBatches, strided
 from ...data.tokenizer import Tokenizer
 from ...zoo import run_folder

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from ...data.batches import Batches
-from ...data.prose import LONGEST_PARAGRAPH, Prose, Triples, encode_triples, read_prose
+from ...data.readers.prose import LONGEST_PARAGRAPH, Prose, Triples, encode_triples, read_prose
 from ...zoo import run_folder
 from ..dense import evaluation_tokens, mean_loss
 from ..job import Batch, Job

@@ -14,8 +14,8 @@ from jaxtyping import PyTree
 
 from ...data.encoding import learn_tokenizer
 from ...data.errors import UserError
+from ...data.io.text import Text
 from ...data.pipeline import prefetch
-from ...data.text import Text
 from ...data.tokenizer import Tokenizer
 from ...zoo import architectures, run_folder
 from ...zoo.adapters import merged

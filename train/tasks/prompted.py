@@ -9,13 +9,13 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from ...data.batches import Batches
-from ...data.cache import open_ragged, write_ragged
 from ...data.encoding import encode_lines
-from ...data.pairs import read_pairs
+from ...data.io.cache import open_ragged, write_ragged
+from ...data.io.text import Text
 from ...data.parallel import usable_pairs
 from ...data.ragged import Ragged
+from ...data.readers.pairs import read_pairs
 from ...data.running import RunningTokenizer
-from ...data.text import Text
 from ...zoo.layers.positions import positions_in_segments
 from ..dense import evaluation_tokens, mean_loss
 from ..job import Batch, Job

@@ -9,11 +9,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ...data.cache import cached, open_ragged, write_ragged
-from ...data.documents import read_documents
 from ...data.encoding import count_tokens
 from ...data.errors import UserError
+from ...data.io.cache import cached, open_ragged, write_ragged
 from ...data.pipeline import map_ahead
+from ...data.readers.documents import read_documents
 from ...zoo import architectures, run_folder
 from ...zoo.kernels.matmul import matmul
 from ..job import Batch, Job, Metrics, State

@@ -12,9 +12,9 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from ...data.batches import Batches
-from ...data.pairs import read_pairs
+from ...data.io.text import Text
 from ...data.parallel import Pairs, encode_pairs
-from ...data.text import Text
+from ...data.readers.pairs import read_pairs
 from ...data.tokenizer import END, START, Tokenizer
 from ...zoo import decoding, run_folder
 from ...zoo.configs import Search

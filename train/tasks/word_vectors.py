@@ -11,10 +11,10 @@ import jax
 import numpy as np
 
 from ...data.errors import UserError
+from ...data.io.text import Text
 from ...data.noise import Noise
 from ...data.pipeline import map_ahead
 from ...data.running import read_running_text
-from ...data.text import Text
 from ...data.windows import Windows, keep_probabilities
 from ...data.words import encode_words
 from ...zoo import architectures, run_folder

@@ -14,7 +14,7 @@ from jaxtyping import Array, PyTree
 from ...data.batches import Batches
 from ...data.errors import UserError
 from ...data.framing import Framed, FramingTokenizer
-from ...data.sources import as_strings
+from ...data.readers.sources import as_strings
 from ..batching import in_few_heights, overlapped
 from ..inspection import Inspection, inspect_row
 from ..layers.positions import positions_in_segments

@@ -11,7 +11,7 @@ import tokenizers
 from scipy.special import softmax
 
 from ...data.errors import UserError
-from ...data.sources import as_strings
+from ...data.readers.sources import as_strings
 from ...data.tokenizer import Vocabulary
 from .encoder import Encoder
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...data.errors import UserError
-from ...data.questions import Question, windows_of
+from ...data.readers.questions import Question, windows_of
 from .encoder import Encoder, Input
 
 WINDOW, _LONGEST_ANSWER = 384, 30  # tokens

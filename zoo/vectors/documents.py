@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Array
 
 from ...data.errors import UserError
+from ...data.io.text import Text
 from ...data.noise import Noise
 from ...data.pipeline import map_ahead
 from ...data.ragged import Ragged
-from ...data.sources import append_corpus
-from ...data.text import Text
+from ...data.readers.sources import append_corpus
 from ...data.windows import keep_probabilities, side_by_side
 from ...data.words import split_lines
 from .. import run_folder

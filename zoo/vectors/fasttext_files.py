@@ -7,7 +7,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from ...data.errors import UserError
-from ...data.files import open_binary
+from ...data.io.files import open_binary
 from ..configs import FastTextConfig
 from .subwords import SubwordVectors
 from .word2vec_files import MAX_DIM, MAX_WORD_BYTES, check_sizes, decode_words

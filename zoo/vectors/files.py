@@ -9,8 +9,8 @@ import numpy as np
 from xopen import xopen
 
 from ...data.errors import UserError
-from ...data.files import check_encoding, open_binary
-from ...data.paths import replacing
+from ...data.io.files import check_encoding, open_binary
+from ...data.io.paths import replacing
 from . import fasttext_files, word2vec_files
 from .words import Format, WordVectors
 

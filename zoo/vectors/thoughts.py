@@ -7,7 +7,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from ...data.sources import as_strings
+from ...data.readers.sources import as_strings
 from ...data.spelling import source_tokenizer
 from ...data.tokenizer import Tokenizer
 from .. import run_folder

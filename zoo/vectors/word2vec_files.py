@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...data.errors import UserError
-from ...data.files import open_binary, read_lines
+from ...data.io.files import open_binary, read_lines
 from ...data.pipeline import map_ahead
 from .words import WordVectors
 

@@ -10,10 +10,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .errors import UserError
-from .files import MAX_LINE, read_lines
-from .nesting import parse_json
-from .text import Text
+from ..errors import UserError
+from ..io.files import MAX_LINE, read_lines
+from ..io.nesting import parse_json
+from ..io.text import Text
 
 _SEPARATORS = "\t,;|"
 _ROWS_ABOVE_HEADER = 20

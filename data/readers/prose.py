@@ -9,14 +9,14 @@ import numpy as np
 import regex
 import sentencex
 
+from ..encoding import encode_lines
+from ..errors import UserError
+from ..io.text import Text
+from ..ragged import Ragged, ranges
+from ..spelling import source_tokenizer
+from ..tokenizer import Tokenizer
 from .documents import read_documents
-from .encoding import encode_lines
-from .errors import UserError
-from .ragged import Ragged, ranges
 from .sources import in_blocks
-from .spelling import source_tokenizer
-from .text import Text
-from .tokenizer import Tokenizer
 
 log = logging.getLogger("lexax")
 

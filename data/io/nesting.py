@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from .errors import UserError
+from ..errors import UserError
 
 MAX_NESTING = 100  # lists and objects inside one another
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .errors import UserError
+from ..errors import UserError
 from .tf_sources import TFDS_PREFIX, tfds_examples
 from .tfrecords import is_tfrecord, tfrecord_examples
 

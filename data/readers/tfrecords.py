@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .errors import UserError
-from .files import open_binary
-from .paths import reading
+from ..errors import UserError
+from ..io.files import open_binary
+from ..io.paths import reading
 from .tables import format_suffix
 from .tf_sources import require_tensorflow
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
-from .errors import UserError
+from ..errors import UserError
 
 GCS_PREFIX, PARTIAL = "gs://", ".partial-"
 

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from .paths import reading
+from ..io.paths import reading
 from .sources import as_paths
 
 _METRICS = {"cola": "matthews", "mrpc": "f1", "qqp": "f1", "stsb": "spearman"}

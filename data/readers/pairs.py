@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .errors import UserError
+from ..errors import UserError
+from ..io.text import Text
 from .records import as_text, has_records, read_records, strings_in
 from .sources import append_corpus, append_file, as_paths, as_records, in_blocks, not_empty
 from .tables import Column, NoHeaderError, format_suffix, is_table, pick, read_table
-from .text import Text
 from .tokenized import open_tokenized
 
 _SOURCES = "source", "src", "input", "article", "document", "dialogue", "prompt", "question", "text"

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout, suppress
 from typing import Any
 
-from .errors import UserError
+from ..errors import UserError
 
 TFDS_PREFIX = "tfds:"
 

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from ..errors import UserError
 from .cache import TOKENS, cache_folder, cached, entry_name, is_cached
-from .errors import UserError
 from .paths import is_remote, reading
 
 log = logging.getLogger("lexax")

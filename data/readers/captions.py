@@ -12,16 +12,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .album import Album
-from .errors import UserError
-from .files import read_json_document
-from .folders import is_collection, read_each
-from .images import as_bytes, read_image
+from ..album import Album
+from ..errors import UserError
+from ..images import as_bytes, read_image
+from ..io.files import read_json_document
+from ..io.folders import is_collection, read_each
+from ..io.text import Text
 from .labelled import shared_length
 from .records import has_records, read_records, strings_in
 from .sources import as_paths, as_records, in_blocks
 from .tables import Column, format_suffix, pick, spool, table_rows
-from .text import Text
 
 log = logging.getLogger("lexax")
 

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .errors import UserError
-from .files import read_json_document
-from .framing import Framed, FramingTokenizer
-from .nesting import parse_json
-from .ragged import Ragged
+from ..errors import UserError
+from ..framing import Framed, FramingTokenizer
+from ..io.files import read_json_document
+from ..io.nesting import parse_json
+from ..ragged import Ragged
 from .records import as_list, has_records, read_records
 from .sources import as_paths, as_records
 from .tables import Column, NoHeaderError, format_suffix, pick, spool

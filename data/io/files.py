@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from xopen import xopen
 
-from .errors import UserError
+from ..errors import UserError
 from .nesting import parse_json
 from .paths import reading
 

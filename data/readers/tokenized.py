@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from .cache import MANIFEST, TOKENS
-from .errors import UserError
-from .paths import as_path, is_remote, reading
+from ..errors import UserError
+from ..io.cache import MANIFEST, TOKENS
+from ..io.paths import as_path, is_remote, reading
+from ..io.text import Text
 from .sources import as_paths
-from .text import Text
 from .tf_sources import TFDS_PREFIX
 
 _VERSION = 1

@@ -12,7 +12,7 @@ import platformdirs
 import xxhash
 from filelock import FileLock
 
-from .ragged import Ragged
+from ..ragged import Ragged
 
 _LAYOUT = 1  # Raise it when the same text and settings would give other files.
 MANIFEST, TOKENS = "lexax-corpus.json", "tokens"

@@ -7,12 +7,12 @@ from itertools import takewhile
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from .errors import UserError
-from .folders import files_in, is_collection
+from ..errors import UserError
+from ..io.folders import files_in, is_collection
+from ..io.text import Text
 from .records import TEXT_NAMES, as_name, as_text, has_records, read_records
 from .sources import as_paths, as_records, in_blocks, not_empty
 from .tables import Column, is_table, pick, spool, table_rows
-from .text import Text
 
 _LABEL_NAMES = "label", "class", "category", "sentiment", "target", "score"
 _COLUMNS = [

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .errors import UserError
-from .files import read_lines
+from ..errors import UserError
+from ..io.files import read_lines
 from .records import as_name, as_text, has_records, read_records
 from .tables import Column, NoHeaderError, pick, read_table
 

@@ -8,11 +8,11 @@ from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
+from ..errors import UserError
+from ..readers.tables import format_suffix
 from .cache import MANIFEST
-from .errors import UserError
 from .files import check_expansion, chunks_of, decode_lines, open_binary
 from .paths import as_path, is_folder, reading
-from .tables import format_suffix
 
 MAX_DOCUMENT = 2**26  # characters of a text file
 

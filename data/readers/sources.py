@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
-from .errors import UserError
-from .files import MAX_LINE, read_lines
-from .paths import GCS_PREFIX
+from ..errors import UserError
+from ..io.files import MAX_LINE, read_lines
+from ..io.paths import GCS_PREFIX
+from ..io.text import Text
 from .records import TEXT_NAMES, as_text, has_records, read_records
 from .tables import Column, pick
-from .text import Text
 from .tf_sources import TFDS_PREFIX
 
 _BLOCK = 8192  # records

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .errors import UserError
-from .files import read_lines
-from .folders import files_in, is_collection, join_lines
+from ..errors import UserError
+from ..io.files import read_lines
+from ..io.folders import files_in, is_collection, join_lines
+from ..io.text import Text
 from .records import TEXT_NAMES, as_name, as_text, has_records, read_records
 from .sources import append_corpus, as_paths, as_records, not_empty
 from .tables import Column, is_table, pick, read_table
-from .text import Text
 
 _TEXT = Column(TEXT_NAMES)
 _ID = Column(["id", "doc id", "document id"], required=False)

@@ -1,0 +1,1 @@
+"""Paths, files, archives, their limits, and the cache."""
