@@ -28,10 +28,14 @@ def prefetch(batch: Callable[[int], dict[str, np.ndarray]], start: int = 0) -> I
 def _through_tf_data(
     importing: Future[Any], batch: Callable[[int], dict[str, np.ndarray]], start: int, types: dict[str, Any]
 ) -> Iterator[dict[str, np.ndarray]]:
-    tf = importing.result()
+    tf, failures = importing.result(), dict[int, Exception]()
 
     def arrays(step: np.int64) -> list[np.ndarray]:
-        return list(map(batch(int(step)).__getitem__, types))
+        try:
+            return list(map(batch(int(step)).__getitem__, types))
+        except Exception as error:
+            failures[int(step)] = error
+            raise StopIteration from None  # Of any other, tf.data keeps only a traceback, as text.
 
     def build(step: Any) -> dict[str, Any]:
         return dict(zip(types, tf.numpy_function(arrays, [step], list(types.values()), stateful=False), strict=True))
@@ -40,7 +44,13 @@ def _through_tf_data(
     build = tf.autograph.experimental.do_not_convert(build)
     steps = tf.data.Dataset.range(start, np.iinfo(np.int64).max)
     # A parallel map already works ahead. `prefetch` would add only an alarm whenever a validation takes a while.
-    yield from steps.map(build, num_parallel_calls=_AHEAD, deterministic=True).as_numpy_iterator()
+    try:
+        yield from steps.map(build, num_parallel_calls=_AHEAD, deterministic=True).as_numpy_iterator()
+    except tf.errors.OpError:
+        if not failures:
+            raise
+    if failures:
+        raise failures[min(failures)]
 
 
 def map_ahead[Item, Result](

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tokenizers
-from tokenizers import decoders, normalizers
+from tokenizers import decoders
 
 from .encoding import encode_blocks, encode_lines
 from .errors import UserError
@@ -14,10 +14,11 @@ from .io.folders import is_collection
 from .io.text import Text
 from .ragged import Ragged
 from .readers.documents import read_documents
+from .readers.records import has_records
 from .readers.sources import as_paths, read_corpus
 from .readers.tables import is_table
 from .readers.tokenized import open_tokenized
-from .tokenizer import END, PAD, START, UNKNOWN, Kind, Tokenizer, Vocabulary, has_reserved_ids
+from .tokenizer import END, PAD, START, UNKNOWN, Kind, Tokenizer, Vocabulary, has_reserved_ids, lower_casing
 
 _END_OF_TEXT = "<|endoftext|>"
 
@@ -44,7 +45,7 @@ class RunningTokenizer(Vocabulary):
         backend = Tokenizer.learn(ended, kind, size, min_count, lowercase).backend
         if kind == "bpe":
             # A stream has no starts of lines to put a space before.
-            backend.normalizer = normalizers.Lowercase() if lowercase else None
+            backend.normalizer = lower_casing() if lowercase else None
             backend.decoder = decoders.ByteLevel()
         return cls(backend)
 
@@ -65,7 +66,7 @@ def read_running_text(data: Any, encoding: str = "utf-8", fields: Sequence[str] 
     if tokenized := open_tokenized(data, "lines", "documents"):
         form, (text,) = tokenized
         return RunningText(text, documents=form == "documents")
-    if any(is_table(path) or is_collection(path) for path in as_paths(data)):
+    if any(not has_records(path) and (is_table(path) or is_collection(path)) for path in as_paths(data)):
         return RunningText(read_documents(data, encoding, fields, running=True).text, documents=True)
     return RunningText(read_corpus(data, encoding, fields), documents=False)
 

@@ -5,12 +5,14 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Literal, Self
+from itertools import chain, islice
+from typing import Any, Literal, Self
 
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
 from .io.paths import reading
+from .scripts import UNSPACED, characters_apart, first_words, lower, needs_segmenting
 
 PAD, START, END, UNKNOWN = range(4)
 # No text can be split into a token with a space in it, so "<pad>" or "</s>" in a user's file stays text.
@@ -66,11 +68,11 @@ class Tokenizer(Vocabulary):
     ) -> Self:
         """A vocabulary of at most `size` tokens, from what occurs at least `min_count` times."""
         if lowercase:
-            lines = map(normalizers.Lowercase().normalize_str, lines)
+            lines = map(lower_casing().normalize_str, lines)
         words = _learn_words_and_marks if split_punctuation else _learn_words
         backend = {"bpe": _learn_byte_pairs, "char": _learn_characters, "word": words}[kind](lines, size, min_count)
         if lowercase:
-            steps = [normalizers.Lowercase(), *([backend.normalizer] if backend.normalizer else [])]
+            steps = [lower_casing(), *([backend.normalizer] if backend.normalizer else [])]
             backend.normalizer = normalizers.Sequence(steps)
         return cls(backend)
 
@@ -80,7 +82,7 @@ class Tokenizer(Vocabulary):
         vocabulary = saved["model"]["vocab"]
         for word, ids in zip(texts, self.ids(texts), strict=True):
             if ids == [UNKNOWN] and len(vocabulary) < size:
-                vocabulary.setdefault(word.lower() if self.lowercases else word, len(vocabulary))
+                vocabulary.setdefault(lower(word) if self.lowercases else word, len(vocabulary))
         return type(self)(tokenizers.Tokenizer.from_str(json.dumps(saved)))
 
     def whole_words(self) -> dict[int, str]:
@@ -99,6 +101,11 @@ class Tokenizer(Vocabulary):
     def decode(self, sequences: Iterable[Sequence[int]]) -> list[str]:
         """Padding and the start and end symbols are left out."""
         return self.backend.decode_batch([[token for token in ids if token > END] for ids in sequences])
+
+
+def lower_casing() -> Any:
+    """As `scripts.lower`."""
+    return normalizers.Sequence([normalizers.Replace("İ", "i"), normalizers.Lowercase()])
 
 
 def has_reserved_ids(backend: tokenizers.Tokenizer) -> bool:
@@ -128,23 +135,35 @@ def without_added_tokens(backend: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
 
 
 def _learn_characters(lines: Iterable[str], size: int, min_count: int) -> tokenizers.Tokenizer:
-    vocabulary = _commonest(lines, _RESERVED + _BYTES, size, min_count)
+    vocabulary = _commonest(_counted(lines), _RESERVED + _BYTES, size, min_count)
     backend = tokenizers.Tokenizer(models.BPE(vocabulary, merges=[], byte_fallback=True))
     backend.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
     return backend
 
 
 def _learn_words(lines: Iterable[str], size: int, min_count: int) -> tokenizers.Tokenizer:
-    vocabulary = _commonest(map(str.split, lines), _RESERVED, size, min_count)
-    backend = tokenizers.Tokenizer(models.WordLevel(vocabulary, unk_token=_RESERVED[UNKNOWN]))
+    counts = _counted(map(str.split, lines))
+    if unspaced := needs_segmenting(counts):
+        counts = _counted(characters_apart(word) * count for word, count in counts.items())
+    backend = tokenizers.Tokenizer(models.WordLevel(_commonest(counts, _RESERVED, size, min_count), _RESERVED[UNKNOWN]))
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    if unspaced:
+        character = pre_tokenizers.Split(tokenizers.Regex(rf"(?=[{UNSPACED}])\X"), "isolated")
+        backend.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), character])
+        # Tokens are joined by spaces, which then go from around those characters.
+        beside = decoders.Replace(tokenizers.Regex(f"(?<=[{UNSPACED}]) | (?=[{UNSPACED}])"), "")
+        backend.decoder = decoders.Sequence([decoders.WordPiece(" ", cleanup=False), decoders.Fuse(), beside])
     return backend
 
 
 def _learn_words_and_marks(lines: Iterable[str], size: int, min_count: int) -> tokenizers.Tokenizer:
     backend = tokenizers.Tokenizer(models.WordLevel(unk_token=_RESERVED[UNKNOWN]))
-    # A word keeps its inner apostrophes. A Chinese character stands alone, since no spaces mark those words.
-    word = tokenizers.Regex(r"[\w&&\P{Han}]+(?:['\x{2019}][\w&&\P{Han}]+)*|\S")
+    lines = iter(lines)
+    lines = chain(sample := list(islice(lines, 2000)), lines)
+    # A word keeps its inner apostrophes. A Chinese character stands alone, and so does any that no spaces group.
+    alone = UNSPACED if needs_segmenting(first_words(sample)) else r"\p{Han}"
+    letters = rf"[\w&&[^{alone}]]+"
+    word = tokenizers.Regex(rf"{letters}(?:['\x{{2019}}]{letters})*|\S")
     backend.pre_tokenizer = pre_tokenizers.Split(word, "removed", invert=True)
     trainer = trainers.WordLevelTrainer(
         vocab_size=size, min_frequency=min_count, special_tokens=_RESERVED, show_progress=False
@@ -153,9 +172,10 @@ def _learn_words_and_marks(lines: Iterable[str], size: int, min_count: int) -> t
     return without_added_tokens(backend)
 
 
-def _commonest(lines: Iterable[Iterable[str]], fixed: list[str], size: int, min_count: int) -> dict[str, int]:
-    counts: Counter[str] = Counter()
-    for tokens in lines:
-        counts.update(tokens)
+def _counted(lines: Iterable[Iterable[str]]) -> Counter[str]:
+    return Counter(chain.from_iterable(lines))
+
+
+def _commonest(counts: Counter[str], fixed: list[str], size: int, min_count: int) -> dict[str, int]:
     learned = [token for token, count in counts.most_common(size - len(fixed)) if count >= min_count]
     return {token: number for number, token in enumerate(fixed + learned)}

@@ -17,6 +17,7 @@ from .io.cache import open_ragged, write_ragged
 from .io.text import Text
 from .pipeline import cores, map_ahead
 from .ragged import Ragged
+from .scripts import characters_apart, lower
 
 # Unlike the standard library's \w, this leaves combining marks with their letters.
 apart_from_punctuation = regex.compile(r"[\p{P}\p{S}]|[^\p{P}\p{S}]+").findall
@@ -38,20 +39,16 @@ def encode_words(
     lowercase: bool = False,
     split_punctuation: bool = False,
     known: Sequence[str] = (),
+    split_characters: bool = False,
+    plain_i: bool = True,
 ) -> WordCorpus:
     """Keep the words seen at least `min_count` times, and at most `size` of them.
 
     The `known` words come first, in their order, however often they are seen; the limits apply to the others.
     """
-    build = partial(
-        _build,
-        text,
-        min_count,
-        size,
-        partial(split_lines, lowercase=lowercase, split_punctuation=split_punctuation),
-        known,
-    )
-    folder = text.cached(["words", text.digest, min_count, size, lowercase, split_punctuation, list(known)], build)
+    rules = lowercase, split_punctuation, split_characters, plain_i
+    build = partial(_build, text, min_count, size, lambda lines: split_lines(lines, *rules), known)
+    folder = text.cached(["words", text.digest, min_count, size, *rules, list(known)], build)
     words = json.loads((folder / "words.json").read_bytes())
     return WordCorpus(words, np.load(folder / "counts.npy"), open_ragged(folder / "lines"))
 
@@ -99,16 +96,25 @@ def _build(
     np.save(folder / "counts.npy", counts[ranked])
 
 
-def split_lines(lines: pa.Array, lowercase: bool, split_punctuation: bool) -> tuple[list[str], Ragged]:
-    """A block's words, mostly distinct, and its lines as indices into them. Lists of tokens are not split further."""
+def split_lines(
+    lines: pa.Array, lowercase: bool, split_punctuation: bool, split_characters: bool = False, plain_i: bool = True
+) -> tuple[list[str], Ragged]:
+    """A block's words, mostly distinct, and its lines as indices into them. Lists of tokens are not split further.
+
+    `split_characters` is for scripts that have no spaces. With `plain_i`, İ is lower-cased to i.
+    """
     given = pa.types.is_list(lines.type)
     tokens = lines if given else pc.utf8_split_whitespace(lines)
     encoded = tokens.flatten().dictionary_encode()
     distinct, indices, offsets = encoded.dictionary.to_pylist(), encoded.indices.to_numpy(), tokens.offsets.to_numpy()
-    if split_punctuation and not given:
-        parts = [[word] if word.isalnum() else apart_from_punctuation(word) for word in distinct]
+    if (split_punctuation or split_characters) and not given:
+        parts = [
+            apart_from_punctuation(word) if split_punctuation and not word.isalnum() else [word] for word in distinct
+        ]
+        if split_characters:
+            parts = [[piece for part in each for piece in characters_apart(part)] for each in parts]
         distinct = list(chain.from_iterable(parts))
         pieces = Ragged(np.arange(len(distinct), dtype=np.int32), np.cumsum([0, *map(len, parts)])).select(indices)
         indices, offsets = pieces.values, pieces.offsets[offsets]
     # Python's rule, which differs from Arrow's for a few letters, is the one that users look words up by.
-    return [word.lower() for word in distinct] if lowercase else distinct, Ragged(indices, offsets)
+    return list(map(lower if plain_i else str.lower, distinct)) if lowercase else distinct, Ragged(indices, offsets)

@@ -16,10 +16,10 @@ from .job import Batch, State
 Init = Callable[[PRNGKeyArray], State]
 
 
-def adapted_init(init: Init, optimizer: optax.GradientTransformation, rank: int) -> Init:
+def adapted_init(init: Init, optimizer: optax.GradientTransformation, rank: int, word_head: bool) -> Init:
     def with_adapters(key: PRNGKeyArray) -> State:
         plain = init(key)
-        variables = add_adapters(plain.params, rank, jax.random.fold_in(key, 1))
+        variables = add_adapters(plain.params, rank, jax.random.fold_in(key, 1), word_head)
         params = variables.pop("params")
         return State(params, variables, optimizer.init(params), None if plain.average is None else params)
 

@@ -1,9 +1,12 @@
 """A run's whole state, in and out of Orbax checkpoints."""
 
+import atexit
 import functools
 import logging
 import re
 import secrets
+import shutil
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -19,6 +22,7 @@ from orbax.checkpoint import checkpoint_managers as policies
 from ..data.errors import UserError
 from ..data.io.paths import is_remote
 from ..zoo import run_folder
+from ..zoo.checkpoints import CHECKSUMS, checksum, saved_checksums
 from . import cluster
 from .job import State
 from .lease import Lease
@@ -96,9 +100,11 @@ class Checkpoints:
 
     def _write(self, step: int, state: State, standing: Standing) -> None:
         items = {name: ocp.args.StandardSave(tree) for name, tree in _items(state).items()}
-        self.latest_step = step
+        self.latest_step, sums = step, {CHECKSUMS: _checksums(state)}
         with self._explaining_failures():
-            self._writer.save(step, args=ocp.args.Composite(**items), metrics=standing._asdict(), force=True)
+            self._writer.save(
+                step, args=ocp.args.Composite(**items), metrics=standing._asdict(), custom_metadata=sums, force=True
+            )
 
     def restore(self, abstract: State) -> State:
         """The newest state that can be read. Damaged ones after it are moved away, so that their steps can be saved."""
@@ -123,11 +129,14 @@ class Checkpoints:
         items = {name: ocp.args.StandardRestore(tree) for name, tree in _items(abstract).items()}
         restored = self._manager.restore(step, args=ocp.args.Composite(**items))
         collections = dict(restored["model"])
-        return abstract.replace(
+        state = abstract.replace(
             **{"params" if abstract.average is None else "average": collections.pop("params")},
             collections=collections,
             **restored["training"],
         )
+        if saved_checksums(self._folder / run_folder.CHECKPOINTS / str(step)) not in ({}, _checksums(state)):
+            raise ValueError("it fails its checksum")
+        return state
 
     def diverged(self, step: int, what: str) -> UserError:
         self.wait()
@@ -164,9 +173,20 @@ def _manager(folder: Path) -> ocp.CheckpointManager:
         preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(2), best]),
         cleanup_tmp_directories=True,
     )
-    return ocp.CheckpointManager(
-        (folder if is_remote(folder) else folder.resolve()) / run_folder.CHECKPOINTS, options=options
-    )
+    return ocp.CheckpointManager(_unpatterned(folder) / run_folder.CHECKPOINTS, options=options)
+
+
+def _unpatterned(folder: Path) -> Path:
+    """Orbax takes a path for a pattern when it looks for its own files, so one like `a[1]` is reached by a link."""
+    folder = folder if is_remote(folder) else folder.resolve()
+    if not re.search(r"[\[*?]", str(folder)):
+        return folder
+    if is_remote(folder):
+        raise UserError(f"{folder}: a path in a bucket cannot hold [, * or ?")
+    place = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, place, ignore_errors=True)
+    (link := Path(place, "run")).symlink_to(folder)
+    return link
 
 
 def set_aside_unlisted(folder: Path) -> None:
@@ -196,6 +216,18 @@ def _items(state: State) -> dict[str, Any]:
         "model": state.variables,
         "training": training | ({} if state.average is None else {"params": state.params}),
     }
+
+
+def _checksums(state: State) -> dict[str, int]:
+    return {name: int(total) for name, total in _checksums_on_devices(_items(state)).items()}
+
+
+@jax.jit
+def _checksums_on_devices(items: dict[str, Any]) -> dict[str, jax.Array]:
+    def plain(leaf: jax.Array) -> jax.Array:
+        return jax.random.key_data(leaf) if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) else leaf
+
+    return {name: checksum(map(plain, jax.tree.leaves(tree)), jnp) for name, tree in items.items()}
 
 
 @jax.jit

@@ -20,13 +20,15 @@ log = logging.getLogger("lexax")
 
 
 def deal_folds(recipe: LabelRecipe, labelled: Labelled) -> np.ndarray:
-    """Each example's fold. Examples are dealt out class by class, the same for every seed."""
-    if (count := len(labelled.labels)) < 2 * (folds := recipe.folds or 1):
-        raise UserError(f"--folds {folds} needs at least {2 * folds} examples, and {labelled.name} has {count}")
-    shuffled, targets = np.random.default_rng(0).permutation(count), learn_targets(labelled, recipe.predict)[1]
-    fold = np.empty(count, int)
+    """Each example's fold. Different texts are dealt out class by class, the same for every seed, with their copies."""
+    _, firsts, group = np.unique(labelled.fingerprints(), return_index=True, return_inverse=True)
+    if (count := len(firsts)) < 2 * (folds := recipe.folds or 1):
+        copies = ", not counting copies" * (count < len(group))
+        raise UserError(f"--folds {folds} needs at least {2 * folds} examples, and {labelled.name} has {count}{copies}")
+    shuffled = np.random.default_rng(0).permutation(np.argsort(firsts))
+    targets, fold = learn_targets(labelled, recipe.predict)[1][firsts], np.empty(count, int)
     fold[shuffled[np.argsort(targets[shuffled], kind="stable")]] = np.arange(count) % folds
-    return fold
+    return fold[group]
 
 
 def cross_validate(

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import logging
 import math
 import os
 from collections.abc import Sequence
@@ -12,11 +13,14 @@ from typing import Any, Literal
 import numpy as np
 
 from ..data.errors import UserError
+from ..data.io.cache import leaving_nothing
 from ..data.masking import MaskedBatches
 from ..data.readers.captions import read_captioned
+from ..data.readers.columns import Remembered
 from ..data.readers.pairs import read_examples
 from ..data.readers.questions import read_questions
 from ..data.readers.ratings import Analogy, read_ratings
+from ..data.readers.splits import take_split
 from ..data.running import RunningText, encode_stream, read_running_text
 from ..data.streams import strided
 from ..data.tokenizer import UNKNOWN, Tokenizer
@@ -24,7 +28,7 @@ from ..zoo import architectures
 from ..zoo.captioner import Captioner
 from ..zoo.encoders.filler import Filler
 from ..zoo.encoders.reader import Reader
-from ..zoo.generator import as_search
+from ..zoo.generator import Generator, as_search
 from ..zoo.labeller import Labeller
 from ..zoo.language_model import GPT2Translator, LanguageModel
 from ..zoo.translator import Translator
@@ -39,23 +43,26 @@ from .tasks.masked_words import masked_scorer
 from .tasks.prompted import encode_prompted, target_loss
 from .tasks.translation import one_epoch, pairs_for, translation_loss
 
+log = logging.getLogger("lexax")
+
 
 @dataclass(frozen=True)
 class _Options:
     encoding: str
     fields: Sequence[str]
-    bleu_tokenizer: str
+    bleu_tokenizer: str | None
     stride: int | None
     search: dict[str, Any]
 
 
+@leaving_nothing()
 def evaluate(
     model: Any,
     data: Any,
     *,
     encoding: str = "utf-8",
     fields: Sequence[str] = (),
-    bleu_tokenizer: str = "13a",
+    bleu_tokenizer: str | None = None,
     stride: int | None = None,
     probe: Literal["classification", "relatedness"] | None = None,
     train: Any = None,
@@ -77,6 +84,8 @@ def evaluate(
     if probe is None:
         if train is not None:
             raise UserError("--train is for a probe; add --probe classification or --probe relatedness")
+        if isinstance(model, Labeller | Reader | Generator | Filler):
+            data, fields = take_split(data, "test"), fields or Remembered(getattr(model, "fields", ()))
         return _score(model, data, _Options(encoding, fields, bleu_tokenizer, stride, search))
     if not hasattr(model, "embed"):
         raise UserError(f"a probe needs sentence vectors, which a {type(model).__name__} does not give")
@@ -89,7 +98,8 @@ def evaluate(
 def _score(model: Any, path: Any, options: _Options) -> dict[str, Any]:
     if not isinstance(path, str | os.PathLike):
         raise UserError("vectors are scored on one file at a time; give its path")
-    items: Any = read_ratings(path, options.encoding, options.fields)
+    fields = () if isinstance(options.fields, Remembered) else options.fields
+    items: Any = read_ratings(path, options.encoding, fields)
     words = getattr(model, "words", model)
     if isinstance(items[0], Analogy):
         if not isinstance(words, WordVectors):
@@ -115,7 +125,7 @@ def _translations(model: Translator | GPT2Translator, data: Any, options: _Optio
 
     sources, references = zip(*examples.items, strict=True)
     outputs = model.generate(sources, **options.search)
-    words = model.tokenizer.lowercases, options.bleu_tokenizer
+    words = model.tokenizer.lowercases, _bleu_tokenizer(references, options)
     return {
         **text_scores.overlap_scores(outputs, references, *words),
         **text_scores.rouge_scores(outputs, references),
@@ -127,10 +137,12 @@ def _translations(model: Translator | GPT2Translator, data: Any, options: _Optio
 
 @_score.register
 def _captions(model: Captioner, data: Any, options: _Options) -> dict[str, Any]:
-    captioned = read_captioned(data, options.encoding, options.fields)
+    captioned = read_captioned(data, options.encoding, options.fields, "test")
     images, references = zip(*captioned.references().items(), strict=True)
     outputs = model.generate([captioned.album[image] for image in images], **options.search)
-    scores = text_scores.overlap_scores(outputs, references, model.tokenizer.lowercases, options.bleu_tokenizer)
+    scores = text_scores.overlap_scores(
+        outputs, references, model.tokenizer.lowercases, _bleu_tokenizer(references, options)
+    )
     return scores | text_scores.rouge_scores(outputs, references) | {"examples": len(outputs)}
 
 
@@ -172,6 +184,13 @@ def _labels(model: Labeller, data: Any, options: _Options) -> dict[str, Any]:
 def _answers(model: Reader, data: Any, options: _Options) -> dict[str, Any]:
     questions = read_questions(data, options.encoding, options.fields)
     return score_reader(model, questions) | {"examples": len(questions)}
+
+
+def _bleu_tokenizer(references: text_scores.References, options: _Options) -> str:
+    chosen = options.bleu_tokenizer or text_scores.bleu_tokenizer_for(references)
+    if chosen not in (options.bleu_tokenizer, "13a"):
+        log.info(f"Taking --bleu-tokenizer {chosen}, since the references are in a script that has no spaces")
+    return chosen
 
 
 def _stream(running: RunningText, model: Any) -> np.ndarray:

@@ -4,14 +4,18 @@ import dataclasses
 import os
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from ..data.errors import UserError
+from ..data.io.cache import leaving_nothing
 from ..data.io.paths import as_path
+from ..data.readers.columns import noting_choices
+from ..data.readers.sources import as_paths
+from ..data.readers.splits import spare_validation, take_split
 from ..data.workers import among
 from ..zoo import architectures, run_folder
 from . import cluster, heap, run, runtime, trainer
@@ -60,12 +64,18 @@ def fit(
     return model
 
 
+@noting_choices()
 def train_recipe(
     recipe: Recipe, data: Any, out: Path, valid: Any = None, on_metrics: OnMetrics | None = None
 ) -> dict[str, Any] | None:
     """Gives the figures of a dry run or of cross-validation, if the recipe asks for it."""
+    runtime.set_up()
+    sources = [*as_paths(data), *as_paths(valid), *filter(None, [recipe.init])]
+    if isinstance(recipe, DenseOptions):  # Vectors are not scored on their own corpus, and learn from all of it.
+        valid = spare_validation(data) if valid is None else take_split(valid, "dev")
+        data = take_split(data, "train")
     if not (isinstance(recipe, LabelRecipe) and recipe.folds) or recipe.dry_run:
-        return _train(recipe, data, out, valid, on_metrics)
+        return _train(recipe, data, out, valid, on_metrics, sources)
     if recipe.cluster:
         raise UserError("--folds runs on one host")
     from .cross_validation import cross_validate, deal_folds
@@ -73,25 +83,35 @@ def train_recipe(
 
     labelled = read_split(data, "train", recipe.encoding, recipe.fields)
     folds = deal_folds(recipe, labelled)
-    _train(recipe, labelled, out, valid, on_metrics)
+    _train(recipe, labelled, out, valid, on_metrics, sources)
     scores = cross_validate(recipe, labelled, folds, _train)
     run_folder.record_scores(out, f"{recipe.folds}-fold cross-validation", scores)
     return scores
 
 
 @heap.collecting_rarely()
-def _train(recipe: Recipe, data: Any, out: Path, valid: Any = None, on_metrics: OnMetrics | None = None) -> Any:
+def _train(
+    recipe: Recipe,
+    data: Any,
+    out: Path,
+    valid: Any = None,
+    on_metrics: OnMetrics | None = None,
+    sources: Sequence[str] = (),
+) -> Any:
     started = time.monotonic()
     if valid is not None and not isinstance(recipe, DenseOptions):
         raise UserError("this recipe takes no --valid; score it afterwards with `lexax eval`")
     runtime.start(recipe)
     name = next((name for name, known in RECIPES.items() if type(known) is type(recipe)), type(recipe).__name__)
     config = {"recipe": name, "settings": _defining(recipe)}
-    with cluster.together(), among(cluster.hosts()):
+    with cluster.together(), among(cluster.hosts()), noting_choices() as chosen:
         # A clash with the folder is found before any time goes to reading the data.
         resumed = out if run.saved_config(out, config, _defining(RECIPES.get(name, recipe))) else None
         job = import_module(f".tasks.{recipe.task}", __package__).prepare(recipe, data, valid, resumed)
-    return trainer.train(dataclasses.replace(job, config=config | job.config), recipe, out, on_metrics, started)
+    config |= {"fields": chosen[0]} if chosen else {}
+    return trainer.train(
+        dataclasses.replace(job, config=config | job.config, sources=sources), recipe, out, on_metrics, started
+    )
 
 
 def _defining(recipe: Recipe) -> dict[str, Any]:
@@ -103,7 +123,7 @@ def folder_or_temporary(out: str | os.PathLike | None) -> Iterator[Path]:
     if out is not None:
         yield as_path(out)
     else:
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, leaving_nothing():
             yield Path(folder)
 
 

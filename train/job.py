@@ -1,6 +1,6 @@
 """What the loop runs: a state, a step that advances it, and the batches."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -60,3 +60,5 @@ class Job:
     """Entries for config.json. A run resumes only if `settings` and `data` are as they were."""
     files: dict[str, str] = field(default_factory=dict)
     """Other files for the run folder, by name."""
+    sources: Sequence[str] = ()
+    """The user's files. The run folder quotes them, so it is no more readable than they are."""

@@ -9,13 +9,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import regex
 
 from ..data.errors import UserError
+from ..data.readers.labelled import whole_number
+from ..data.scripts import characters_apart, has_unspaced_script
 from .scores import correlations
 
 log = logging.getLogger("lexax")
 
-_POSITIVE = "1", "positive", "pos", "yes", "true", "equivalent", "duplicate", "entailment", "acceptable"
+_MOST_POSITIVE = 0.7
+_POSITIVE = "1", "1.0", "positive", "pos", "yes", "true", "equivalent", "duplicate", "entailment", "acceptable"
 
 
 def as_numbers(labels: Sequence[str], name: str) -> np.ndarray:
@@ -31,14 +35,14 @@ def is_number(label: str) -> bool:
 
 def in_terms_of(known: Sequence[str], labels: Sequence[str], name: str, numbered: bool = False) -> list[str]:
     """`labels` as the model spells them. 0, 1... stand for its classes if those are `numbered`, or no and yes."""
-    spelling = {label.casefold(): label for label in known} | {label: label for label in known}
+    spelling = {whole_number(label).casefold(): label for label in known} | {label: label for label in known}
     numbers = {str(index): label for index, label in enumerate(known)}
     # A run's classes are merely in alphabetical order, which says nothing of how a file numbers them.
     ordered = numbered or (len(known) == 2 and known[1].lower() in (*_POSITIVE, "good"))
     if ordered and not any(map(is_number, known)) and set(labels) <= numbers.keys():
         log.info(f"{name}: taking {', '.join(f'{index} for {label}' for index, label in numbers.items())}")
         spelling = numbers
-    spelled = [spelling.get(label) or spelling.get(label.casefold(), label) for label in labels]
+    spelled = [spelling.get(label) or spelling.get(whole_number(label).casefold(), label) for label in labels]
     if strange := sorted(set(spelled) - set(known)):
         problem = f"{name} has labels that the model lacks, such as {strange[0]!r}; its own are {', '.join(known[:10])}"
         if len(strange) == len(set(spelled)):
@@ -48,12 +52,14 @@ def in_terms_of(known: Sequence[str], labels: Sequence[str], name: str, numbered
 
 
 def label_scores(known: Sequence[str] | None, predicted: Sequence[Any], truth: Sequence[Any]) -> dict[str, Any]:
-    """`known` are the model's classes, or None if it predicts numbers. Two classes also get the positive one's F1."""
+    """`known` are the model's classes, or None if it predicts numbers.
+
+    Two classes also get an F1: that of the one named as positive, unless it is by far the commoner; else the rarer's.
+    """
     if known is None:
         error = float(np.square(np.subtract(predicted, truth)).mean())
         return correlations(np.array(predicted), np.array(truth)) | {"mean_squared_error": error}
-    labels, counts = _confusion(predicted, truth)
-    right, true, said, total = counts.diagonal(), counts.sum(1), counts.sum(0), len(truth)
+    labels, (right, true, said), total = *_tallies(predicted, truth), len(truth)
     f1, spread = 2 * right / (true + said), float(total**2 - true @ true) * float(total**2 - said @ said)
     figures = {
         "accuracy": right.sum() / total,
@@ -61,7 +67,9 @@ def label_scores(known: Sequence[str] | None, predicted: Sequence[Any], truth: S
         "matthews": spread and (right.sum() * total - true @ said) / spread**0.5,
     }
     if len(known) == 2:
-        positive = next((label for label in known if label.lower() in _POSITIVE), known[1])
+        share = {label: true[labels.index(label)] / total if label in labels else 0 for label in known}
+        named = (label for label in known if label.lower() in _POSITIVE and share[label] <= _MOST_POSITIVE)
+        positive = next(named, min(reversed(known), key=share.__getitem__))
         figures["f1"] = f1[labels.index(positive)] if positive in labels else 0
     return {name: float(value) for name, value in figures.items()}
 
@@ -71,8 +79,8 @@ def full_label_scores(known: Sequence[str] | None, predicted: Sequence[Any], tru
     scores = label_scores(known, predicted, truth) | {"examples": len(truth)}
     if known is None:
         return scores
-    labels, counts = _confusion(predicted, truth)
-    sums = zip(labels, counts.diagonal().tolist(), counts.sum(1).tolist(), counts.sum(0).tolist(), strict=True)
+    labels, counts = _tallies(predicted, truth)
+    sums = zip(labels, *counts.tolist(), strict=True)
     scores["per_class"] = {
         label: {
             "precision": right / max(said, 1),
@@ -82,24 +90,26 @@ def full_label_scores(known: Sequence[str] | None, predicted: Sequence[Any], tru
         }
         for label, right, true, said in sums
     }
-    rows = zip(labels, counts, strict=True)
-    return scores | {"confusion": {label: {labels[i]: int(row[i]) for i in row.nonzero()[0]} for label, row in rows}}
+    confusion: dict[str, dict[str, int]] = {label: {} for label in labels}
+    for (true, said), count in sorted(Counter(zip(truth, predicted, strict=True)).items()):
+        confusion[true][said] = count
+    return scores | {"confusion": confusion}
 
 
-def _confusion(predicted: Sequence[str], truth: Sequence[str]) -> tuple[list[str], np.ndarray]:
-    labels = sorted({*truth, *predicted})
-    index, counts = {label: number for number, label in enumerate(labels)}, np.zeros((len(labels),) * 2, np.int64)
-    np.add.at(counts, ([index[label] for label in truth], [index[label] for label in predicted]), 1)
-    return labels, counts
+def _tallies(predicted: Sequence[str], truth: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    """The labels, and three rows: how often each is rightly predicted, is true, and is predicted."""
+    right = (true for true, said in zip(truth, predicted, strict=True) if true == said)
+    labels, counters = sorted({*truth, *predicted}), map(Counter, (right, truth, predicted))
+    return labels, np.array([[counter[label] for label in labels] for counter in counters], np.int64)
 
 
 def answer_scores(answers: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:
     """SQuAD's exact match and F1 in percent, each against the best reference. Case, punctuation and articles aside."""
 
     def words(text: str) -> list[str]:
-        return re.sub(
-            r"\b(a|an|the)\b", " ", text.lower().translate(dict.fromkeys(map(ord, string.punctuation)))
-        ).split()
+        text = text.lower().translate(dict.fromkeys(map(ord, string.punctuation)))
+        text = regex.sub(r"\p{P}", "", text) if has_unspaced_script(text) else text
+        return [piece for word in re.sub(r"\b(a|an|the)\b", " ", text).split() for piece in characters_apart(word)]
 
     def compare(ours: list[str], theirs: list[str]) -> tuple[bool, float]:
         shared = (Counter(ours) & Counter(theirs)).total()

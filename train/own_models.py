@@ -1,6 +1,7 @@
 """`loop`: the training loop for a Flax module of the user's own."""
 
 import dataclasses
+import inspect
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +13,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import optax
+import xxhash
 
 from ..data.errors import UserError
 from ..data.shares import Share
@@ -69,11 +71,24 @@ def loop(
         config={
             "recipe": type(module).__name__,
             "settings": {"seed": settings.seed, "clip": clip, "average": average, "module": plain},
+            "experiment": {"loss": _source_digest(loss), "first batch": _batch_digest(first)},
         },
     )
     with folder_or_temporary(out) as folder:
         figures = trainer.train(job, settings, folder, on_metrics, started)
         return figures or jax.device_put(load_variables(folder))
+
+
+def _source_digest(function: Any) -> str:
+    try:
+        text = inspect.getsource(getattr(function, "func", function))
+    except (OSError, TypeError):  # It was typed at a prompt, or is an object.
+        text = getattr(function, "__qualname__", type(function).__qualname__)
+    return xxhash.xxh3_64_hexdigest("".join(text.split()).encode())
+
+
+def _batch_digest(batch: Batch) -> str:
+    return xxhash.xxh3_64_hexdigest(b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(batch)))
 
 
 def _peek(batches: Callable[[int], Batch] | Iterable[Batch]) -> tuple[Batch, Callable[[int], Iterator[Batch]]]:

@@ -1,7 +1,8 @@
 """Whether a folder may be trained in, and holding it for one process."""
 
 import json
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,14 @@ from filelock import FileLock, Timeout
 
 from ..data.errors import UserError
 from ..data.io.paths import PARTIAL, is_remote
+from ..data.io.privacy import restrict
 from ..zoo import run_folder
 from . import cluster
 from .checkpoints import Checkpoints, set_aside_unlisted
 from .lease import LOCK, Lease
 from .settings import differences, flatten
+
+log = logging.getLogger("lexax")
 
 _CHOSEN = {"batch_tokens", "optimizer.learning_rate"}
 
@@ -56,11 +60,27 @@ def saved_config(
     return saved
 
 
+def check_experiment(folder: Path, saved: dict[str, Any], config: dict[str, Any], finished: bool) -> None:
+    """A run may go on with another loss or other batches, but a finished one must not pass for their result."""
+    before = saved.get("experiment", {})
+    if changed := [name for name, digest in config.get("experiment", {}).items() if before.get(name, digest) != digest]:
+        fault = f"{folder} was trained with another {' and '.join(changed)}"
+        if finished:
+            raise UserError(f"{fault}. Choose another out to start anew, or open it with zoo.load_variables")
+        log.warning(f"{fault}, and goes on from those weights")
+
+
 @contextmanager
-def claim(folder: Path, config: dict[str, Any]) -> Iterator[tuple[dict[str, Any] | None, Checkpoints]]:
+def claim(
+    folder: Path, config: dict[str, Any], sources: Sequence[str] = ()
+) -> Iterator[tuple[dict[str, Any] | None, Checkpoints]]:
     """Hold the folder for this run alone. Gives its `saved_config` and its checkpoints."""
     # Settings that name a path, and no others, may differ from host to host.
-    defining = {key: value for key, value in flatten(config).items() if not key.endswith((".init", ".encoder"))}
+    defining = {
+        key: value
+        for key, value in flatten(config).items()
+        if not key.endswith((".init", ".encoder", "revision", "experiment.first batch"))
+    }
     first, *others = cluster.exchange(defining)
     for host, theirs in enumerate(others, 1):
         if changes := [key for key in first if first[key] != theirs.get(key)]:
@@ -72,6 +92,7 @@ def claim(folder: Path, config: dict[str, Any]) -> Iterator[tuple[dict[str, Any]
         with cluster.together():
             if cluster.is_first():
                 lease = _take(folder, held)
+                restrict(folder, sources)
                 set_aside_unlisted(folder)
         with cluster.together():
             if not (folder / run_folder.CONFIG).exists():

@@ -1,8 +1,6 @@
 """Setting up the process: messages, the compilation cache, memory, and the devices."""
 
 import functools
-import logging
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -10,26 +8,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from tqdm.auto import tqdm
 
 from ..data.errors import UserError
-from . import cluster, compilation_cache, heap
+from . import cluster, compilation_cache, heap, messages
 from .recipes.base import Options
-
-
-class _BesideProgressBar(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
 
 
 @functools.cache
 def set_up() -> None:
     """Send messages to standard error and keep compiled code, unless the user has arranged either."""
-    log = logging.getLogger("lexax")
-    if not log.handlers:
-        log.addHandler(_BesideProgressBar())
-        log.setLevel(log.level or logging.INFO)
-        log.propagate = False
+    messages.set_up()
     compilation_cache.set_up()
 
 

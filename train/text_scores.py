@@ -9,6 +9,8 @@ import numpy as np
 import regex
 import sacrebleu
 
+from ..data.scripts import UNSPACED, characters_apart
+
 References = Sequence[Sequence[str]]
 """For each output, one or more, as they were written."""
 
@@ -16,10 +18,18 @@ _LENGTH_GROUPS, _SMALLEST_GROUP = 6, 20
 _ROUGES = "rouge1", "rouge2", "rougeL"
 
 
+def bleu_tokenizer_for(references: References) -> str:
+    """13a would take a whole sentence for one word in a script that has no spaces."""
+    sample = "".join(each for several in references[:: len(references) // 1000 + 1] for each in several)
+    letters, unspaced, han = (len(regex.findall(f"[{kind}]", sample)) for kind in (r"\p{L}", UNSPACED, r"\p{Han}"))
+    return "13a" if unspaced <= letters / 4 else "zh" if han > 0.95 * unspaced else "char"
+
+
 def overlap_scores(
-    outputs: Sequence[str], references: References, lowercase: bool = False, tokenize: str = "13a"
+    outputs: Sequence[str], references: References, lowercase: bool = False, tokenize: str | None = None
 ) -> dict[str, Any]:
     """BLEU with its parts, and chrF. `precisions` are for 1- to 4-grams, in percent and unsmoothed."""
+    tokenize = tokenize or bleu_tokenizer_for(references)
     bleu, streams = sacrebleu.BLEU(lowercase, force=True, tokenize=tokenize), _streams(references)
     score = bleu.corpus_score(outputs, streams)
     return {
@@ -66,7 +76,9 @@ class _WordsOfAnyScript:
         self._stem = functools.cache(PorterStemmer().stem)
 
     def tokenize(self, text: str) -> list[str]:
-        words = regex.findall(r"(?V1)\p{Han}|[[\p{L}\p{M}\p{N}]--\p{Han}]+", text.lower())
+        words = [
+            piece for word in regex.findall(r"[\p{L}\p{M}\p{N}]+", text.lower()) for piece in characters_apart(word)
+        ]
         return [self._stem(word) if len(word) > 3 and word.isascii() else word for word in words]
 
 

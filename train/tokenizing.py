@@ -9,11 +9,12 @@ from typing import Any
 from ..data.errors import UserError
 from ..data.io.paths import as_path
 from ..data.readers.pairs import read_pairs
+from ..data.readers.splits import take_split
 from ..data.readers.tokenized import save_tokenized
 from ..data.running import read_running_text
 from . import runtime
 from .fitting import named_recipe
-from .recipes.base import Recipe
+from .recipes.base import DenseOptions, Recipe
 
 log = logging.getLogger("lexax")
 
@@ -32,7 +33,9 @@ def tokenize(recipe: str | Recipe, data: Any, out: str | os.PathLike, **settings
     if folder.is_file() or (folder.exists() and any(folder.iterdir())):
         raise UserError(f"{folder} already holds something; choose another --out")
     runtime.set_up()
-    corpus = (read_pairs if pairs else read_running_text)(data, recipe.encoding, recipe.fields)
+    corpus = (read_pairs if pairs else read_running_text)(
+        take_split(data, "train") if isinstance(recipe, DenseOptions) else data, recipe.encoding, recipe.fields
+    )
     # The settings may be those of the pod that will train.
     here = replace(recipe, device=None, devices=None, mesh=None, cluster=None, hosts=None, host=None)
     import_module(f".tasks.{recipe.task}", __package__).prepare(here, corpus, None, None)

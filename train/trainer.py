@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import signal
 import threading
 import time
@@ -28,6 +29,18 @@ log = logging.getLogger("lexax")
 _TRACED_STEPS = 3, 8  # from, and up to
 
 
+@contextmanager
+def _explaining_lack_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, MemoryError) as error:
+        if not isinstance(error, MemoryError) and not re.search("RESOURCE_EXHAUSTED|Out of memory", str(error)):
+            raise
+        advice = "Make the model or the batch smaller; --dry-run gives their size"
+        raise UserError(f"out of memory: {str(error).partition(chr(10))[0][:200]}. {advice}") from error
+
+
+@_explaining_lack_of_memory()
 def train(job: Job, options: Options, out: Path, on_metrics: OnMetrics | None, started: float) -> dict[str, Any] | None:
     """Run `job` in `out`, from that folder's latest checkpoint if it has one. `started` is when the budget began.
 
@@ -37,7 +50,7 @@ def train(job: Job, options: Options, out: Path, on_metrics: OnMetrics | None, s
     if options.dry_run:
         return costs.estimate(sharded, next(job.batches(0, sharded.share)))
     log.info(f"Training on {meshes.describe(sharded.mesh)}")
-    with run.claim(out, job.config) as (saved, checkpoints):
+    with run.claim(out, job.config, job.sources) as (saved, checkpoints):
         compilation_cache.share()
         state = checkpoints.restore(sharded.abstract_state()) if saved else None
         # A peak may have to be timed, so it comes before the threads that build batches.
@@ -53,7 +66,10 @@ def train(job: Job, options: Options, out: Path, on_metrics: OnMetrics | None, s
 
         planned = budget.plan(job, options, saved and saved["budget"], calibrate)
         total = planned["steps"]
-        if saved and start >= (total or math.inf):
+        finished = start >= (total or math.inf)
+        if saved:
+            run.check_experiment(out, saved, job.config, finished)
+        if saved and finished:
             log.info(f"{out} has already finished its {start:,} steps; a larger budget would extend it")
             return None
         if saved:
@@ -126,6 +142,8 @@ class _Loop:
                 signals.append(signal.SIGTERM)  # It may have come to another host alone.
                 cluster.leave()
                 return
+        if batch is None and step < (self.total or 0):
+            log.warning(f"The batches ran out at step {step:,} of {self.total:,}. Repeat them, or give a function")
         if batch is not None:
             log.info(
                 f"Stopped early at step {step:,}: the best score is still that of step {self.standing.best_step:,}"

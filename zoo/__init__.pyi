@@ -1,3 +1,6 @@
+from . import decoding as decoding
+from . import kernels as kernels
+from . import layers as layers
 from .architectures import build as build
 from .architectures import load as load
 from .architectures import register as register

@@ -10,14 +10,15 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 
 _ADAPTED = ("query", "kernel"), ("value", "kernel")
 _HEADS = "pooler", "classifier", "next_sentence", "spans"
+_WORD_HEAD = "words_transform", "words_norm", "words_bias"
 
 
-def add_adapters(params: PyTree, rank: int, key: PRNGKeyArray) -> dict[str, PyTree]:
+def add_adapters(params: PyTree, rank: int, key: PRNGKeyArray, word_head: bool = True) -> dict[str, PyTree]:
     """Adapters for the attention's queries and values. They start by changing nothing."""
     trained: dict[tuple[str, ...], Array] = {}
     frozen: dict[tuple[str, ...], Array] = {}
     for index, (path, leaf) in enumerate(flatten_dict(params).items()):
-        (trained if path[0] in _HEADS else frozen)[path] = leaf
+        (trained if path[0] in _HEADS + _WORD_HEAD * word_head else frozen)[path] = leaf
         if path[-2:] in _ADAPTED:
             rows, columns = leaf.shape
             trained[*path[:-1], "down"] = jax.random.normal(jax.random.fold_in(key, index), (rows, rank)) * rows**-0.5

@@ -25,9 +25,10 @@ class Architecture:
     """A class or a file, whose `from_run` gives what `load` returns."""
 
 
-# OWNER/NAME, or one of the old names that have no owner.
-_HUB_NAME = r"\w[\w.-]*/\w[\w.-]*|(distil)?(gpt2|(bert|roberta)-(base|large))[\w.-]*"
+# OWNER/NAME, or one of the old names that have no owner; and perhaps @REVISION.
+_HUB_NAME = r"(\w[\w.-]*/\w[\w.-]*|(distil)?(gpt2|(bert|roberta)-(base|large))[\w.-]*)(@\w[\w./-]*)?"
 _PATH_LIKE = r"^runs/|\.(txt|vec|bin|gz|xz|bz2|zst|json)$"
+_WIDEST = 2**20
 _TRANSLATOR, _CAPTIONER = "translator.Translator", "captioner.Captioner"
 ARCHITECTURES = {
     "skipgram": Architecture(configs.SkipGramConfig, "skipgram.SkipGram", "vectors.words.WordVectors"),
@@ -66,6 +67,9 @@ def register(name: str, config: type, module: type, *, like: str) -> None:
 def build(config: Any, vocab_size: int, **attributes: Any) -> Any:
     """The module that a config describes. `attributes` are its other fields, such as `dtype`."""
     module = ARCHITECTURES[_name_of(config)].module
+    for name in "dim", "hidden", "filters":
+        if isinstance(size := getattr(config, name, None), int) and size > _WIDEST:
+            raise UserError(f"--model.{name} is {size:,}, past the limit of {_WIDEST:,}")
     return (_resolve(f"models.{module}") if isinstance(module, str) else module)(config, vocab_size, **attributes)
 
 
@@ -105,6 +109,7 @@ def load(
     else:
         try:
             loaded = _open_run(path, checkpoint)
+            loaded.fields = run_folder.read_config(path).get("fields", ())
         except UserError:
             raise
         except (LookupError, TypeError, AttributeError, ValueError) as error:

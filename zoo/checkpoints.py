@@ -4,17 +4,19 @@ The arrays are read with TensorStore, as Orbax reads them, since importing Orbax
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorstore
 
 from ..data.errors import UserError
 from ..data.io.paths import as_path, is_remote
 from .run_folder import CHECKPOINTS, STANDING, Checkpoint, read_config, read_json, saved_steps
 
+CHECKSUMS = "checksums"
 _INDEX = 1  # Orbax's type for a key that is a place in a list
 
 
@@ -28,7 +30,18 @@ def load_variables(folder: str | os.PathLike, checkpoint: Checkpoint = "best") -
     paths = [folder / CHECKPOINTS / str(step) for step in reversed(steps)]
     path = _best(paths) if checkpoint == "best" else paths[0 if checkpoint == "latest" else ~steps.index(checkpoint)]
     with _naming_damage(path):
-        return _read_tree(path / "model")
+        return _read_tree(path / "model", saved_checksums(path).get("model"))
+
+
+def checksum(arrays: Iterable[Any], numpy: Any = np) -> Any:
+    """The sum of their 32-bit words. It needs no order, so devices can each add their own part."""
+    sums = [numpy.ravel(each).view(f"u{min(each.dtype.itemsize, 4)}").sum(dtype="u4") for each in arrays]
+    return numpy.array(sums, "u4").sum(dtype="u4")
+
+
+def saved_checksums(checkpoint: Path) -> dict[str, int]:
+    """For each item. A checkpoint may have none."""
+    return (read_json(checkpoint / "_CHECKPOINT_METADATA").get("custom_metadata") or {}).get(CHECKSUMS, {})
 
 
 def _best(newest_first: list[Path]) -> Path:
@@ -57,7 +70,7 @@ def _naming_damage(path: Path) -> Iterator[None]:
         ) from error
 
 
-def _read_tree(path: Path) -> dict[str, Any]:
+def _read_tree(path: Path, expected: int | None) -> dict[str, Any]:
     about, context, reading = read_json(path / "_METADATA"), tensorstore.Context(), []
     base = f"{path}/" if is_remote(path) else {"driver": "file", "path": f"{path.resolve()}/"}
     for entry in about["tree_metadata"].values():
@@ -74,6 +87,8 @@ def _read_tree(path: Path) -> dict[str, Any]:
             }
             array = tensorstore.open(spec, open=True, read=True, context=context).result().read()
         reading.append((keys, array))
+    if expected not in (None, checksum(array.result() for _, array in reading if array is not None)):
+        raise ValueError("it fails its checksum")
     tree: dict[Any, Any] = {}
     for (*parents, name), array in reading:
         branch = tree

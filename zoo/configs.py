@@ -373,7 +373,7 @@ class Search:
     length_penalty: float = 1.0
     """Beam search ranks by log p / ((5 + length) / 6) ** this."""
     temperature: float | None = None
-    """Sample at this temperature."""
+    """Sample at this temperature. 0 is greedy decoding."""
     top_k: int | None = None
     """Sample from this many of the likeliest tokens."""
     top_p: float | None = None
@@ -395,6 +395,9 @@ class Search:
         return self.beam or (1 if self.samples else 5)
 
     def __post_init__(self) -> None:
+        if self.temperature == 0:
+            for name, value in {"temperature": None, "top_k": None, "top_p": None, "beam": self.beam or 1}.items():
+                object.__setattr__(self, name, value)
         require_positive(self, "beam", "temperature", "top_k", "top_p", "max_new_tokens")
         object.__setattr__(self, "stop", (self.stop,) if isinstance(self.stop, str) else tuple(self.stop))
         if not all(stop and isinstance(stop, str) for stop in self.stop):

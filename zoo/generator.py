@@ -123,7 +123,11 @@ class Generator:
             yield line, [until_stop(line, draft)[0] for draft in drafts]
 
     def _write(self, requests: list[Request], writing: Writing) -> Iterator[tuple[int, list[Draft]]]:
-        search = replace(writing.search, seed=0, stop=(), max_new_tokens=None)  # These three need no new compilation.
+        # These four need no new compilation.
+        search = replace(
+            writing.search, seed=0, stop=(), max_new_tokens=None, temperature=1.0 if writing.search.samples else None
+        )
+        noise = writing.key, np.float32(writing.search.temperature or 1)
         inputs = [each.tokens for each in requests]
         for chosen, tokens, lengths in self._batches(inputs, search.width, partial(self._memory, writing)):
             lines, limits = np.zeros((2, len(tokens)), np.int32)
@@ -138,7 +142,7 @@ class Generator:
             (context, path), until, live = self._begin(steps, *batch, limits), 0, collect(limits) > 0
             while live.any():
                 until, path = until + (writing.pace or steps), path._replace(live=spread(self.params, live))
-                path = self._follow(search, steps, path, context, until, writing.key, lines, *batch)
+                path = self._follow(search, steps, path, context, until, noise, lines, *batch)
                 written = _drafts(numbers, path.hypotheses())
                 yield from (written[row] for row in np.flatnonzero(live))
                 live = np.array(collect(path.live))
@@ -214,11 +218,11 @@ def _begin(task: Any, steps: int, params: PyTree, tokens: Array, lengths: Array,
 
 
 def _follow(task: Any, search: Search, steps: int, path: sampling.Path, *arguments: Any) -> sampling.Path:
-    context, until, key, lines, params, tokens, lengths = arguments
+    context, until, (key, temperature), lines, params, tokens, lengths = arguments
     choose: sampling.Choose = sampling.likeliest
     if search.samples:
         keys = jax.vmap(partial(jax.random.fold_in, key))(lines)
-        choose = sampling.at_random(keys, search.temperature or 1.0, search.top_k, search.top_p)
+        choose = sampling.at_random(keys, temperature, search.top_k, search.top_p)
     return sampling.follow(task(steps, tokens, lengths)[0], params, context, path, choose, until)
 
 

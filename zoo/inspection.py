@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
+from ..data.errors import UserError
+
 
 class Layers(NamedTuple):
     states: Float[Array, "layers_and_one batch length dim"]
@@ -25,6 +27,10 @@ class Inspection(NamedTuple):
 @partial(jax.jit, static_argnums=0)
 def all_layers(module: Any, params: PyTree, *inputs: Any) -> Layers:
     """`inputs` are those of `module.apply`. It is pure, so it can be differentiated."""
+    if not hasattr(module.config, "variant"):
+        raise UserError(
+            f"all_layers is for BERT and GPT-2. Apply a {type(module).__name__} with mutable='intermediates'"
+        )
     seen = module.apply({"params": params}, *inputs, mutable="intermediates")[1]["intermediates"]
     weights = [seen[f"layers_{index}"]["self_attention"]["weights"][0] for index in range(module.config.layers)]
     return Layers(jnp.stack(seen["states"]), jnp.stack(weights))

@@ -17,6 +17,7 @@ from ..data.tokenizer import END, Tokenizer
 from . import decoding, run_folder
 from .configs import Search
 from .generator import Draft, Generator, Output, Request, Writing
+from .hub.habits import Habits
 from .inspection import Inspection, inspect_row
 from .kernels.int8 import Int8Matrix
 
@@ -25,8 +26,18 @@ log = logging.getLogger("lexax")
 _NEW_TOKENS = 100
 
 
+class _Spaced(list[int]):
+    """The tokens of a prompt that ended in a space, which only the next token can stand for."""
+
+
 class LanguageModel(Generator):
     """`generate` gives each line's continuation. `module.apply({"params": params}, ids)` gives logits."""
+
+    habits = Habits()
+
+    @property
+    def end(self) -> int:
+        return self.tokenizer.end if self.habits.end is None else self.habits.end
 
     @classmethod
     def from_run(cls, folder: Path, saved: dict[str, Any], module: Any, params: PyTree) -> Self:
@@ -35,11 +46,21 @@ class LanguageModel(Generator):
     def _settle(self, search: Search) -> Search:
         if search.coverage_penalty:
             raise UserError("--coverage-penalty needs a translator that attends to its source")
+        search = self.habits.applied_to(search)
         return replace(search, beam=search.beam or 1)
+
+    def _room(self, width: int, writing: Writing) -> int:
+        return max(32, 1 << (writing.steps - 1).bit_length())
 
     def _inputs(self, lines: list[str]) -> Sequence[Any]:
         # A prompt follows the end of a line, as every line did in training.
-        return [[END, *ids] for ids in self.tokenizer.ids([line.strip() for line in lines])]
+        by_character = self.tokenizer.backend.pre_tokenizer is None
+        texts = [line.lstrip().rstrip("\r\n" if by_character else None) for line in lines]
+        kinds = [
+            _Spaced if text and line.endswith(" ") and not by_character else list
+            for text, line in zip(texts, lines, strict=True)
+        ]
+        return [kind([END, *ids]) for kind, ids in zip(kinds, self.tokenizer.ids(texts), strict=True)]
 
     def _limit(self, length: int, search: Search) -> int:
         return search.max_new_tokens or _NEW_TOKENS
@@ -47,13 +68,13 @@ class LanguageModel(Generator):
     def _task(self, steps: int, tokens: Array, lengths: Array) -> tuple[decoding.Decoder, Any]:
         read = jnp.maximum(lengths - 1, 0)
         last, tokenizer = tokens[jnp.arange(len(tokens)), read], self.tokenizer
-        never = (*tokenizer.never, *range(len(tokenizer), self.module.vocab_size))
-        return decoding.decoder_of(self.module, steps, last, tokenizer.end, never), (tokens, read)
+        never = (*tokenizer.never, *self.habits.never, *range(len(tokenizer), self.module.vocab_size))
+        return decoding.decoder_of(self.module, steps, last, self.end, never), (tokens, read)
 
     def _output(self, tokens: Any, draft: Draft) -> Output:
         # Whether a space comes first shows only beside the prompt.
         prompt, whole = self.tokenizer.decode([tokens, tokens + draft.tokens])
-        return Output(whole[len(prompt) :], draft.score)
+        return Output(whole[len(prompt) :].removeprefix(" " * isinstance(tokens, _Spaced)), draft.score)
 
 
 class GPT2Model(LanguageModel):
@@ -123,7 +144,7 @@ class GPT2Model(LanguageModel):
                 request
                 for request in requests
                 if len(written := so_far[request.line].tokens) < request.limit
-                and written[-1] != self.tokenizer.end
+                and written[-1] != self.end
                 and not writing.stopped(request.line, written)
             ]
             writing = writing._replace(key=jax.random.split(writing.key)[0])
@@ -142,4 +163,4 @@ class GPT2Translator(GPT2Model):
         return [ids and ids + self.tokenizer.line_end for ids in self.tokenizer.ids([line.strip() for line in lines])]
 
     def _output(self, tokens: Any, draft: Draft) -> Output:
-        return super()._output(tokens, draft)._replace(cut=self.tokenizer.end not in draft.tokens)
+        return super()._output(tokens, draft)._replace(cut=self.end not in draft.tokens)

@@ -76,6 +76,7 @@ class PhraseClassifier(Labeller):
             return
         tokens = after_start(Ragged.of(self.tokenizer.encode(texts)), self.module.config.max_length, "inputs")
         room = 4096 if jax.default_backend() == "cpu" else 65536
+        room = max(min(room, 2**26 // self.module.classes), 64)  # Any place in a row may get logits.
         for batch in in_few_heights(packed(tokens, room, {"number": np.arange(len(texts))})):
             inputs = spread(self.params, [batch["tokens"], batch["tokens_segments"]])
             yield batch, collect(_apply(self.module, method, self.params, *inputs))[: len(batch["tokens"])]

@@ -1,28 +1,57 @@
 """Tokenized data on the local disk, named by what it was made from and opened memory-mapped."""
 
+import atexit
+import functools
 import json
+import logging
 import os
 import shutil
+import tempfile
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 import numpy as np
 import platformdirs
 import xxhash
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
+from ..errors import UserError
 from ..ragged import Ragged
 
-_LAYOUT = 1  # Raise it when the same text and settings would give other files.
+log = logging.getLogger("lexax")
+
+_LAYOUT = 2  # Raise it when the same text and settings would give other files.
 MANIFEST, TOKENS = "lexax-corpus.json", "tokens"
 """In a tokenized corpus: the file that describes it, and its folder of entries from a cache."""
+_CHECKSUMS = "checksums.json"
+_MOST_GB = 20
+_IN_USE_SECONDS = 60
+
+_scratch = ContextVar[Path | None]("scratch", default=None)
 
 
 def cache_folder(name: str) -> Path:
-    folder = Path(os.environ.get("LEXAX_CACHE") or platformdirs.user_cache_dir("lexax")).expanduser() / name
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
+    """A folder that only this user can read. If the cache is read-only, one that goes with the process."""
+    with suppress(OSError):
+        (folder := _root() / name).mkdir(0o700, parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return folder
+    return _stand_in(name)
+
+
+@contextmanager
+def leaving_nothing() -> Iterator[None]:
+    """Entries that are made within it are deleted at its end. Those that are there already are still used."""
+    with tempfile.TemporaryDirectory(".scratch", dir=cache_folder("data"), ignore_cleanup_errors=True) as folder:
+        token = _scratch.set(Path(folder))
+        try:
+            with FileLock(Path(folder, "held")):
+                yield
+        finally:
+            _scratch.reset(token)
 
 
 def entry_name(key: object) -> str:
@@ -30,26 +59,97 @@ def entry_name(key: object) -> str:
 
 
 def is_cached(key: object) -> bool:
-    return (cache_folder("data") / entry_name(key)).exists()
+    return any((place / entry_name(key)).exists() for place in _places())
 
 
 def cached(key: object, build: Callable[[Path], None], wait: bool = True) -> Path:
-    """The folder for `key`, which `build` fills the first time. It appears whole or not at all.
+    """The folder for `key`, which `build` fills if it is missing or damaged. It appears whole or not at all.
 
     Without `wait`, it raises `filelock.Timeout` if another process is building it.
     """
-    folder = cache_folder("data") / entry_name(key)
+    lasting, folder = (place / entry_name(key) for place in _places())
+    if lasting != folder and is_intact(lasting):
+        return lasting
     with FileLock(folder.with_suffix(".lock"), blocking=wait):
-        if not folder.exists():
-            partial = folder.with_suffix(".partial")
-            shutil.rmtree(partial, ignore_errors=True)  # A killed process leaves its own.
-            partial.mkdir(0o700)
-            try:
-                build(partial)
-                os.rename(partial, folder)
-            finally:
-                shutil.rmtree(partial, ignore_errors=True)
+        if is_intact(folder):
+            with suppress(OSError):
+                os.utime(folder)
+            return folder
+        if folder.exists():
+            log.warning(f"The cache's entry {folder} is damaged, and is made again")
+        partial = folder.with_suffix(".partial")
+        for leftover in folder, partial:  # A killed process leaves the second.
+            shutil.rmtree(leftover, ignore_errors=True)
+        partial.mkdir(0o700)
+        try:
+            build(partial)
+            (partial / _CHECKSUMS).write_text(_checksums(partial))
+            os.rename(partial, folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+    prune()
     return folder
+
+
+def is_intact(entry: Path) -> bool:
+    try:
+        return (entry / _CHECKSUMS).read_bytes() == _checksums(entry).encode()
+    except OSError:
+        return False
+
+
+def prune() -> None:
+    """Delete what was used longest ago, until the cache is within its limit; and what killed processes left."""
+    try:
+        room = float(os.environ.get("LEXAX_CACHE_GB") or _MOST_GB) * 1e9
+    except ValueError:
+        raise UserError(f"LEXAX_CACHE_GB must be a number, not {os.environ['LEXAX_CACHE_GB']!r}") from None
+    found = []
+    for entry in [*_root().glob("data/*"), *_root().glob("compiled/*-cache")]:
+        with suppress(OSError):  # Another process may be pruning too.
+            size = sum(file.stat().st_size for file in (entry.iterdir() if entry.is_dir() else [entry]))
+            found += [(entry.stat().st_mtime, size, entry)] * (entry.suffix != ".lock")
+    for used, size, entry in sorted(found, reverse=True):
+        room -= size
+        if (room < 0 or entry.suffix == ".scratch") and time.time() - used > _IN_USE_SECONDS:
+            _delete(entry)
+
+
+def _delete(entry: Path) -> None:
+    """A process that has mapped its files keeps them."""
+    with suppress(OSError, Timeout):
+        if entry.is_file():
+            entry.unlink()
+            return
+        with FileLock(entry / "held" if entry.suffix == ".scratch" else entry.with_suffix(".lock"), blocking=False):
+            shutil.rmtree(entry)
+
+
+def _root() -> Path:
+    return Path(os.environ.get("LEXAX_CACHE") or platformdirs.user_cache_dir("lexax")).expanduser()
+
+
+def _places() -> tuple[Path, Path]:
+    """Where entries last, and where new ones are written."""
+    return _root() / "data", _scratch.get() or cache_folder("data")
+
+
+@functools.cache
+def _stand_in(name: str) -> Path:
+    folder = tempfile.mkdtemp(prefix=f"lexax-{name}-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
+
+
+def _checksums(entry: Path) -> str:
+    sums = {}
+    for path in sorted(path for path in entry.iterdir() if path.name != _CHECKSUMS):
+        digest = xxhash.xxh3_64()
+        with path.open("rb") as file:
+            while chunk := file.read(2**20):
+                digest.update(chunk)
+        sums[path.name] = digest.hexdigest()
+    return json.dumps(sums)
 
 
 @contextmanager

@@ -5,16 +5,22 @@ A file with no line feed at all may end its lines with carriage returns, as Exce
 
 import codecs
 import io
+import json
 import os
+import re
+import shutil
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
+from pathlib import PurePath
 from typing import IO, Any
 
 from xopen import xopen
 
 from ..errors import UserError
+from .cache import cache_folder
 from .nesting import parse_json
 from .paths import reading
 
@@ -22,29 +28,41 @@ MAX_LINE = 2**20  # characters
 MAX_JSON = 2**30  # bytes of a file that is parsed whole
 MAX_EXPANSION = 200  # Text compresses some five times over, and tables twenty.
 _ALWAYS_EXPANDED, _CHUNK = 2**27, 2**20  # bytes
+ADVICE = "Name its encoding, such as --encoding cp1252 for a file from Windows"
 
 
-def read_lines(path: str | os.PathLike | None, encoding: str = "utf-8", fold: bool = False) -> Iterator[list[str]]:
+def format_suffix(path: str | os.PathLike) -> str:
+    """The suffix that says what a file holds, under any compression."""
+    return PurePath(re.sub(r"\.(gz|xz|bz2|zst)$", "", os.fspath(path).lower())).suffix
+
+
+def read_lines(
+    path: str | os.PathLike | None, encoding: str = "utf-8", fold: bool = False, errors: str = "strict"
+) -> Iterator[list[str]]:
     """The lines of a plain or compressed file, or of standard input if `path` is None, a block at a time.
 
     A line longer than `MAX_LINE` is refused, or with `fold` cut into several between words.
     """
     name = "standard input" if path is None else os.fspath(path)
-    return decode_lines(_read_chunks(path), name, encoding, fold)
+    return decode_lines(_read_chunks(path), name, encoding, fold, errors)
 
 
 def check_encoding(encoding: str) -> None:
     try:
         "".encode(encoding)
     except LookupError:
-        raise UserError(f"--encoding: {encoding!r} is not a text encoding; try utf-8, latin-1 or utf-16") from None
+        raise UserError(f"--encoding: {encoding!r} is not a text encoding; try utf-8, cp1252 or utf-16") from None
 
 
-def decode_lines(chunks: Iterable[bytes], name: str, encoding: str, fold: bool) -> Iterator[list[str]]:
+def decode_lines(
+    chunks: Iterable[bytes], name: str, encoding: str, fold: bool, errors: str = "strict"
+) -> Iterator[list[str]]:
     check_encoding(encoding)
-    decoder = codecs.getincrementaldecoder(encoding)()
+    chunks = iter(chunks)
+    encoding = _as_marked(head := next(chunks, b""), encoding)
+    decoder = codecs.getincrementaldecoder(encoding)(errors)
     number, partial, returns_only = 1, "", False
-    for chunk in chain(chunks, [b""]):
+    for chunk in chain([head] if head else [], chunks, [b""]):
         try:
             text = partial + decoder.decode(chunk, final=not chunk)
         except UnicodeError as error:
@@ -77,8 +95,29 @@ def decode_lines(chunks: Iterable[bytes], name: str, encoding: str, fold: bool) 
 @contextmanager
 def open_binary(path: str | os.PathLike, what: str = "", allowance: int = 0) -> Iterator[IO[bytes]]:
     """A plain or compressed file, which may expand by `allowance` bytes past the limit. A failure names it."""
-    with reading(path, what) as place, place.open("rb") as raw, xopen(raw, "rb", threads=0) as file:
-        yield io.BufferedReader(_Expanding(path, raw, file, allowance)) if raw.seekable() else file
+    with open_raw(path, what) as raw, decompressed(path, raw, what, allowance) as file:
+        yield file
+
+
+def open_raw(path: str | os.PathLike, what: str = "") -> IO[bytes]:
+    """A file as it is stored, on a disk, in a bucket or in an archive."""
+    from .archives import open_member  # Archives are themselves read as files.
+
+    with reading(path, what) as place:
+        return open_member(os.fspath(path)) or place.open("rb")
+
+
+@contextmanager
+def decompressed(name: str | os.PathLike, raw: IO[bytes], what: str = "", allowance: int = 0) -> Iterator[IO[bytes]]:
+    with reading(name, what), xopen(raw, "rb", threads=0) as file:
+        yield io.BufferedReader(_Expanding(name, raw, file, allowance)) if raw.seekable() else file
+
+
+def seekable_copy(file: IO[bytes]) -> IO[bytes]:
+    copy = tempfile.TemporaryFile(dir=cache_folder("data"))  # noqa: SIM115
+    shutil.copyfileobj(file, copy)
+    copy.seek(0)
+    return copy
 
 
 class _Expanding(io.RawIOBase):
@@ -103,19 +142,39 @@ def check_expansion(name: str | os.PathLike, stored: int, expanded: int) -> None
         raise UserError(f"{name} expands past the limit of {MAX_EXPANSION} times its size; unpack it if you trust it")
 
 
+def check_json_size(name: str, size: int) -> None:
+    if size > MAX_JSON:
+        raise UserError(f"{name} is over the limit of {MAX_JSON:,} bytes; save it as JSON lines, in a .jsonl file")
+
+
 def read_json_document(path: str, encoding: str) -> Any:
+    with open_raw(path) as raw:
+        check_json_size(path, stored_size(raw))
+        with decompressed(path, raw) as file:
+            return parse_json_document(chunks_of(file), path, encoding)
+
+
+def stored_size(file: IO[bytes]) -> int:
+    """0 for a pipe."""
+    return file.seek(0, 2) + file.seek(0) if file.seekable() else 0
+
+
+def parse_json_document(chunks: Iterable[bytes], name: str, encoding: str, **options: Any) -> Any:
     check_encoding(encoding)
     content = bytearray()
-    for chunk in _read_chunks(path):
+    for chunk in chunks:
         content += chunk
-        if len(content) > MAX_JSON:
-            raise UserError(f"{path} is over the limit of {MAX_JSON:,} bytes; save it as JSON lines, in a .jsonl file")
+        check_json_size(name, len(content))
     try:
-        return parse_json(content.decode(encoding).removeprefix("\ufeff"), path)
+        return parse_json(content.decode(_as_marked(content, encoding)).removeprefix("\ufeff"), name, **options)
     except UnicodeError:
-        raise UserError(f"{path} is not valid {encoding}. Name its encoding, such as --encoding latin-1") from None
-    except ValueError as error:
-        raise UserError(f"{path} is not one JSON document ({error}). JSON lines need the suffix .jsonl") from None
+        raise UserError(f"{name} is not valid {encoding}. {ADVICE}") from None
+    except json.JSONDecodeError as error:
+        raise UserError(f"{name} is not one JSON document ({error}). JSON lines need the suffix .jsonl") from None
+
+
+def _as_marked(head: bytes | bytearray, encoding: str) -> str:
+    return "utf-16" if encoding == "utf-8" and head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else encoding
 
 
 def _read_chunks(path: str | os.PathLike | None) -> Iterator[bytes]:
@@ -144,4 +203,4 @@ def _not_text(name: str, line: int, encoding: str, binary: bool) -> UserError:
         return UserError(
             f"{name}, line {line}: a NUL byte, as in a binary file. If it is UTF-16, add --encoding utf-16"
         )
-    return UserError(f"{name}, line {line}: not valid {encoding}. Name its encoding, such as --encoding latin-1")
+    return UserError(f"{name}, line {line}: not valid {encoding}. {ADVICE}")

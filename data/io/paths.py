@@ -2,8 +2,9 @@
 
 import importlib.util
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import cast
 
@@ -62,7 +63,12 @@ def replacing(path: Path) -> Iterator[Path]:
     path = path.resolve()
     partial = path.with_name(PARTIAL + path.name)
     try:
+        if path.exists():  # A private file stays private, from its first byte.
+            partial.touch(0o600)
         yield partial
+        if path.exists():
+            with suppress(PermissionError):  # Some mounted drives have no permissions.
+                shutil.copymode(path, partial)
         os.replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import xxhash
 
 from ..errors import UserError
-from .cache import TOKENS, cache_folder, cached, entry_name, is_cached
+from .cache import TOKENS, cache_folder, cached, entry_name, is_cached, is_intact
 from .paths import is_remote, reading
 
 log = logging.getLogger("lexax")
@@ -62,6 +62,8 @@ class Text:
     def cached(self, key: object, build: Callable[[Path], None], wait: bool = True) -> Path:
         """`cache.cached`, for what is made from this text. If it was saved with that entry, nothing is built."""
         saved = self._saved_entry(key)
+        if saved and not is_remote(saved) and not is_intact(saved):
+            raise UserError(f"{saved} is damaged; tokenize the corpus again")
 
         def fill(folder: Path) -> None:
             if saved is None:
@@ -72,9 +74,20 @@ class Text:
                 for file in saved.iterdir():
                     with file.open("rb") as source, (folder / file.name).open("wb") as target:
                         shutil.copyfileobj(source, target, 2**24)
+            if not is_intact(folder):
+                raise UserError(f"{saved} is damaged; tokenize the corpus again")
 
         self.derived.add(folder := saved if saved and not is_remote(saved) else cached(key, fill, wait))
         return folder
+
+    def fingerprints(self) -> np.ndarray:
+        """A number for each line, which its copies share whatever their letter case and spacing."""
+
+        def build(folder: Path) -> None:
+            lines = ("".join(line.casefold().split()).encode() for line in self)
+            np.save(folder / "lines.npy", np.fromiter(map(xxhash.xxh3_64_intdigest, lines), np.uint64, len(self)))
+
+        return np.load(self.cached(["fingerprints", self.digest], build) / "lines.npy")
 
     def has_cached(self, key: object) -> bool:
         return is_cached(key) or self._saved_entry(key) is not None

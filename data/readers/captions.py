@@ -6,7 +6,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
@@ -15,18 +15,23 @@ import numpy as np
 from ..album import Album
 from ..errors import UserError
 from ..images import as_bytes, read_image
-from ..io.files import read_json_document
+from ..io.bad_rows import BadRows
+from ..io.files import format_suffix, read_json_document
 from ..io.folders import is_collection, read_each
 from ..io.text import Text
+from .columns import noting_choices
+from .forms import CAPTIONS
 from .labelled import shared_length
-from .records import has_records, read_records, strings_in
-from .sources import as_paths, as_records, in_blocks
-from .tables import Column, format_suffix, pick, spool, table_rows
+from .records import has_records
+from .rows import Rows
+from .sources import as_paths, in_blocks
+from .splits import Split
+from .tables import is_table, table_of_records
+from .values import strings_in
 
 log = logging.getLogger("lexax")
 
-_IMAGE = Column(["image", "file name", "image name", "image path", "file", "path", "photo", "img"], first_wins=True)
-_CAPTION = Column(["caption", "captions", "text", "comment", "description", "sentence"], first_wins=True, lists=True)
+_KARPATHY_SPLITS = {"train": ("train", "restval"), "dev": ("val",), "test": ("test",)}
 _SUFFIX = r"\.(?:jpe?g|png|webp|gif|bmp|tiff?|ppm|heic|avif)"
 # Flickr's `NAME.jpg#0`, a tab and the caption; or the same with no number.
 _NAME_FIRST = re.compile(rf"([^\t]+?{_SUFFIX})(?:[.\d]*#\d+\s|\t)\s*(.*)", re.IGNORECASE | re.DOTALL)
@@ -47,20 +52,22 @@ class Captioned(NamedTuple):
         return dict(found)
 
 
-def read_captioned(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> Captioned:
-    """`fields` are the image's column and the caption's. Whatever is left out is counted and named."""
+@noting_choices()
+def read_captioned(data: Any, encoding: str = "utf-8", fields: Sequence[str] = (), split: Split = "train") -> Captioned:
+    """`fields` are the image's column and the caption's. Whatever is left out is counted and named.
+
+    `split` is taken from a caption file that holds several, as Karpathy's do.
+    """
     if len(fields) not in (0, 2):
         raise UserError("--fields takes the image's column, and then the caption's")
-    columns = [Column([name], lists=bool(index)) for index, name in enumerate(fields)] or [_IMAGE, _CAPTION]
-    paths, album = as_paths(data), Album()
+    paths, album, rows = as_paths(data), Album(), Rows(CAPTIONS, encoding, fields)
     name = ", ".join(paths) or "the data"
-    if not paths or all(map(has_records, paths)):
-        records = (each for path in paths for each in read_records(path)) if paths else as_records(data)
-        captions = _from_records(records, columns, album, name)
+    if not paths or all(has_records(path) or format_suffix(path) == ".parquet" for path in paths):
+        captions = _from_records(rows.of_paths(paths) if paths else rows.of_objects(data), album, name)
     elif len(paths) < 2 or is_collection(paths[0]):
         raise UserError("give the caption file, and then the folders or archives of images: --data CAPTIONS IMAGES")
     else:
-        captions = _from_files(paths[0], paths[1:], columns, encoding, album)
+        captions = _from_files(paths[0], paths[1:], _caption_rows(paths[0], rows, split), album)
 
     faults = album.faults()
     _report(name, "images cannot be read", [f"{album.names[index]} ({fault})" for index, fault in faults.items()])
@@ -74,22 +81,22 @@ def read_captioned(data: Any, encoding: str = "utf-8", fields: Sequence[str] = (
     return Captioned(album, text, np.array([image for image, _ in captions]))
 
 
-def _from_records(records: Iterable[Any], columns: list[Column], album: Album, name: str) -> list[tuple[int, str]]:
+def _from_records(records: Iterable[tuple[str | None, Any]], album: Album, name: str) -> list[tuple[int, str]]:
     captions: list[tuple[int, str]] = []
-    for number, record in enumerate(records, 1):
-        if not (isinstance(record, Mapping) or (isinstance(record, tuple | list) and len(record) == 2)):
+    for number, (_, record) in enumerate(records, 1):
+        if not (isinstance(record, tuple | list) and len(record) == 2):
             raise UserError(f"each item must be (image, caption) or (image, captions), but one is {record!r:.80}")
-        image, texts = pick(record, columns, name) if isinstance(record, Mapping) else record
+        image, texts = record
+        if isinstance(image, dict) and image.get("bytes"):  # As `datasets` stores one.
+            image = image["bytes"]
         label = os.fspath(image) if isinstance(image, str | os.PathLike) else f"number {number}"
         index = album.add(label, as_bytes(image))
         captions += [(index, text) for text in strings_in(texts, f"{name}, the image {label}")]
     return captions
 
 
-def _from_files(
-    path: str, collections: list[str], columns: list[Column], encoding: str, album: Album
-) -> list[tuple[int, str]]:
-    rows = [(_parts(name), caption) for name, caption in _caption_rows(path, columns, encoding)]
+def _from_files(path: str, collections: list[str], named: list[tuple[str, str]], album: Album) -> list[tuple[int, str]]:
+    rows = [(_parts(name), caption) for name, caption in named]
     wanted, found, uncaptioned = {name[-1] for name, _ in rows}, defaultdict(list), []
 
     def is_wanted(member: str) -> bool:
@@ -123,13 +130,16 @@ def _from_files(
     return [(image, caption) for name, caption in rows if (image := images[name]) is not None]
 
 
-def _caption_rows(path: str, columns: list[Column], encoding: str) -> list[tuple[str, str]]:
+def _caption_rows(path: str, reader: Rows, split: Split) -> list[tuple[str, str]]:
+    rows: list[Any]
     if format_suffix(path) == ".json":
-        rows = list(_json_rows(read_json_document(path, encoding), columns, path))
-    elif _NAME_FIRST.match(next(filter(str.strip, text := spool(path, encoding)))) and columns[0] is _IMAGE:
+        rows = list(_json_rows(read_json_document(path, reader.encoding), reader, path, split))
+    elif is_table(path) and format_suffix(path) not in (".csv", ".tsv"):
+        rows = [values for _, values in reader.of_paths([path])]
+    elif _NAME_FIRST.match(next(filter(str.strip, text := reader.lines(path)))) and not reader.asked:
         rows = list(_name_first_rows(text))
     else:
-        rows = [(name, captions) for _, (name, captions) in table_rows(text, columns)]
+        rows = [values for _, values in reader.of_text(text)]
     rows = [(name, each) for name, several in rows for each in (several if isinstance(several, list) else [several])]
     if strange := [row for row in rows if not (isinstance(row[0], str) and isinstance(row[1], str))]:
         raise UserError(f"{path}: {json.dumps(strange[0])[:80]} stands where a file's name and a caption should be")
@@ -139,23 +149,31 @@ def _caption_rows(path: str, columns: list[Column], encoding: str) -> list[tuple
 
 
 def _name_first_rows(text: Text) -> Iterator[tuple[Any, Any]]:
+    bad = BadRows(text.name, "lines")
     for number, line in enumerate(text, 1):
         if match := _NAME_FIRST.match(line):
             yield match[1], match[2]
         elif line.strip():
-            raise UserError(f"{text.name}, line {number}: it is not an image's name, a tab and a caption")
+            bad.add(f"{text.name}, line {number}: it is not an image's name, a tab and a caption")
+    bad.finish(len(text))
 
 
-def _json_rows(whole: Any, columns: list[Column], path: str) -> Iterator[Any]:
+def _json_rows(whole: Any, reader: Rows, path: str, split: Split) -> Iterator[Any]:
     try:
         if isinstance(whole, list):
-            yield from (pick(record, columns, path) for record in whole)
-        else:
+            yield from (values for _, values in reader.of_table(table_of_records(path, enumerate(whole, 1), "record")))
+        elif "annotations" in whole:
             names = {image["id"]: image["file_name"] for image in whole["images"]}
             for each in whole["annotations"]:
                 yield names.get(each["image_id"], f"the id {each['image_id']}"), each["caption"]
+        else:
+            images = whole["images"]
+            if len({image.get("split") for image in images}) > 1:
+                images = [image for image in images if image.get("split") in _KARPATHY_SPLITS[split]]
+                log.info(f"{path}: reading the {len(images):,} images of its {split} split")
+            yield from ((image["filename"], each["raw"]) for image in images for each in image["sentences"])
     except (LookupError, TypeError, AttributeError) as error:
-        raise UserError(f"{path} is neither COCO's captions nor a list of objects ({error!r})") from None
+        raise UserError(f"{path} is neither COCO's or Karpathy's captions nor a list of objects ({error!r})") from None
 
 
 def _parts(name: str) -> tuple[str, ...]:

@@ -2,18 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from ..errors import UserError
-from ..io.files import read_lines
-from ..io.folders import files_in, is_collection, join_lines
+from ..io.files import chunks_of, decode_lines, read_lines
+from ..io.folders import is_collection, join_lines, read_each
+from ..io.paths import reading
 from ..io.text import Text
-from .records import TEXT_NAMES, as_name, as_text, has_records, read_records
-from .sources import append_corpus, as_paths, as_records, not_empty
-from .tables import Column, is_table, pick, read_table
-
-_TEXT = Column(TEXT_NAMES)
-_ID = Column(["id", "doc id", "document id"], required=False)
+from .columns import noting_choices
+from .forms import CORPUS, DOCUMENTS
+from .records import has_records
+from .rows import Row, Rows, contents
+from .sources import append_corpus, as_line, as_paths, not_empty
+from .tables import is_table
+from .values import as_name, as_text
 
 
 class Documents(NamedTuple):
@@ -21,16 +23,14 @@ class Documents(NamedTuple):
     text: Text
 
 
+@noting_choices()
 def read_documents(data: Any, encoding: str = "utf-8", fields: Sequence[str] = (), running: bool = False) -> Documents:
     """`fields` is the text's column, then the id's. A document that has no id gets its number, counted from 0.
 
-    A plain file holds a document on each line. In `running` text it is one document, and ids may repeat.
+    A plain file holds a document on each line. In `running` text it is one document, ids may repeat, and all
+    of `fields` are joined into the text.
     """
-    if len(fields) > 2:
-        raise UserError("--fields takes the text's column, and then the id's if there is one")
-    columns = [*(Column([name]) for name in fields), *(_TEXT, _ID)[len(fields) :]]
-    columns[1:] = [Column([], required=False)] if running else columns[1:]
-    paths = as_paths(data)
+    paths, rows = as_paths(data), Rows(CORPUS if running else DOCUMENTS, encoding, fields)
     ids: list[str] = []
     text = Text(", ".join(paths) if paths else "the data")
 
@@ -39,8 +39,8 @@ def read_documents(data: Any, encoding: str = "utf-8", fields: Sequence[str] = (
             ids.append(str(len(ids)) if name is None else as_name(name, text.name))
             yield document
 
-    for documents in [_from_path(path, columns, encoding, running) for path in paths] or [_from_python(data, columns)]:
-        append_corpus(text, without_ids(documents), fields)
+    for documents in [_from_path(path, rows, encoding, running) for path in paths] or [_from_python(data, rows)]:
+        append_corpus(text, without_ids(documents))
     not_empty(text)
     repeated, count = Counter(ids).most_common(1)[0]
     if count > 1 and not running:
@@ -48,28 +48,47 @@ def read_documents(data: Any, encoding: str = "utf-8", fields: Sequence[str] = (
     return Documents(ids, text)
 
 
-def _from_python(data: Any, columns: list[Column]) -> Iterator[tuple[Any, Any]]:
-    for record in data.items() if isinstance(data, Mapping) else as_records(data):
-        if isinstance(record, Mapping):
-            document, name = pick(record, columns, "the data")
-            yield name, document
+def _from_python(data: Any, rows: Rows) -> Iterator[tuple[Any, Any]]:
+    for where, item in rows.of_objects(data.items() if isinstance(data, Mapping) else data):
+        if where:
+            yield item[1] if len(item) > 1 else None, as_line(item[0])
         else:
-            yield record if isinstance(record, tuple) and len(record) == 2 else (None, record)
+            yield item if isinstance(item, tuple) and len(item) == 2 else (None, item)
 
 
-def _from_path(path: str, columns: list[Column], encoding: str, running: bool) -> Iterator[tuple[Any, str]]:
-    if has_records(path):
-        for record in read_records(path):
-            document, name = pick(record, columns, path)
-            yield name, as_text(document, path)
-    elif is_collection(path):
-        yield from files_in(path, encoding)
-    elif is_table(path):
-        for number, (document, name) in read_table(path, columns, encoding):
-            if name is not None and not name.strip():
-                raise UserError(f"{path}, line {number}: the id is blank")
-            yield name and name.strip(), document
+def _from_path(path: str, rows: Rows, encoding: str, running: bool) -> Iterator[tuple[Any, str]]:
+    if not has_records(path) and is_collection(path):
+        yield from _from_collection(path, rows, encoding, running)
+    elif found := rows.of_paths([path]) if is_table(path) else rows.of_plain_file(path):
+        yield from _from_rows(found)
     elif running:
-        yield None, join_lines(read_lines(path, encoding, fold=True), path)
+        yield from ((None, part) for part in join_lines(read_lines(path, encoding, fold=True), path, divide=True))
     else:
         yield from ((None, line) for block in read_lines(path, encoding) for line in block)
+
+
+def _from_rows(rows: Iterable[Row]) -> Iterator[tuple[Any, str]]:
+    for where, (document, *names) in rows:
+        if (name := as_name(names[0], where).strip() if names else None) == "":
+            raise UserError(f"{where}: the id is blank")
+        yield name, as_text(document, where)
+
+
+def _from_collection(path: str, rows: Rows, encoding: str, running: bool) -> Iterator[tuple[Any, str]]:
+    """Each row of its tables is a document, and so is each other file, unless fields are named."""
+
+    def parts(name: str, file: IO[bytes]) -> Iterator[str]:
+        return join_lines(
+            decode_lines(chunks_of(file), f"{path}/{name}", encoding, fold=True), f"{path}/{name}", running
+        )
+
+    tables, others = contents(path)
+    if tables and rows.asked:
+        yield from _from_rows(rows.of_paths([path]))
+        return
+    if rows.asked:
+        raise UserError(f"{path} holds no table, so --fields does not apply to it")
+    yield from _from_rows(rows.of_members(path, tables)) if tables else ()
+    for name, found in read_each(path, parts, set(others).__contains__) if others else ():
+        with reading(f"{path}/{name}"):
+            yield from ((name, part) for part in found or ())

@@ -1,33 +1,38 @@
 """Texts, or pairs of texts, with labels. Labels stay text."""
 
+import logging
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from ..errors import UserError
-from ..io.folders import files_in, is_collection
-from ..io.text import Text
-from .records import TEXT_NAMES, as_name, as_text, has_records, read_records
-from .sources import as_paths, as_records, in_blocks, not_empty
-from .tables import Column, is_table, pick, spool, table_rows
+import numpy as np
 
-_LABEL_NAMES = "label", "class", "category", "sentiment", "target", "score"
-_COLUMNS = [
-    Column(["sentence1", "#1 string", "question1", "premise", "sentence A", "text1", "text A", "question"], False),
-    Column(["sentence2", "#2 string", "question2", "hypothesis", "sentence B", "text2", "text B"], False),
-    Column([*TEXT_NAMES, "description", "message", "comment", "tweet"], False, first_wins=True),
-    Column([*_LABEL_NAMES, "gold label", "label-coarse", "quality", "is duplicate"], first_wins=True),
-]
+from ..errors import UserError
+from ..io.bad_rows import BadRows
+from ..io.files import format_suffix
+from ..io.folders import is_collection, read_each, text_of
+from ..io.text import Text
+from .columns import noting_choices
+from .forms import LABELLED
+from .records import has_records
+from .rows import Row, Rows, contents
+from .sources import as_paths, in_blocks, not_empty
+from .tables import is_table
+from .values import as_name, as_text
+
+log = logging.getLogger("lexax")
+
 # fastText's prefix, a number, or TREC's COARSE:fine, of which the coarse class is taken.
-_LABEL_FIRST = re.compile(r"\s*(?:__label__(\S+)|(-?\d+)|([A-Z]+):[a-z]+)(?:\s+|$)(.*)", re.DOTALL)
+_LABEL_FIRST = re.compile(r"\s*(?:__label__(\S*[^\s,])(?: ?,)?|(-?\d+)|([A-Z]+):[a-z]+)(?:\s+|$)(.*)", re.DOTALL)
 # CoLA has no header: a source, the label, the author's own mark, and the sentence.
 _COLA = re.compile(r"\S+\t[01]\t[^\t]{0,4}\t[^\t]+")
 
-Row = tuple[str, Sequence[Any], Any]
-"""Where it is, its one or two texts, and its label."""
+_MOST_UNLABELLED = 0.5
+_NO_LABEL = "-", "-1", "nan", "NaN", "NA", "N/A", "#N/A", "NULL", "null"
 
 
 class Labelled(NamedTuple):
@@ -42,90 +47,134 @@ class Labelled(NamedTuple):
     def inputs(self) -> list[Any]:
         return list(self.parts[0] if len(self.parts) == 1 else zip(*self.parts, strict=True))
 
+    def fingerprints(self) -> np.ndarray:
+        """A number for each example, which those with the same texts share."""
+        first, *others = (part.fingerprints() for part in self.parts)
+        return first * np.uint64(31) + others[0] if others else first
 
+
+@noting_choices()
 def read_labelled(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> Labelled:
-    """`fields` are the text's column, or the two of a pair, and then the label's."""
+    """`fields` are the text's column, or the two of a pair, and then the label's. Unlabelled rows are left out."""
     if len(fields) not in (0, 2, 3):
         raise UserError("--fields takes the text's column, or the two of a pair, and then the label's")
-    paths, columns = as_paths(data), [Column([name]) for name in fields] or _COLUMNS
+    paths, rows = as_paths(data), Rows(LABELLED, encoding, fields)
     name = ", ".join(paths) or "the data"
-    rows = _from_paths(paths, columns, encoding) if paths else _from_records(as_records(data), columns, name)
     parts: list[Text] = []
     labels: list[str] = []
-    for block in in_blocks(rows):
-        parts = parts or [Text(name) for _ in block[0][1]]
-        for where, texts, label in block:
-            labels.append("" if label is None else as_name(label, where).strip())
-            if not labels[-1]:
-                raise UserError(f"{where}: the label is blank")
-            if len(texts) != len(parts):
+    places: dict[str, str] = {}
+    for block in in_blocks(_from_paths(paths, rows, encoding) if paths else _from_objects(data, rows)):
+        parts = parts or [Text(name) for _ in block[0][1][1:]]
+        for where, values in block:
+            labels.append(label := as_name(values[-1], where).strip())
+            places.setdefault(label, where)
+            if len(values) != len(parts) + 1:
                 raise UserError(f"{where}: single texts and pairs are mixed")
         for index, part in enumerate(parts):
-            part.append([texts[index] for _, texts, _ in block])
+            part.append([as_text(values[index], where) for where, values in block])
     not_empty(parts[0] if parts else Text(name))
-    return Labelled(parts, labels)
+    return _without_unlabelled(Labelled(parts, _in_one_spelling(labels, name)), places)
 
 
-def _from_records(records: Iterable[Any], columns: list[Column], name: str) -> Iterator[Row]:
-    for record in records:
-        if isinstance(record, Mapping):
-            yield _row(name, pick(record, columns, name))
-        elif isinstance(record, tuple | list) and len(record) in (2, 3):
-            yield name, record[:-1], record[-1]
-        else:
-            raise UserError(f"each item must be (text, label) or (text, text, label), but one is {record!r:.80}")
+def whole_number(label: str) -> str:
+    """`1` for `1.0`, as a data frame writes a column of classes that has a gap. Any other label stays as it is."""
+    return match[1] if (match := re.fullmatch(r"(-?\d+)\.0+", label)) else label
 
 
-def _row(where: str, values: list[Any]) -> Row:
-    if not (texts := [value for value in values[:-1] if value is not None][:2]):
-        raise UserError(f"{where}: no column has a usual name for text; name yours with --fields TEXT LABEL")
-    return where, texts, values[-1]
+def _in_one_spelling(labels: list[str], name: str) -> list[str]:
+    known = set(labels)
+    twins = {label: whole for label in sorted(known) if (whole := whole_number(label)) != label and whole in known}
+    # Among many fractions they are ratings, which become numbers however they are spelled.
+    if not twins or sum(bool(re.fullmatch(r"-?\d*\.0*[1-9]\d*", label)) for label in known) > len(known) / 4:
+        return labels
+    log.info(f"{name}: taking {', '.join(f'{label} for {whole}' for label, whole in list(twins.items())[:5])}")
+    return [twins.get(label, label) for label in labels]
 
 
-def _from_paths(paths: list[str], columns: list[Column], encoding: str) -> Iterator[Row]:
+def _without_unlabelled(labelled: Labelled, places: dict[str, str]) -> Labelled:
+    counts, bad = Counter(labelled.labels), BadRows(labelled.name, most=_MOST_UNLABELLED)
+    # SNLI marks such rows with - or -1. But beside + or 1 those are classes, and so is any mark that is common.
+    classes = counts.keys() - {"", *_NO_LABEL}
+    rare = {mark for mark in _NO_LABEL if 0 < counts[mark] < 0.05 * counts.total() and len(classes) > 1}
+    rare -= {"-"} if "+" in classes else set()
+    rare -= set() if {"0", "1", "2"} <= classes and all(map(str.isdecimal, classes)) else {"-1"}
+    missing = {"", *rare} & counts.keys()
+    if not missing:
+        return labelled
+    for label in (label for label in labelled.labels if label in missing):
+        bad.add(f"{places[label]}: the label is {repr(label) + ', which means missing' if label else 'blank'}")
+    bad.finish(len(labelled.labels))
+    parts = [Text(labelled.name) for _ in labelled.parts]
+    for part, whole in zip(parts, labelled.parts, strict=True):
+        for block in in_blocks(
+            text for text, label in zip(whole, labelled.labels, strict=True) if label not in missing
+        ):
+            part.append(block)
+    return Labelled(parts, [label for label in labelled.labels if label not in missing])
+
+
+def _from_objects(data: Any, rows: Rows) -> Iterator[Row]:
+    for number, (where, item) in enumerate(rows.of_objects(data), 1):
+        if not (isinstance(item, tuple | list) and len(item) in (2, 3)):
+            raise UserError(f"each item must be (text, label) or (text, text, label), but one is {item!r:.80}")
+        if where is None and not all(isinstance(text, str | bytes) for text in item[:-1]):
+            raise UserError(f"the data, item {number}: each text must be a string, but it is {item!r:.80}")
+        yield where or f"the data, item {number}", item
+
+
+def _from_paths(paths: list[str], rows: Rows, encoding: str) -> Iterator[Row]:
     for path, own_label in zip(paths, _names_apart(paths), strict=True):
-        if has_records(path):
-            for where, texts, label in _from_records(read_records(path), columns, path):
-                yield where, [as_text(text, where) for text in texts], label
-        elif is_collection(path):
-            yield from _from_collection(path, own_label, encoding)
+        if not has_records(path) and is_collection(path):
+            tables, others = contents(path)
+            by_tables = rows.asked or len(tables) > len(others)
+            yield from rows.of_paths([path]) if by_tables else _from_collection(path, own_label, encoding)
+        elif is_table(path) and format_suffix(path) != ".tsv":
+            yield from rows.of_paths([path])
         else:
-            yield from _from_file(spool(path, encoding), columns, own_label)
+            yield from _from_lines(rows.lines(path), rows, own_label)
 
 
-def _from_file(text: Text, columns: list[Column], own_label: str | None) -> Iterator[Row]:
+def _from_lines(text: Text, rows: Rows, own_label: str | None) -> Iterable[Row]:
     def lines() -> Iterator[tuple[str, str]]:
         return ((f"{text.name}, line {number}", line) for number, line in enumerate(text, 1) if line.strip())
 
-    if columns is _COLUMNS and not is_table(text.name) and all(_LABEL_FIRST.match(line) for _, line in lines()):
-        for where, line in lines():
-            *kinds, rest = _LABEL_FIRST.match(line).groups()  # type: ignore[union-attr]
-            if rest.startswith("__label__"):
-                raise UserError(f"{where}: it has several labels, and a classifier here takes one")
-            yield where, [rest.strip()], next(filter(None, kinds))
-    elif next(lines())[1].startswith("__label__"):
-        where = next(where for where, line in lines() if not _LABEL_FIRST.match(line))
-        raise UserError(f"{where}: it does not start with __label__, as the first line does")
-    elif own_label and columns is _COLUMNS and not is_table(text.name) and "\t" not in next(lines())[1]:
-        yield from ((where, [line], own_label) for where, line in lines())
-    elif all(_COLA.fullmatch(line) for _, line in lines()):
-        yield from ((where, [line.split("\t")[3]], line.split("\t")[1]) for where, line in lines())
-    else:
-        yield from (_row(f"{text.name}, line {number}", values) for number, values in table_rows(text, columns))
+    plain, first = not rows.asked and not is_table(text.name), next(lines())[1]
+    if plain and all(map(_LABEL_FIRST.match, filter(str.strip, text))):
+        log.info(f"{text.name}: each line starts with its label, as in {first[:60]!r}")
+        return (_label_first(where, line) for where, line in lines())
+    if first.startswith("__label__"):
+        if where := next((where for where, line in lines() if not _LABEL_FIRST.match(line)), None):
+            raise UserError(f"{where}: it does not start with __label__, as the first line does")
+        return (_label_first(where, line) for where, line in lines())
+    if plain and own_label and "\t" not in first:
+        log.info(f"{text.name}: each line is a text of the class {own_label!r}")
+        return ((where, [line, own_label]) for where, line in lines())
+    if not rows.asked and all(_COLA.fullmatch(line) for _, line in lines()):
+        log.info(f"{text.name}: text from column 4 and label from column 2, as in CoLA")
+        return ((where, line.split("\t")[3::-2]) for where, line in lines())
+    return rows.of_text(text)
+
+
+def _label_first(where: str, line: str) -> Row:
+    *kinds, rest = _LABEL_FIRST.match(line).groups()  # type: ignore[union-attr]
+    label = next(filter(None, kinds))
+    if "__label__" in label or (kinds[0] and "__label__" in rest) or rest.startswith("__label__"):
+        raise UserError(f"{where}: it has several labels, and a classifier here takes one")
+    return where, [rest.strip(), label]
 
 
 def _from_collection(path: str, own_label: str | None, encoding: str) -> Iterator[Row]:
     """Folders for classes hold a file for each text. Files for classes hold a line for each."""
     above, loose = set(), {}
-    for name, text in files_in(path, encoding):
-        folder = PurePath(name).parent
+    for name, content in read_each(path, lambda name, file: text_of(file, f"{path}/{name}", encoding)):
+        folder, text = PurePath(name).parent, content or ""
         if folder.name:
             above.add(folder.parent.as_posix())
             if len(above) > 1:
                 raise UserError(f"{path} has class folders under both {' and '.join(sorted(above))}; name one of them")
-            yield f"{path}/{name}", [text], folder.name
+            yield f"{path}/{name}", [text, folder.name]
         elif own_label:
-            yield f"{path}/{name}", [text], own_label
+            yield f"{path}/{name}", [text, own_label]
         else:
             loose[name] = text
     if loose and above:
@@ -133,7 +182,7 @@ def _from_collection(path: str, own_label: str | None, encoding: str) -> Iterato
     for (name, text), label in zip(loose.items(), _names_apart(list(loose)), strict=True):
         if label is None or is_table(name):
             raise UserError(f"{path} needs a folder or a plain file for each class; to read {name}, name that file")
-        yield from ((f"{path}/{name}", [line], label) for line in text.split("\n") if line.strip())
+        yield from ((f"{path}/{name}", [line, label]) for line in text.split("\n") if line.strip())
 
 
 def _names_apart(paths: list[str]) -> list[Any]:

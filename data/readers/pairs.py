@@ -1,21 +1,26 @@
 """Sources with their targets: parallel files, a table, JSON lines, TFDS, TFRecords or Python objects."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import UserError
+from ..io.files import format_suffix, read_lines
+from ..io.folders import is_collection
 from ..io.text import Text
-from .records import as_text, has_records, read_records, strings_in
-from .sources import append_corpus, append_file, as_paths, as_records, in_blocks, not_empty
-from .tables import Column, NoHeaderError, format_suffix, is_table, pick, read_table
+from .columns import noting_choices
+from .delimited import likeliest_separator
+from .forms import PAIRS
+from .records import has_records
+from .rows import Rows
+from .sources import append_corpus, append_file, as_paths, in_blocks, not_empty
+from .splits import Unordered
+from .tables import is_table
 from .tokenized import open_tokenized
-
-_SOURCES = "source", "src", "input", "article", "document", "dialogue", "prompt", "question", "text"
-_TARGETS = "target", "tgt", "output", "summary", "highlights", "response", "reply", "completion", "answer", "answers"
-_QUESTION_COLUMNS = [Column(["question"]), Column(["context"]), Column(["answers/text", *_TARGETS], first_wins=True)]
+from .values import strings_in
 
 Example = tuple[Any, list[Any]]
 
@@ -34,6 +39,7 @@ class Examples(NamedTuple):
         return not_empty(sources), targets
 
 
+@noting_choices()
 def read_pairs(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> tuple[Text, Text]:
     """Parallel text. The last of `fields` is the target, and those before it are joined into the source."""
     if isinstance(data, tuple) and [type(side) for side in data] == [Text, Text]:
@@ -42,7 +48,7 @@ def read_pairs(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -
         source, target = tokenized[1]
         return source, target
     paths = as_paths(data)
-    if not _are_parallel_files(paths, encoding, fields):
+    if not _are_parallel_files(data, Rows(PAIRS, encoding, fields)):
         return read_examples(data, encoding, fields).as_pairs()
     if len(paths) > 2:
         raise _not_parallel(paths)
@@ -52,63 +58,54 @@ def read_pairs(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -
 
 def read_examples(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> Examples:
     """The same with several references: more files after SOURCE TARGET, or a list in the target's field."""
-    paths = as_paths(data)
-    if _are_parallel_files(paths, encoding, fields):
+    if len(fields) == 1:
+        raise UserError("--fields takes the source's fields, and then the target's")
+    paths, rows = as_paths(data), Rows(PAIRS, encoding, fields)
+    if _are_parallel_files(data, rows):
         lines = zip(*_read_parallel_files(paths, encoding), strict=True)
         return Examples(paths[0], ((source, targets) for source, *targets in lines))
-    name, columns = ", ".join(paths) or "the data", _columns(fields)
-
-    def rows(path: str) -> Iterable[Any]:
-        if has_records(path):
-            return (each if fields else _with_context(each, path) for each in read_records(path, fields, count=2))
-        return (row for _, row in read_table(path, columns, encoding))
+    name = ", ".join(paths) or "the data"
 
     def examples() -> Iterator[Example]:
-        for record in (row for path in paths for row in rows(path)) if paths else as_records(data):
-            if isinstance(record, Mapping):
-                record = pick(record, columns, name)
-            elif not isinstance(record, tuple | list | np.ndarray) or len(record) not in (2, len(columns)):
-                raise UserError(f"each item must be a (source, target) pair, as from zip(), but one is {record!r:.80}")
-            source = " ".join(text for part in record[:-1] for text in strings_in(part, name))
-            yield source, strings_in(record[-1], name) or [""]
+        for where, item in rows.of_paths(paths) if paths else rows.of_objects(data):
+            if not isinstance(item, tuple | list | np.ndarray) or len(item) not in (2, len(fields) or 2):
+                raise UserError(f"each item must be a (source, target) pair, as from zip(), but one is {item!r:.80}")
+            source = " ".join(text for part in item[:-1] for text in strings_in(part, where or name))
+            yield source, strings_in(item[-1], where or name) or [""]
 
     return Examples(name, examples())
 
 
-def _columns(fields: Sequence[str]) -> list[Column]:
-    if len(fields) == 1:
-        raise UserError("--fields takes the source's fields, and then the target's")
-    return [Column(names, first_wins=True, lists=True) for names in [[name] for name in fields] or (_SOURCES, _TARGETS)]
-
-
-def _with_context(record: Any, path: str) -> Any:
-    """A question that comes with a context, as in SQuAD, cannot be answered without it."""
-    if not (isinstance(record, dict) and record.keys() >= {"question", "context"}):
-        return record
-    question, context, answers = pick(record, _QUESTION_COLUMNS, path)
-    return [as_text(question, path), as_text(context, path)], answers
-
-
-def _are_parallel_files(paths: list[str], encoding: str, fields: Sequence[str]) -> bool:
-    if not paths or any(map(has_records, paths)) or (fields and len(paths) == 1):
+def _are_parallel_files(data: Any, rows: Rows) -> bool:
+    paths = as_paths(data)
+    if not paths or any(has_records(path) or is_collection(path) for path in paths):
         return False
-    if not all(map(is_table, paths)):
-        if len(paths) == 1:
+    if len(paths) == 1:
+        if not (rows.asked or is_table(paths[0]) or not os.path.isfile(paths[0]) or _has_columns(paths[0], rows)):
             raise _not_parallel(paths)
-        return True
-    # Two columns, each saved from a spreadsheet by itself, have a table's suffix and no header.
-    if len(paths) == 2 and not fields and format_suffix(paths[0]) in (".csv", ".tsv"):
-        try:
-            next(read_table(paths[0], _columns(()), encoding), None)
-        except NoHeaderError:
-            return True
-    return False
+        return False
+    if all(map(is_table, paths)):
+        # Two columns, each saved from a spreadsheet by itself, have a table's suffix and no header.
+        if rows.asked or format_suffix(paths[0]) not in (".csv", ".tsv") or _has_columns(paths[0], rows):
+            return False
+    elif all(os.path.isfile(path) and _starts_with_tabs(path, rows) for path in paths):
+        return False
+    if isinstance(data, Unordered):
+        raise UserError(f"either of {' and '.join(paths[:2])} could be the source; name the source, then the target")
+    return True
+
+
+def _has_columns(path: str, rows: Rows) -> bool:
+    return bool(likeliest_separator(path, next(read_lines(path, rows.encoding), [])))
+
+
+def _starts_with_tabs(path: str, rows: Rows) -> bool:
+    return {"\t" in line.strip() for line in next(read_lines(path, rows.encoding), [])[:200] if line} == {True}
 
 
 def _not_parallel(paths: list[str]) -> UserError:
     return UserError(
-        f"parallel text is two files, SOURCE and TARGET, or a .csv, .tsv or .jsonl table, "
-        f"but got {len(paths)}: {', '.join(paths)}"
+        f"parallel text is two files, SOURCE and TARGET, or a table, but got {len(paths)}: {', '.join(paths)}"
     )
 
 
@@ -127,5 +124,5 @@ def _read_parallel_files(paths: list[str], encoding: str) -> list[Text]:
         )
     trimmed = list(map(Text, paths))
     for short, text in zip(trimmed, texts, strict=True):
-        append_corpus(short, islice(text, max(ends)), ())
+        append_corpus(short, islice(text, max(ends)))
     return trimmed

@@ -1,24 +1,26 @@
 """Questions whose answers are spans of a context, in the SQuAD format, and the windows that a reader sees."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import UserError
 from ..framing import Framed, FramingTokenizer
-from ..io.files import read_json_document
-from ..io.nesting import parse_json
+from ..io.bad_rows import BadRows
 from ..ragged import Ragged
-from .records import as_list, has_records, read_records
-from .sources import as_paths, as_records
-from .tables import Column, NoHeaderError, format_suffix, pick, spool
+from .columns import noting_choices
+from .forms import QUESTIONS
+from .rows import Rows
+from .sources import as_paths
+from .values import as_list, as_name, as_text, is_missing, is_numeric, strings_in
 
 log = logging.getLogger("lexax")
 
-
-_FIELDS = "question", "context", "answers/text", "answers/answer_start"
+_NEAR = 10  # characters
+_MOST_MISPLACED = 0.05
 
 
 class Question(NamedTuple):
@@ -37,25 +39,29 @@ class Windows(NamedTuple):
     """The characters that each of its context tokens covers, as (start, end)."""
 
 
+@noting_choices()
 def read_questions(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> list[Question]:
-    """SQuAD's JSON; or JSON lines, TFDS, TFRecords or dicts, each with `question`, `context` and `answers`."""
-    if len(fields) not in (0, 4):
-        raise UserError("--fields takes four: the question, the context, the answers' text and their start")
-    columns = [Column([name]) for name in fields or _FIELDS]
-    paths = as_paths(data)
-    name, questions = ", ".join(paths) or "the data", []
-    try:
-        for record in (each for path in paths for each in _records(path, encoding)) if paths else as_records(data):
-            questions.append(_question(record, columns))
-    except NoHeaderError as error:
-        raise UserError(f"{name}, question {len(questions) + 1}: {error}") from None
-    except UserError:
-        raise
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise UserError(
-            f"{name}, question {len(questions) + 1}: not in the SQuAD format, where each has a question, a context, "
-            f"and answers with text and answer_start ({type(error).__name__}: {str(error)[:100]})"
-        ) from None
+    """SQuAD's JSON, or any table with a question, a context and answers. An answer's start is optional."""
+    paths, rows = as_paths(data), Rows(QUESTIONS, encoding, fields)
+    name = ", ".join(paths) or "the data"
+    questions, bad, moved = list[Question](), BadRows(name, "questions", _MOST_MISPLACED), 0
+    for where, values in rows.of_paths(paths) if paths else rows.of_objects(data):
+        if where is None:
+            raise UserError(f"each item must have a question, a context and answers, but one is {values!r:.80}")
+        asked, context = as_text(values[0], where), as_text(values[1], where)
+        answers = [] if is_missing(values[2]) else strings_in(values[2], where)
+        answers *= answers != [""] or not isinstance(values[2], str)
+        given = next((as_name(start, where) for column in values[3:] for start in as_list(column)), "")
+        start = int(float(given)) if is_numeric(given) and "," not in given and len(given) < 16 else None
+        if answers and (found := _start_of(answers[0], context, start)) is None:
+            place = "found once in" if start is None else f"at character {start} of"
+            bad.add(f"{where}: the answer {answers[0][:40]!r} is not {place} its context, {context[:40]!r}")
+            continue
+        moved += bool(answers) and start is not None and found != start
+        questions.append(Question(asked, context, answers, (found or 0) if answers else 0))
+    bad.finish(len(questions) + bad.count)
+    if moved:
+        log.warning(f"{name}: {moved:,} answers were not where their offsets say, and were found in their contexts")
     answerable = [question for question in questions if question.answers]
     if not answerable:
         raise UserError(f"{name} has no question with an answer")
@@ -66,30 +72,16 @@ def read_questions(data: Any, encoding: str = "utf-8", fields: Sequence[str] = (
     return answerable
 
 
-def _records(path: str, encoding: str) -> Iterator[Any]:
-    if has_records(path):
-        yield from read_records(path)
-    elif format_suffix(path) in (".jsonl", ".ndjson"):
-        yield from (parse_json(line, path) for line in spool(path, encoding) if line.strip())
-    else:
-        whole = read_json_document(path, encoding)
-        for paragraph in (paragraph for article in whole["data"] for paragraph in article["paragraphs"]):
-            yield from (each | {"context": paragraph["context"]} for each in paragraph["qas"])
-
-
-def _question(record: Mapping[str, Any], columns: list[Column]) -> Question:
-    def text(value: Any) -> str:
-        return value if isinstance(value, str) else value.decode()
-
-    listed = record.get("answers")
-    if isinstance(listed, list | tuple | np.ndarray) and all(isinstance(each, Mapping) for each in listed):
-        record = {**record, "answers": {key: [each[key] for each in listed] for key in ("text", "answer_start")}}
-    question, context, answers, starts = pick(record, columns, "not in the SQuAD format")
-    context, texts = text(context), [text(answer) for answer in as_list(answers)]
-    start = int(as_list(starts)[0]) if texts else 0
-    if texts and not (texts[0].strip() and start >= 0 and context.startswith(texts[0], start)):
-        raise UserError(f"the answer {texts[0][:40]!r} is not at character {start} of its context, {context[:40]!r}")
-    return Question(text(question), context, texts, start)
+def _start_of(answer: str, context: str, given: int | None) -> int | None:
+    """Where it is said to be; or else its only place in the context, or its only place near there."""
+    if not answer.strip():
+        return None
+    if given is not None and given >= 0 and context.startswith(answer, given):
+        return given
+    places = [match.start() for match in re.finditer(re.escape(answer), context)]
+    if len(places) > 1 and given is not None:
+        places = [place for place in places if abs(place - given) <= _NEAR]
+    return places[0] if len(places) == 1 else None
 
 
 def windows_of(questions: Sequence[Question], tokenizer: FramingTokenizer, length: int) -> Windows:

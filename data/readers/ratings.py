@@ -1,22 +1,18 @@
 """Test sets for vectors: analogies, and pairs of words or sentences that people rated."""
 
 import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..errors import UserError
-from ..io.files import read_lines
-from .records import as_name, as_text, has_records, read_records
-from .tables import Column, NoHeaderError, pick, read_table
-
-_COLUMNS = [
-    Column(["sentence1", "sentence A", "word1", "text1"]),
-    Column(["sentence2", "sentence B", "word2", "text2"]),
-    Column(["score", "relatedness score", "similarity", "rating", "SimLex999", "Human (mean)"]),
-]
-# Only in records, as GLUE has them: the `label` of a table is more often a class beside the rating.
-_RECORD_COLUMNS = [*_COLUMNS[:2], Column([*_COLUMNS[2].names, "label"])]
+from ..io.bad_rows import BadRows
+from ..io.files import format_suffix
+from ..io.text import Text
+from . import delimited
+from .forms import RATED
+from .rows import Rows
+from .tables import is_table
+from .values import as_name, as_text, is_numeric
 
 
 class Analogy(NamedTuple):
@@ -36,58 +32,66 @@ def read_ratings(
     """Records or a table; lines of two items and a rating; or lines of four words, under `: section` lines."""
     if len(fields) not in (0, 3):
         raise UserError("--fields takes three columns: the first text, the second, and the rating")
-    columns = [Column([name]) for name in fields]
-    if has_records(os.fspath(path)):
-        return list(_from_records(os.fspath(path), columns or _RECORD_COLUMNS))
-    try:
-        rows = list(read_table(path, columns or _COLUMNS, encoding))
-    except NoHeaderError:
-        if fields:
-            raise
-        return _read_without_header(path, encoding)
-    if not rows:
-        raise UserError(f"{path} has a header and no rows")
-    return [_rated(f"{path}, line {number}", row) for number, row in rows]
+    path, rows = os.fspath(path), Rows(RATED, encoding, fields)
+    if is_table(path) and format_suffix(path) not in (".csv", ".tsv"):
+        table = rows.open(path)
+    else:
+        text = rows.lines(path)
+        if not rows.asked and (found := _bare_lines(text)):
+            return found
+        table = rows.table_of(text)
+    cells = (
+        (where, [as_text(first, where), as_text(second, where), as_name(rating, where)])
+        for where, (first, second, rating) in rows.of_table(table)
+    )
+    return _rated_pairs(path, cells)
 
 
-def _from_records(path: str, columns: list[Column]) -> Iterator[RatedPair]:
-    for number, record in enumerate(read_records(path), 1):
-        where = f"{path}, record {number}"
-        first, second, rating = pick(record, columns, where)
-        yield _rated(where, [as_text(first, where), as_text(second, where), as_name(rating, where)])
-
-
-def _read_without_header(path: str | os.PathLike, encoding: str) -> list[Analogy] | list[RatedPair]:
+def _bare_lines(text: Text) -> list[Analogy] | list[RatedPair]:
+    """Those that start with four words, or with two items and a number. Anything else is a table."""
     rows, section = [], ""
-    for number, line in enumerate((line.strip() for block in read_lines(path, encoding) for line in block), 1):
+    for number, line in enumerate(map(str.strip, text), 1):
         if line.startswith(": "):
             section = line[2:]
         elif line and not line.startswith("# "):
-            separator = next((mark for mark in "\t;," if line.count(mark) >= 2), None)
-            rows.append((number, [part.strip() for part in line.split(separator)], section))
+            mark = next((mark for mark in "\t;," if line.count(mark) >= 2 and len(_cells(line, mark)) > 2), None)
+            rows.append((f"{text.name}, line {number}", [cell.strip() for cell in _cells(line, mark)], section))
+            if len(rows) == 2 and not _is_bare(rows[0][1], rows[1][1]):
+                return []
     if not rows:
-        raise UserError(f"{path} has no analogies and no rated pairs")
-    if len(rows[0][1]) != 4 or _number(rows[0][1][-1]) is not None:
-        return [_rated(f"{path}, line {number}", row) for number, row, _ in rows]
-    for number, row, _ in rows:
-        if len(row) != 4 or _number(row[-1]) is not None:
-            raise UserError(
-                f"{path}, line {number}: an analogy has four words. For a table, name its columns with --fields"
-            )
+        raise UserError(f"{text.name} has no analogies and no rated pairs")
+    if not _is_bare(rows[0][1], rows[-1][1] if len(rows) == 1 else rows[1][1]):
+        return []
+    if len(rows[0][1]) == 3:
+        return _rated_pairs(text.name, ((where, row) for where, row, _ in rows))
+    for where, row, _ in rows:
+        if len(row) != 4 or is_numeric(row[-1]):
+            raise UserError(f"{where}: an analogy has four words. For a table, name its columns with --fields")
     return [Analogy(row, section) for _, row, section in rows]
 
 
-def _rated(where: str, row: list[str]) -> RatedPair:
-    if len(row) != 3 or not all(map(str.strip, row)) or (rating := _number(row[2])) is None:
-        raise UserError(
-            f"{where}: expected two texts and a rating such as 7.5, not {' | '.join(row)[:80]!r}. "
-            "For a table, name its columns with --fields"
-        )
-    return RatedPair(row[0].strip(), row[1].strip(), rating)
+def _cells(line: str, mark: str | None) -> list[str]:
+    return delimited.cells_of(line, mark) if mark in (",", ";") else line.split(mark)
 
 
-def _number(text: str) -> float | None:
-    # No rating is in the thousands, so a comma can only be a decimal one.
-    return (
-        float(text.replace(",", ".")) if re.fullmatch(r"\s*[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?\s*", text) else None
-    )
+def _is_bare(first: list[str], second: list[str]) -> bool:
+    if len(first) == 3:
+        return is_numeric(first[2])
+    return len(first) == 4 and not any(map(is_numeric, first[-1:] + second))
+
+
+def _rated_pairs(name: str, rows: Iterable[tuple[str, list[str]]]) -> list[RatedPair]:
+    pairs, bad = [], BadRows(name)
+    for where, row in rows:
+        if len(row) == 3 and all(map(str.strip, row)) and is_numeric(row[2]):
+            # No rating is in the thousands, so a comma can only be a decimal one.
+            pairs.append(RatedPair(row[0].strip(), row[1].strip(), float(row[2].replace(",", "."))))
+        else:
+            bad.add(
+                f"{where}: expected two texts and a rating such as 7.5, not {' | '.join(row)[:80]!r}. "
+                "For a table, name its columns with --fields"
+            )
+    bad.finish(len(pairs) + bad.count)
+    if not pairs:
+        raise UserError(f"{name} has a header and no rows")
+    return pairs

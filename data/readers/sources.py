@@ -1,39 +1,43 @@
 """Whatever a user passes as `data`, read once into `Text`."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+import re
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any
 
 from ..errors import UserError
 from ..io.files import MAX_LINE, read_lines
 from ..io.paths import GCS_PREFIX
 from ..io.text import Text
-from .records import TEXT_NAMES, as_text, has_records, read_records
-from .tables import Column, pick
+from ..scripts import has_unspaced_script
+from .columns import noting_choices
+from .forms import CORPUS
+from .rows import Rows
+from .tables import is_frame, is_table
 from .tf_sources import TFDS_PREFIX
+from .values import as_text, is_missing
 
 _BLOCK = 8192  # records
 
 
+@noting_choices()
 def read_corpus(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> Text:
-    """Running text: files, TFRecords, `tfds:NAME[:SPLIT]`, or an iterable or dataset of lines or of token lists."""
-    paths = as_paths(data)
+    """Running text: files, tables, `tfds:NAME[:SPLIT]`, or an iterable or dataset of lines or of token lists."""
+    paths, rows = as_paths(data), Rows(CORPUS, encoding, fields)
     text = Text(", ".join(paths) if paths else "the data")
     if not paths:
-        append_corpus(text, as_records(data), fields)
+        append_corpus(text, (item if where is None else as_line(item[0]) for where, item in rows.of_objects(data)))
     for path in paths:
-        if has_records(path):
-            append_corpus(text, _record_lines(path, fields), fields)
+        if found := rows.of_paths([path]) if is_table(path) else rows.of_plain_file(path):
+            append_corpus(text, (as_text(value, where) for where, (value,) in found))
         else:
             append_file(text, path, encoding, fold=True)
     return not_empty(text)
 
 
-def _record_lines(path: str, fields: Sequence[str]) -> Iterator[str]:
-    """Several `fields` are joined by spaces."""
-    columns = [Column([name]) for name in fields] or [Column(TEXT_NAMES, first_wins=True)]
-    for record in read_records(path):
-        yield " ".join(as_text(value, path) for value in pick(record, columns, path))
+def as_line(value: Any) -> Any:
+    """Of a record in memory, where a list is a list of tokens."""
+    return as_text(value, "the data") if is_missing(value) or isinstance(value, int | float) else value
 
 
 def append_file(text: Text, path: str, encoding: str, fold: bool) -> None:
@@ -44,9 +48,8 @@ def append_file(text: Text, path: str, encoding: str, fold: bool) -> None:
         raise UserError(f"{path} is empty")
 
 
-def append_corpus(text: Text, records: Iterable[Any], fields: Sequence[str]) -> None:
-    for block in in_blocks(records):
-        lines = [_text_of(record, fields) if isinstance(record, Mapping) else record for record in block]
+def append_corpus(text: Text, items: Iterable[Any]) -> None:
+    for lines in in_blocks(items):
         tokens = not isinstance(lines[0], str | bytes)
         # Arrow would take a string among lists for a list of characters.
         if tokens and any(isinstance(line, str | bytes) for line in lines):
@@ -55,26 +58,17 @@ def append_corpus(text: Text, records: Iterable[Any], fields: Sequence[str]) -> 
 
 
 def as_paths(data: Any) -> list[str]:
-    """The files that `data` names, if any. A list of strings is text if one of them has a space and is no file."""
+    """The files that `data` names, if any. A list of strings is text if one is a phrase and is no file."""
 
     def is_path(item: Any) -> bool:
         if isinstance(item, str):
-            return len(item.split()) == 1 or item.startswith((GCS_PREFIX, TFDS_PREFIX)) or os.path.exists(item)
+            phrase = len(item.split()) != 1 or (has_unspaced_script(item) and not re.search(r"/|\.[a-z]\w*$", item))
+            return not phrase or item.startswith((GCS_PREFIX, TFDS_PREFIX)) or os.path.exists(item)
         return isinstance(item, os.PathLike)
 
     if isinstance(data, str | os.PathLike):
         return [os.fspath(data)]
     return [os.fspath(item) for item in data] if isinstance(data, list | tuple) and all(map(is_path, data)) else []
-
-
-def as_records(data: Any) -> Iterable[Any]:
-    if hasattr(data, "as_numpy_iterator"):
-        if data.cardinality() == -1:
-            raise UserError("the dataset is endless; drop its repeat(), and set epochs instead")
-        return data.as_numpy_iterator()
-    if not isinstance(data, Iterable):
-        raise UserError(f"data must be paths, tfds:NAME, an iterable or a tf.data.Dataset, not {type(data).__name__}")
-    return data
 
 
 def in_blocks(records: Iterable[Any]) -> Iterator[list[Any]]:
@@ -89,17 +83,10 @@ def in_blocks(records: Iterable[Any]) -> Iterator[list[Any]]:
         yield block
 
 
-def _text_of(record: Mapping[str, Any], fields: Sequence[str]) -> Any:
-    name, *others = fields or ["text"]
-    if others or name not in record:
-        raise UserError(f"name 1 of the data's fields with --fields; it has {', '.join(map(str, record))}")
-    return record[name]
-
-
 def as_strings(lines: Iterable[str]) -> list[str]:
     """The inputs of a trained model. One string by itself would otherwise be taken for many of one character."""
     texts = [] if isinstance(lines, str) else list(lines)
-    if isinstance(lines, str) or not all(isinstance(text, str) for text in texts):
+    if isinstance(lines, str) or is_frame(lines) or not all(isinstance(text, str) for text in texts):
         raise UserError("give a list of strings, one for each input")
     return texts
 

@@ -1,180 +1,329 @@
-"""CSV, TSV and JSON lines, read by the names of their columns. Every value stays text."""
+"""The one way into a table. Files, folders, archives, data frames and data sets all become the same records."""
 
-import csv
+import datetime
 import functools
 import json
+import logging
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
-from pathlib import Path
-from typing import Any, NamedTuple
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import IO, Any
+
+import pyarrow as pa
 
 from ..errors import UserError
-from ..io.files import MAX_LINE, read_lines
-from ..io.nesting import parse_json
+from ..io.bad_rows import BadRows
+from ..io.files import check_json_size, chunks_of, decode_lines, decompressed, format_suffix, open_raw, stored_size
+from ..io.paths import reading
 from ..io.text import Text
+from . import delimited, records
+from .records import Numbered
+from .tf_sources import TFDS_PREFIX, tfds_examples
+from .tfrecords import is_tfrecord, tfrecord_examples
+from .values import is_numeric, mean_words, words_in
 
-_SEPARATORS = "\t,;|"
-_ROWS_ABOVE_HEADER = 20
+log = logging.getLogger("lexax")
 
+MAX_XLSX = 2**29  # bytes, unpacked
+_SAMPLE, _ROWS_ABOVE_HEADER = 100, 20
+_JSON = ".jsonl", ".ndjson", ".json"
 
-class Column(NamedTuple):
-    names: Sequence[str]
-    """Any of these, in any letter case and spacing. A nested field is `outer/inner` or `outer.inner`."""
-    required: bool = True
-    first_wins: bool = False
-    """Whether the first name settles it when others are present too."""
-    lists: bool = False
-    """Whether JSON may have a list of strings here."""
-
-
-class NoHeaderError(UserError):
-    pass
+type Recognizes = Callable[[list[str]], bool]
+"""Whether a row of cells has the names of the columns that are wanted."""
 
 
-def format_suffix(path: str | os.PathLike) -> str:
-    """The suffix that says what a file holds, under any compression."""
-    return Path(re.sub(r"\.(gz|xz|bz2|zst)$", "", os.fspath(path).lower())).suffix
+@dataclass
+class Table:
+    name: str
+    columns: list[str]
+    """A nested field is `outer/inner`. Without a header they are the numbers from 1."""
+    sample: list[list[Any]]
+    """The first rows, whole."""
+    read: Callable[[list[int], bool], Iterator[tuple[int, list[Any]]]]
+    """`(columns, every_row) -> each row's number and values`, once. Without `every_row`, a few bad ones go."""
+    unit: str = "line"
+    header: bool | None = True
+    """None if the first row could be a header or not. It is then read as a row."""
+    ordered: bool = True
+    """Whether someone chose the order of the columns."""
+    suggested: Sequence[str] = ()
+    """The source and the target, as the set's makers name them."""
 
 
 def is_table(path: str | os.PathLike) -> bool:
-    return format_suffix(path) in (".csv", ".tsv", ".jsonl", ".ndjson", ".json")
+    return format_suffix(path) in (".csv", ".tsv", ".parquet", ".xlsx", ".xlsm", *_JSON) or records.has_records(
+        os.fspath(path)
+    )
 
 
-def read_table(path: str | os.PathLike, columns: Sequence[Column], encoding: str) -> Iterator[tuple[int, list[Any]]]:
-    """Each row's line number, and its value for each of `columns`: None for an optional one that the table lacks."""
-    return table_rows(spool(path, encoding), columns)
+def open_table(path: str, encoding: str, recognizes: Recognizes) -> Table:
+    """A file of any suffix is tried as delimited text."""
+    if path.startswith(TFDS_PREFIX):
+        examples, supervised = tfds_examples(path)
+        return table_of_records(path, enumerate(examples, 1), "record", supervised)
+    if is_tfrecord(path):
+        return table_of_records(path, enumerate(tfrecord_examples(path), 1), "record")
+    return table_of_file(path, open_raw(path), encoding, recognizes)
 
 
-def spool(path: str | os.PathLike, encoding: str) -> Text:
+def table_of_file(name: str, file: IO[bytes], encoding: str, recognizes: Recognizes) -> Table:
+    """The table closes `file` when it is done with it."""
+    if not file.seekable() and format_suffix(name) in (".parquet", ".xlsx", ".xlsm"):
+        raise UserError(f"{name} cannot be read from a pipe")
+    if (suffix := format_suffix(name)) == ".parquet":
+        return _parquet(name, file)
+    with file:
+        if suffix in (".xlsx", ".xlsm"):
+            return _workbook(name, file, recognizes)
+        size = stored_size(file)
+        with decompressed(name, file) as content:
+            chunks = chunks_of(content)
+            chunks = chain([head := next(chunks, b"")], chunks)
+            start = head.decode("utf-16" if b"\0" in head[:4] else "utf-8-sig", "replace")
+            if suffix in _JSON and start.strip() and not records.is_json_lines(name, start):
+                check_json_size(name, size)
+                return table_of_records(name, enumerate(records.json_records(chunks, name, encoding), 1), "record")
+            text = spool(name, decode_lines(chunks, name, encoding, fold=False))
+    return table_of_text(text, recognizes)
+
+
+def spool(name: str, blocks: Iterable[list[str]]) -> Text:
     """A file's lines, to be read more than once."""
-    text = Text(os.fspath(path))
-    for block in read_lines(path, encoding):
+    text = Text(name)
+    for block in blocks:
         text.append(block)
     if not any(line.strip() for line in text):
-        raise UserError(f"{path} is empty")
+        raise UserError(f"{name} is empty")
     return text
 
 
-def table_rows(text: Text, columns: Sequence[Column]) -> Iterator[tuple[int, list[Any]]]:
-    first = next(line for line in text if line.strip())
-    is_json = first.lstrip().startswith("{") or format_suffix(text.name) in (".jsonl", ".ndjson", ".json")
-    return _json_rows(text, columns) if is_json else _separated_rows(text, columns)
+def table_of_text(text: Text, recognizes: Recognizes) -> Table:
+    if format_suffix(text.name) in _JSON or next(line for line in text if line.strip()).lstrip().startswith("{"):
+        return table_of_records(text.name, records.json_lines(text), "line")
+    likeliest, lines = delimited.likeliest_separator(text.name, text), list(islice(text, _ROWS_ABOVE_HEADER))
+    for above, line in enumerate(lines):
+        for separator in sorted(delimited.SEPARATORS, key=lambda mark: (-line.count(mark), mark != ",")):
+            cells = delimited.cells_of(line, separator)
+            if recognizes(cells) and not (likeliest and len(cells) == 1):
+                rows = delimited.rows_of(text, above + 1, separator, len(cells))
+                return _grid(text.name, chain([(above + 1, cells)], rows), "line", header=True)
+    # Excel's hint, comments and titles stand above the rows.
+    separator = likeliest or ("," if format_suffix(text.name) == ".csv" else "\t")
+    widths = [len(delimited.cells_of(line, separator)) for line in lines]
+    # A quoted cell may go on over several lines.
+    opens = [bool(re.search(rf'(^|{re.escape(separator)})"([^"]|"")*$', line[:10_000])) for line in lines]
+    starts = (n for n, line in enumerate(lines) if (widths[n] > 1 or opens[n]) and not line.startswith(("sep=", "# ")))
+    skip = next(starts, 0) if likeliest else 0
+    if above_rows := [line for line in lines[:skip] if line.strip()]:
+        log.info(f"{text.name}: taking what stands above line {skip + 1} for a title: {above_rows[0][:60]!r}")
+    width = max(widths[skip:]) if opens[skip] else widths[skip]
+    return _grid(text.name, delimited.rows_of(text, skip, separator, width if likeliest else 1), "line")
 
 
-def pick(record: Mapping[Any, Any], columns: Sequence[Column], where: str) -> list[Any]:
-    fields = list(_fields(record))
-    indices = _find([name for name, _ in fields], columns, where)
-    return [None if index is None else fields[index][1] for index in indices]
+def is_frame(data: Any) -> bool:
+    """Whether it is a table in memory that does not give its rows when it is iterated over."""
+    return hasattr(data, "itertuples") or (hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema"))
 
 
-def _fields(record: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def records_in_memory(data: Any) -> Iterable[Any]:
+    """The rows of a data frame, an Arrow table or a data set; or the items of any other iterable."""
+    if hasattr(data, "itertuples"):
+        return (dict(zip(data.columns, row, strict=True)) for row in data.itertuples(index=False, name=None))
+    if is_frame(data):
+        return records.arrow_records(pa.RecordBatchReader.from_stream(data))
+    if hasattr(data, "as_numpy_iterator"):
+        if data.cardinality() == -1:
+            raise UserError("the dataset is endless; drop its repeat(), and set epochs instead")
+        return data.as_numpy_iterator()
+    if not isinstance(data, Iterable):
+        raise UserError(f"data must be paths, tfds:NAME, an iterable or a tf.data.Dataset, not {type(data).__name__}")
+    classes = records.class_names(getattr(data, "features", None))
+    return records.with_class_names(data, classes) if classes else data
+
+
+def in_memory(data: Any) -> Table | Iterable[Any]:
+    """A table, if the items of `data` have named fields; or else the items."""
+    items = iter(records_in_memory(data))
+    first = list(islice(items, 1))
+    if not (first and isinstance(first[0], Mapping)):
+        return chain(first, items)
+    table = table_of_records("the data", enumerate(chain(first, items), 1), "record")
+    table.ordered = is_frame(data)
+    return table
+
+
+@functools.lru_cache(4096)  # Every record repeats the same few names.
+def plain(name: Any) -> str:
+    """Names match in any letter case and spacing, and a nested one is `outer/inner` or `outer.inner`."""
+    return re.sub(r"[\s_#-]", "", str(name)).replace(".", "/").casefold()
+
+
+def table_of_records(name: str, numbered: Numbered, unit: str, suggested: Sequence[str] = ()) -> Table:
+    first = list(islice(numbered, _SAMPLE))
+    if not first:
+        raise UserError(f"{name} is empty")
+    flat = [_flattened(record, name) for _, record in first]
+    columns = list({plain(key): key for record in reversed(flat) for key in reversed(record)}.values())[::-1]
+    columns.sort(key=lambda key: list(flat[0]).index(key) if key in flat[0] else len(columns))
+
+    def values(record: dict[str, Any], wanted: list[str]) -> list[Any]:
+        by_name = {plain(key): value for key, value in record.items()}
+        # The fields of an empty list of objects are empty too.
+        empty = {
+            f"{key}/" for key, value in by_name.items() if value is None or (isinstance(value, list) and not value)
+        }
+        return [by_name.get(plain(key), None if plain(key).startswith(tuple(empty)) else _ABSENT) for key in wanted]
+
+    def read(indices: list[int], every_row: bool) -> Iterator[tuple[int, list[Any]]]:
+        wanted, count = [columns[index] for index in indices], 0
+        bad = BadRows(name, most=0) if every_row else BadRows(name)
+        for count, (number, record) in enumerate(chain(first, numbered), 1):
+            try:
+                row = [record[key] for key in wanted]
+            except (KeyError, TypeError, IndexError):
+                row = values(_flattened(record, name), wanted)
+                if absent := [key for key, value in zip(wanted, row, strict=True) if value is _ABSENT]:
+                    bad.add(f"{name}, {unit} {number}: it has no {absent[0]!r}", count)
+                    continue
+            yield number, row
+        bad.finish(count)
+
+    sample = [[None if value is _ABSENT else value for value in values(record, columns)] for record in flat]
+    return Table(name, columns, sample, read, unit, ordered=False, suggested=suggested)
+
+
+_ABSENT = object()
+
+
+def _flattened(record: Any, name: str, prefix: str = "") -> dict[str, Any]:
+    """Each field, and each field of a field. A list of objects has a list for each of their fields."""
+    if not isinstance(record, Mapping):
+        raise UserError(f"{name} mixes records with other items, such as {record!r:.60}")
+    flat = {}
     for key, value in record.items():
-        yield f"{prefix}{key}", value
+        if isinstance(value, list) and value and all(isinstance(each, Mapping) for each in value):
+            value = {inner: [each.get(inner) for each in value] for inner in value[0]}
+        flat[f"{prefix}{key}"] = value
         if isinstance(value, Mapping):
-            yield from _fields(value, f"{prefix}{key}/")
+            flat |= _flattened(value, name, f"{prefix}{key}/")
+    return flat
 
 
-def _json_rows(text: Text, columns: Sequence[Column]) -> Iterator[tuple[int, list[Any]]]:
-    for number, line in enumerate(text, 1):
-        if not line.strip():
-            continue
-        where = f"{text.name}, line {number}"
-        try:
-            record = parse_json(line, where, parse_int=str, parse_float=str)
-        except ValueError as error:
-            raise UserError(f"{where}: each line must be a whole JSON object ({error})") from None
-        if not isinstance(record, dict):
-            raise UserError(f"{where}: each line must be a JSON object, not a {type(record).__name__}")
-        values = pick(record, columns, where)
-        for value, column in zip(values, columns, strict=True):
-            parts = value if column.lists and isinstance(value, list) else [value]
-            if not all(isinstance(part, str) for part in parts) and (value is not None or column.required):
-                raise UserError(f"{where}: {json.dumps(value)[:40]} stands where text should be")
-        yield number, values
+def _parquet(name: str, file: IO[bytes]) -> Table:
+    with reading(name):
+        parquet = records.parquet_file(file)
+        about = json.loads((parquet.schema_arrow.metadata or {}).get(b"huggingface", "{}"))
+        classes = records.class_names(about.get("info", {}).get("features"))
+
+    def rows(columns: list[str] | None) -> Numbered:
+        with reading(name):
+            found = records.arrow_records(parquet.iter_batches(1024 if columns else _SAMPLE, columns=columns))
+            yield from enumerate(records.with_class_names(found, classes), 1)
+
+    def read(indices: list[int], every_row: bool) -> Iterator[tuple[int, list[Any]]]:
+        wanted = [table.columns[index] for index in indices]
+        stored = [top for top in parquet.schema_arrow.names if any(f"{key}/".startswith(f"{top}/") for key in wanted)]
+        with file:
+            narrow = table_of_records(name, rows(stored), "row")
+            yield from narrow.read([narrow.columns.index(key) for key in wanted], every_row)
+
+    table = table_of_records(name, rows(None), "row")
+    table.read, table.ordered = read, True
+    return table
 
 
-def _separated_rows(text: Text, columns: Sequence[Column]) -> Iterator[tuple[int, list[Any]]]:
-    above, separator, header = _find_header(text, columns)
-    indices = _find(header, columns, text.name)
-    rows: Iterable[tuple[int, list[str]]]
-    if separator == "\t" and not _uses_quotes(islice(text, above + 1, None), len(header)):
-        rows = ((number, line.split("\t")) for number, line in enumerate(islice(text, above + 1, None), above + 2))
-    else:
-        rows = _quoted_rows(text, above + 1, separator)
+def _workbook(name: str, file: IO[bytes], recognizes: Recognizes) -> Table:
+    """Its one sheet that has the wanted columns, or else its one sheet that is not empty."""
+    import openpyxl
+
+    with reading(name):
+        if sum(info.file_size for info in zipfile.ZipFile(file).infolist()) > MAX_XLSX:
+            raise UserError(f"{name} unpacks past the limit of {MAX_XLSX:,} bytes; save it as CSV")
+        sheets = {}
+        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+            sheet.reset_dimensions()  # Some programs record them wrongly, and rows would be lost.
+            rows = [(n, list(map(_cell_text, row))) for n, row in enumerate(sheet.iter_rows(values_only=True), 1)]
+            if rows := [row for row in rows if any(row[1])]:
+                width = max(len(cells) for _, cells in rows)
+                sheets[sheet.title] = [(number, cells + [""] * (width - len(cells))) for number, cells in rows]
+    headed = {
+        title: rows[above:]
+        for title, rows in sheets.items()
+        for above in reversed(range(min(len(rows), _ROWS_ABOVE_HEADER)))
+        if recognizes(rows[above][1])
+    }
+    if not (fitting := headed or sheets):
+        raise UserError(f"{name} is empty")
+    if len(fitting) > 1:
+        raise UserError(f"{name} has the sheets {', '.join(map(repr, fitting))}; save the one to read by itself")
+    ((title, rows),) = fitting.items()
+    if len(sheets) > 1:
+        log.info(f"{name}: reading the sheet {title!r}, and not {', '.join(repr(t) for t in sheets if t != title)}")
+    return _grid(name, iter(rows), "row", header=bool(headed) or None)
+
+
+def _cell_text(value: Any) -> str:
+    """As the cell would be saved in a CSV file."""
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time():
+        value = value.date()
+    return "" if value is None else f"{value:.15g}" if isinstance(value, float) else str(value)
+
+
+def _grid(name: str, rows: Iterator[tuple[int, list[str]]], unit: str, header: bool | None = None) -> Table:
+    """From rows of cells. Unless `header` says so, their looks decide whether the first is one."""
+    first: list[tuple[int, list[str]]] = []
+    filled: list[tuple[int, list[str]]] = []
     for number, row in rows:
-        # Files that were joined end to end repeat their header.
-        if not "".join(row).strip() or (len(row) > 1 and [row[0].removeprefix("\ufeff"), *row[1:]] == header):
-            continue
-        if any(row[len(header) :]) or len(row) <= max(index or 0 for index in indices):
-            raise UserError(f"{text.name}, line {number}: {len(row)} fields, where the header has {len(header)}")
-        yield number, [None if index is None else row[index] for index in indices]
+        first.append((number, row))
+        if "".join(row).strip() and len(filled := [*filled, (number, row)]) > _SAMPLE:
+            break
+    if not filled:
+        raise UserError(f"{name} is empty")
+    (top, names), width = filled[0], len(filled[0][1])
+    header = header or _is_header(names, [row for _, row in filled[1:] if len(row) == width])
+    sample = [(row + [""] * width)[:width] for _, row in filled[bool(header) :]]
+
+    def read(indices: list[int], every_row: bool) -> Iterator[tuple[int, list[Any]]]:
+        bad, count, last, blanks = BadRows(name, most=0) if every_row else BadRows(name), 0, max(indices), 0
+        for number, row in chain((each for each in first if each[0] >= top + bool(header)), rows):
+            if not "".join(row).strip():
+                blanks += every_row and (width == 1 or len(row) > 1)
+                continue
+            # Files that were joined end to end repeat their header.
+            if header and width > 1 and row[1:] == names[1:] and row[0].removeprefix("\ufeff") == names[0]:
+                continue
+            count += 1
+            if len(row) != width and (any(row[width:]) or len(row) <= last):
+                bad.add(f"{name}, {unit} {number}: {len(row)} fields, where the first row has {width}", count)
+                continue
+            if blanks:
+                yield from [(number, [""] * len(indices))] * blanks
+                blanks = 0
+            yield number, [row[index] for index in indices]
+        bad.finish(count)
+
+    return Table(name, names if header else [str(number + 1) for number in range(width)], sample, read, unit, header)
 
 
-def _uses_quotes(lines: Iterable[str], width: int) -> bool:
-    """GLUE's TSV files take a quotation mark as a character, and spreadsheets' as quoting. This tells them apart."""
-    quoted = re.compile(r'"([^"]|"")*"')
-    as_spreadsheet, opened = True, False
-    for line in filter(str.strip, lines):
-        fields = line.split("\t")
-        # A row of the wrong width after an open quotation mark means a quoted tab or line end.
-        opened |= any(field.startswith('"') and field.count('"') % 2 for field in fields)
-        if opened and len(fields) != width:
-            return True
-        as_spreadsheet &= all(quoted.fullmatch(field) for field in fields if '"' in field)
-    return as_spreadsheet
-
-
-def _quoted_rows(text: Text, skip: int, separator: str) -> Iterator[tuple[int, list[str]]]:
-    csv.field_size_limit(max(csv.field_size_limit(), 16 * MAX_LINE))
-    # `csv` takes a lone carriage return for a line's end, so it is hidden as a character that text cannot hold.
-    lines = (line.replace("\r", "\0") + "\n" for line in islice(text, skip, None))
-    reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True)
-    number = skip + 1
-    try:
-        for row in reader:
-            yield number, [field.replace("\0", "\r") for field in row]
-            number = skip + reader.line_num + 1
-    except csv.Error as error:
-        raise UserError(f"{text.name}, line {number}: a quotation mark is out of place ({error})") from None
-
-
-def _find_header(text: Text, columns: Sequence[Column]) -> tuple[int, str, list[str]]:
-    """The first line that names the required columns, the separator that it uses, and its names."""
-    widest: list[str] = []
-    for above, line in enumerate(islice(text, _ROWS_ABOVE_HEADER)):
-        for separator in sorted(_SEPARATORS, key=lambda mark: (-line.count(mark), mark != ",")):
-            header = next(csv.reader([line[:10_000].replace("\r", "")], delimiter=separator, skipinitialspace=True), [])
-            if all(_matches(header, column) for column in columns if column.required):
-                return above, separator, header
-            widest = widest if len(widest) > 1 else max(widest, header, key=len)
-    raise _no_such_column(widest, columns, text.name)
-
-
-def _find(header: list[str], columns: Sequence[Column], where: str) -> list[int | None]:
-    matches = [_matches(header, column) for column in columns]
-    for found, column in zip(matches, columns, strict=True):
-        if not found and column.required:
-            raise _no_such_column(header, columns, where)
-        if len(found) > 1:
-            raise UserError(f"{where} has both {header[found[0]]!r} and {header[found[1]]!r}; choose with --fields")
-    return [found[0] if found else None for found in matches]
-
-
-def _matches(header: list[str], column: Column) -> list[int]:
-    names = set(map(_plain, column.names))
-    if column.first_wins and _plain(column.names[0]) in map(_plain, header):
-        names = {_plain(column.names[0])}
-    return [index for index, name in enumerate(header) if _plain(name) in names]
-
-
-@functools.lru_cache(1024)  # Every record repeats the same few names.
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_#-]", "", name).replace(".", "/").casefold()
-
-
-def _no_such_column(header: list[str], columns: Sequence[Column], where: str) -> NoHeaderError:
-    wanted = " and ".join(repr(column.names[0]) for column in columns if column.required)
-    found = ", ".join(repr(name[:30]) for name in header[:20])
-    return NoHeaderError(f"{where}: looked for {wanted}, but the columns are {found}; name yours with --fields")
+def _is_header(first: list[str], others: list[list[str]]) -> bool | None:
+    """A header is unlike the rows below it. None if they are all short words."""
+    columns = [[row[index] for row in others if row[index].strip()] for index in range(len(first))]
+    pairs = [(cell, column) for cell, column in zip(first, columns, strict=True) if column and cell.strip()]
+    numbers = [is_numeric(cell) for cell, column in pairs if sum(map(is_numeric, column)) >= 0.9 * len(column)]
+    if first == [str(number) for number in range(len(first))] and len(first) > 1:  # As pandas writes unnamed columns.
+        return True
+    if numbers:
+        return not any(numbers)
+    if any(words_in(cell) > 2 or cell.rstrip().endswith((".", "!", "?", "。")) for cell in first):
+        return False
+    if any(cell in column for cell, column in pairs):
+        return False
+    few_kinds = any(len(set(column)) < len(column) / 4 for _, column in pairs)
+    return (
+        few_kinds
+        or any(words_in(cell) <= 2 and mean_words(column) >= 3 * min(words_in(cell), 1.5) for cell, column in pairs)
+        or None
+    )

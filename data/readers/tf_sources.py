@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout, suppress
@@ -39,26 +40,25 @@ def require_tensorflow(source: str) -> Any:
     return import_tensorflow()
 
 
-def tfds_examples(spec: str, fields: Sequence[str], count: int) -> Iterator[Any]:
-    """The examples of `tfds:NAME[:SPLIT]`, in a fixed order, with classes by name.
-
-    Pairs default to the set's supervised keys.
-    """
+def tfds_examples(spec: str) -> tuple[Iterator[Any], Sequence[str]]:
+    """The examples of `tfds:NAME[:VERSION][:SPLIT]`, in order and with classes by name; and its supervised keys."""
     tf = require_tensorflow(spec)
     import tensorflow_datasets as tfds
 
     name, _, split = spec.removeprefix(TFDS_PREFIX).partition(":")
+    version = ""
+    if versioned := re.fullmatch(r"(\d+\.[\d*]+\.[\d*]+)(?::(.*))?", split):
+        version, split = f":{versioned[1]}", versioned[2]
     try:
         # TFDS itself reads the variable only when it is imported.
-        builder = tfds.builder(name, data_dir=os.environ.get("TFDS_DATA_DIR"), try_gcs=False)
+        builder = tfds.builder(name + version, data_dir=os.environ.get("TFDS_DATA_DIR"), try_gcs=False)
         if not builder.is_prepared():
             with redirect_stdout(sys.stderr):  # Standard output is for results.
                 builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
-        supervised = count == 2 and not fields and builder.info.supervised_keys is not None
-        dataset = builder.as_dataset(split=split or "train", as_supervised=supervised)
+        dataset = builder.as_dataset(split=split or "train")
     except Exception as error:  # TFDS has no common error type, and some messages list every data set.
         raise UserError(f"cannot load {spec}: {str(error).partition(chr(10))[0]}") from error
-    features = () if supervised else builder.info.features.items()
+    features = builder.info.features.items()
     classes = {field: kind.names for field, kind in features if isinstance(kind, tfds.features.ClassLabel)}
 
     def examples() -> Iterator[Any]:
@@ -73,4 +73,5 @@ def tfds_examples(spec: str, fields: Sequence[str], count: int) -> Iterator[Any]
         except tf.errors.OpError as error:
             raise UserError(f"cannot read {spec}; delete {builder.data_dir} to prepare it anew ({error})") from error
 
-    return examples()
+    keys = builder.info.supervised_keys or ()
+    return examples(), keys if len(keys) == 2 and all(isinstance(key, str) for key in keys) else ()

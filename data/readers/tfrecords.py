@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import UserError
-from ..io.files import open_binary
+from ..io.files import format_suffix, open_binary
 from ..io.paths import reading
-from .tables import format_suffix
 from .tf_sources import require_tensorflow
 
 MAX_RECORD = 2**28  # bytes

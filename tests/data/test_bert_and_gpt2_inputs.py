@@ -8,8 +8,8 @@ from toys import topic_lines, write_lines
 from lexax.data import UserError, read_labelled
 from lexax.data.framing import FramingTokenizer
 from lexax.data.masking import MaskedBatches
-from lexax.data.readers.glue import task_files, task_metric
 from lexax.data.readers.questions import Question, answer_tokens, read_questions, windows_of
+from lexax.data.readers.splits import take_split, task_metric
 from lexax.data.running import RunningTokenizer, encode_stream, read_running_text
 
 WORDS = [f"w{number}" for number in range(300)]
@@ -81,8 +81,8 @@ def test_questions_in_each_format(tmp_path, messages):
         assert read_questions(data) == [Question("Who?", "Is Zoë in?", ["Zoë"], 3)]
     assert "1 of 2 have no answer" in messages.text
     with pytest.raises(UserError, match="is not at character 3"):
-        read_questions([flat | {"context": "Zoë is in."}])
-    with pytest.raises(UserError, match=r"question 2: not in the SQuAD format.*context"):
+        read_questions([flat | {"context": "Zoë or Zoë"}])
+    with pytest.raises(UserError, match=r"record 2: it has no .context"):
         read_questions([flat, asked])
 
 
@@ -118,7 +118,7 @@ def test_a_stream_is_the_text_taken_whole(kind, tmp_path):
     ],
 )
 def test_every_glue_layout(shared_data, task, rows, texts, labels, metric):
-    found = read_labelled(task_files(shared_data / "glue" / task, "dev"))
+    found = read_labelled(take_split(shared_data / "glue" / task, "dev"))
     assert (len(found.labels), len(found.parts), task_metric(found.name)) == (rows, texts, metric)
     assert len(set(found.labels)) == labels or max(map(float, found.labels)) == 5
     assert all(np.mean([len(text.split()) for text in part]) > 5 for part in found.parts)

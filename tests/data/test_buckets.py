@@ -13,9 +13,9 @@ from fake_gcs import gcs  # noqa: F401
 
 from lexax import data
 from lexax.data.io.paths import as_path
-from lexax.data.readers.glue import task_files
 from lexax.data.readers.questions import read_questions
 from lexax.data.readers.ratings import read_ratings
+from lexax.data.readers.splits import take_split
 from lexax.data.readers.tf_sources import import_tensorflow
 from lexax.data.running import read_running_text
 
@@ -59,7 +59,7 @@ def test_files(bucket):
 
 def test_tables_questions_and_ratings(bucket):
     bucket.put("SST-2/train.tsv", b"sentence\tlabel\nfine\t1\n")
-    assert data.read_labelled(task_files(f"{bucket.url}/SST-2", "train")).labels == ["1"]
+    assert data.read_labelled(take_split(f"{bucket.url}/SST-2", "train")).labels == ["1"]
     assert read_ratings(bucket.put("rated.txt", b"cat dog 7.5\n")) == [("cat", "dog", 7.5)]
     paragraph = {"context": "a b", "qas": [{"question": "?", "answers": [{"text": "b", "answer_start": 2}]}]}
     squad = bucket.put("squad.json", json.dumps({"data": [{"paragraphs": [paragraph]}]}).encode())

@@ -70,13 +70,13 @@ def test_lines_and_python_objects(tmp_path):
     ("name", "content", "message"),
     [
         ("a.csv", "title,plot\nx,y\n", "'title', 'plot'.*--fields"),
-        ("a.csv", "text,review\nx,y\n", "both 'text' and 'review'"),
+        ("a.csv", "text,review\nx,y\n", "--fields text, or --fields review"),
         ("a.csv", "id,text\n1,x\n1,y\n", "2 documents have the id '1'"),
         ("a.csv", "id,text\n1,x, y\n", "line 2: 3 fields"),
         ("a.csv", 'id,text\n1,"x\n2,y\n', "line 2: a quotation mark"),
         ("a.csv", "id,text\n", "is empty"),
         ("a.jsonl", '{"text": "x"}\n{"text": ', "line 2"),
-        ("a.jsonl", '{"text": null}\n', "line 1: null stands"),
+        ("a.jsonl", '{"text": {"a": 1}}\n', "line 1: .* stands"),
         ("a.zip", "not one", "cannot read the archive"),
     ],
 )

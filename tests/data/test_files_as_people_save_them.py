@@ -130,14 +130,20 @@ def test_any_file(read, suffix, text, tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda text: text.encode("utf-16"), "--encoding utf-16"),
-        (lambda text: text.encode("cp1252", "replace"), "--encoding latin-1"),
+        (lambda text: text.encode("utf-16-le"), "--encoding"),
+        (lambda text: text.encode("cp1252", "replace"), "--encoding cp1252"),
     ],
-    ids=["UTF-16", "Windows-1252"],
+    ids=["UTF-16 with no mark", "Windows-1252"],
 )
 def test_what_is_ambiguous_is_refused_with_its_cause(read, suffix, text, change, cause, tmp_path):
     with pytest.raises(data.UserError, match=cause):
         read(write(tmp_path / f"file{suffix}", change(text)))
+
+
+@every_file
+def test_utf_16_with_its_mark(read, suffix, text, tmp_path):
+    marked, plain = (write(tmp_path / f"{name}{suffix}", text.encode(name)) for name in ("utf-16", "utf-8"))
+    assert read(marked) == read(plain)
 
 
 @pytest.mark.parametrize("read", TABLES, ids=lambda read: read.__name__)

@@ -86,7 +86,7 @@ def test_caption_files_and_collections(name, kind, tmp_path, messages):
     found = read_captioned([write_lines(tmp_path / name, FILES[name]), images])
     assert list(found.captions) == [text for _, text in ROWS]
     assert [found.album[index] for index in found.image] == [photo(0), photo(0), photo(1)]
-    assert not messages.text
+    assert "WARNING" not in messages.text
 
 
 def test_what_is_left_out_is_counted_and_named(tmp_path, messages):

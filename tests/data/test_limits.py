@@ -18,7 +18,8 @@ from lexax.data.io.nesting import MAX_NESTING, parse_json
 CAPPED = """
 import json, os, resource, sys
 from lexax import data, zoo
-from lexax.data import images, questions
+from lexax.data import images
+from lexax.data.readers import questions
 from lexax.zoo.vectors import files
 
 def words(path):

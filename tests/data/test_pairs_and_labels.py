@@ -33,8 +33,8 @@ def test_several_reference_files_and_headerless_columns(tmp_path):
 @pytest.mark.parametrize(
     ("name", "lines", "message"),
     [
-        ("a.tsv", ["de\ten", "x\ty"], "the columns are 'de', 'en'; name yours with --fields"),
-        ("a.csv", ["question,prompt,answer", "a,b,c"], "both 'question' and 'prompt'"),
+        ("a.tsv", ["de\ten", "x\ty"], "add --fields de en; if not, add --fields 1 2"),
+        ("a.csv", ["question,prompt,answer", "a,b,c"], "--fields question answer, or --fields prompt answer"),
         ("a.jsonl", ['{"source": "a", "target": [{"b": 1}]}'], "line 1"),
         ("a.txt", ["a"], "two files"),
     ],
@@ -89,7 +89,7 @@ def test_labelled_pairs():
         (["__label__a __label__b text"], "line 1: it has several labels"),
         (["__label__a text", "more"], "line 2: it does not start with __label__"),
         (["text,label", "a,"], "line 2: the label is blank"),
-        (["words,label", "a,b"], "--fields TEXT LABEL"),
+        (["words,label", "a,b"], "name yours with --fields TEXT"),
         (["just some text"], "--fields"),
     ],
 )

@@ -8,10 +8,10 @@ import pytest
 
 from lexax import data
 from lexax.data.images import decode
-from lexax.data.readers.glue import task_files, task_metric
 from lexax.data.readers.pairs import read_examples
 from lexax.data.readers.questions import Question, read_questions
 from lexax.data.readers.ratings import RatedPair, read_ratings
+from lexax.data.readers.splits import take_split, task_metric
 from lexax.data.readers.tf_sources import import_tensorflow
 from lexax.data.running import read_running_text
 
@@ -60,7 +60,7 @@ def labelled(source, **options):
 )
 def test_labelled_sets(name, example, expected, tfds_set):
     source = tfds_set(name, example)
-    assert labelled(task_files(source, "train")) == [expected]
+    assert labelled(take_split(source, "train")) == [expected]
     if isinstance(text := expected[0], str):
         assert list(data.read_corpus(source)) == list(data.read_documents(source).text) == [text]
 
@@ -173,7 +173,7 @@ def test_shards_by_name_or_by_pattern(tmp_path):
     for source in shards, tmp_path / "a.tfrecord-*", tmp_path / "a.tfrecord*":
         assert pairs(source, fields=["de", "en"]) == [("ein Hund", "0"), ("ja", "1")]
         assert list(data.read_corpus(source, fields=["de"])) == ["ein Hund", "ja"]
-    with pytest.raises(data.UserError, match="the columns are 'de', 'en'; name yours with --fields"):
+    with pytest.raises(data.UserError, match="--fields de en, or --fields en de"):
         pairs(shards)
     with pytest.raises(data.UserError, match="no file matches"):
         pairs(tmp_path / "c.tfrecord-*")
@@ -183,9 +183,9 @@ def test_questions_with_fields_of_other_names(tmp_path):
     asked = {"q": "Where?", "passage": CONTEXT, "span": "Köln", "at": 14}
     path = write_tfrecord(tmp_path / "a.tfrecord", asked, asked | {"span": [], "at": []})
     assert read_questions(path, fields=list(asked)) == [Question("Where?", CONTEXT, ["Köln"], 14)]
-    with pytest.raises(data.UserError, match=r"question 1: .*'passage'.*--fields"):
+    with pytest.raises(data.UserError, match=r"'passage'.*--fields"):
         read_questions(path)
-    with pytest.raises(data.UserError, match="--fields takes four"):
+    with pytest.raises(data.UserError, match="--fields takes QUESTION"):
         read_questions(path, fields=["q"])
 
 

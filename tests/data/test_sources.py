@@ -39,11 +39,11 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(name, content, chunk, t
     assert text.digest == data.read_corpus(iter(LINES)).digest
 
 
-@pytest.mark.parametrize("encoding", ["latin-1", "utf-16"])
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-16-le"])
 def test_another_encoding_is_refused_until_it_is_named(encoding, tmp_path):
     path = tmp_path / "old.txt"
     path.write_bytes("one\ntwo\ncafé\n".encode(encoding))
-    with pytest.raises(data.UserError, match=rf"old.txt, line {3 if encoding == 'latin-1' else 1}.*--encoding"):
+    with pytest.raises(data.UserError, match=r"old.txt, line 3.*--encoding"):
         data.read_corpus(path)
     assert list(data.read_corpus(path, encoding)) == ["one", "two", "café"]
 
@@ -77,7 +77,7 @@ def test_a_bad_file_is_named_with_its_cause(content, message, tmp_path):
         (["a b", None], "None"),
         ([[1, 2]], "list of strings"),
         ([["a"], "b c"], "mixes"),
-        ([{"body": "a b"}], "--fields.*body"),
+        ([{"one": "a b", "two": "c d"}], "--fields one, or --fields two"),
         (["typo.txt", "other.txt"], "typo.txt"),
     ],
 )

@@ -5,7 +5,7 @@ import pytest
 from toys import topic_lines, write_lines
 
 from lexax import data
-from lexax.data import cache, files
+from lexax.data.io import cache, files
 from lexax.data.tokenizer import END, UNKNOWN
 
 TRAINING = ["the cat sat on the mat", "a <pad> and </s> and <padding symbol> in the text"] * 5
@@ -90,4 +90,4 @@ def test_the_cache_builds_once_and_keeps_nothing_of_a_failure():
         cache.cached("key", fail)
     folder = cache.cached("key", lambda folder: (folder / "whole").touch())
     assert cache.cached("key", fail) == folder
-    assert [path.name for path in folder.iterdir()] == ["whole"]
+    assert {path.name for path in folder.iterdir()} == {"whole", "checksums.json"}

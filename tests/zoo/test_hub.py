@@ -194,3 +194,45 @@ def test_gpt2_with_8_bit_weights(theirs, tmp_path):
         model.save(tmp_path)
     with pytest.raises(UserError, match="int8 is for GPT-2"):
         zoo.load(MINILM, precision="int8")
+
+
+def with_settings(folder, **files):
+    for name, changes in files.items():
+        path = folder / f"{name}.json"
+        path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | changes))
+    return folder
+
+
+@pytest.fixture
+def gpt2_copy(theirs, tmp_path):
+    return shutil.copytree(theirs["gpt2 CausalLM"][0]["model"], tmp_path / "copy")
+
+
+def test_generation_settings_are_followed_and_exported(gpt2_copy, tmp_path):
+    plain = zoo.load(gpt2_copy)
+    (first,) = plain.tokenizer.ids(plain.generate(TEXTS[:1], max_new_tokens=1))[0]
+    settings = {"generation_config": {"eos_token_id": first}, "tokenizer_config": {"add_prefix_space": False}}
+    zoo.load(with_settings(gpt2_copy, **settings)).save(tmp_path / "exported")
+    assert zoo.load(tmp_path / "exported").generate(TEXTS[:1]) == plain.tokenizer.decode([[first]])
+
+    spaced = zoo.load(with_settings(gpt2_copy, tokenizer_config={"add_prefix_space": True}))
+    assert spaced.tokenizer.ids(["dog"]) == plain.tokenizer.ids([" dog"])
+
+
+@pytest.mark.parametrize(
+    "file, name, value",
+    [
+        ("generation_config", "repetition_penalty", 1.3),
+        ("generation_config", "eos_token_id", [13, 50256]),
+        ("tokenizer_config", "add_bos_token", True),
+        ("tokenizer_config", "tokenizer_class", "BertJapaneseTokenizer"),
+    ],
+)
+def test_a_setting_that_is_not_followed_is_refused_by_name(gpt2_copy, file, name, value):
+    with pytest.raises(UserError, match=name):
+        zoo.load(with_settings(gpt2_copy, **{file: {name: value}})).generate(TEXTS[:1])
+
+
+def test_a_revision_is_recorded_and_can_be_pinned():
+    revision = zoo.load(MINILM).revision
+    assert revision.startswith(f"{MINILM}@") and zoo.load(revision).revision == revision

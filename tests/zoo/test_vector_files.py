@@ -163,10 +163,9 @@ def test_real_files_give_gensims_vectors(name, shared_data, in_peers):
     np.testing.assert_allclose(ours[words], vectors, atol=1e-5)
 
 
-def test_a_classifier_which_gensim_refuses_gives_fasttexts_vectors(shared_data, in_peers):
+def test_a_classifier_which_gensim_refuses_gives_fasttexts_vectors(shared_data, in_peers, messages):
     path = shared_data / "vector-formats/pang_lee_polarity_fasttext.bin"
-    with pytest.raises(data.UserError, match="--encoding"):
-        zoo.load(path)
+    assert len(zoo.load(path)) == 1694 and "--encoding" in messages.text
     ours = zoo.load(path, encoding="latin-1")
     assert len(ours) == 1694
     np.testing.assert_allclose(ours.vectors, in_peers(fasttext_vectors, path, ours.index_to_key, "latin-1"), atol=1e-5)

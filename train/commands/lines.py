@@ -1,12 +1,24 @@
-"""The commands that give a result for each line of their input."""
+"""The commands that give a result for each line of their input, or for each row of a table."""
 
 import dataclasses
 import sys
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from ...data.io.paths import replacing
-from .terminal import DEFAULT_SEARCH, ESCAPES, Mesh, Place, Precision, SearchFlags, make_room, open_model, print_result
+from .terminal import (
+    DEFAULT_SEARCH,
+    ESCAPES,
+    Fields,
+    Mesh,
+    Place,
+    Precision,
+    SearchFlags,
+    make_room,
+    open_model,
+    print_result,
+)
 
 
 def generate(
@@ -16,6 +28,7 @@ def generate(
     json: bool = False,
     n_best: int = 1,
     encoding: str = "utf-8",
+    fields: Fields = (),
     precision: Precision = "float32",
     mesh: Mesh = None,
     search: SearchFlags = DEFAULT_SEARCH,
@@ -24,18 +37,16 @@ def generate(
 
     Args:
         model: A run folder, or a Hugging Face name or folder.
-        input: A file to read instead of standard input.
+        input: A file of lines, or a table, to read instead of standard input.
         json: Print a JSON object for each line, with the text and its score.
         n_best: Give this many outputs for each line, with tabs between them.
         encoding: The encoding of the input.
     """
-    from ...data.io.files import read_lines
-
     writer, done = open_model(model, "generate", precision=precision, mesh=mesh), 0
     # A shell passes \n as two characters.
     stops = [stop.replace("\\n", "\n").replace("\\t", "\t") for stop in search.stop]
     settings = dataclasses.asdict(search) | {"stop": stops}
-    for lines in read_lines(input, encoding):
+    for lines in _inputs(writer, input, "QUERIES", encoding, fields):
         if sys.stdout.isatty() and len(lines) == n_best == 1 and not json:
             for piece in writer.stream(lines[0], first_line=done, **settings):
                 print(piece.translate(ESCAPES | {ord("\n"): "\n"}), end="", flush=True)
@@ -54,6 +65,7 @@ def classify(
     input: Place | None = None,
     json: bool = False,
     encoding: str = "utf-8",
+    fields: Fields = (),
     precision: Precision = "float32",
     mesh: Mesh = None,
 ) -> None:
@@ -61,18 +73,17 @@ def classify(
 
     Args:
         model: A run folder, or a Hugging Face name or folder.
-        input: A file to read instead of standard input. A pair has a tab between its texts.
+        input: A file of lines, or a table, to read instead of standard input. A pair has a tab between its texts.
         json: Print a JSON object for each line, with every class's probability.
         encoding: The encoding of the input.
     """
-    from ...data.io.files import read_lines
-
     classifier = open_model(model, "classify", precision=precision, mesh=mesh)
-    for lines in read_lines(input, encoding):
-        texts = [line for line in lines if line.strip()]
+    form = {True: "TWO_TEXTS", False: "ONE_TEXT", None: "TEXTS_OR_PAIRS"}[classifier.pairs]
+    for lines in _inputs(classifier, input, form, encoding, fields):
+        texts = [line for line in lines if "".join(line).strip()]
         results = iter((classifier.probabilities if classifier.labels else classifier.classify)(texts))
         for line in lines:
-            if not line.strip():
+            if not "".join(line).strip():
                 print_result(json, {"label": None}, "")
             elif classifier.labels:
                 chances = dict(zip(classifier.labels, next(results).tolist(), strict=True))
@@ -88,6 +99,7 @@ def fill(
     input: Place | None = None,
     json: bool = False,
     encoding: str = "utf-8",
+    fields: Fields = (),
     precision: Precision = "float32",
     mesh: Mesh = None,
 ) -> None:
@@ -95,14 +107,12 @@ def fill(
 
     Args:
         model: A run folder, or a Hugging Face name or folder.
-        input: A file to read instead of standard input.
+        input: A file of lines, or a table, to read instead of standard input.
         json: Print a JSON list for each line, with the five likeliest words for each mask.
         encoding: The encoding of the input.
     """
-    from ...data.io.files import read_lines
-
     filler = open_model(model, "fill", precision=precision, mesh=mesh)
-    for lines in read_lines(input, encoding):
+    for lines in _inputs(filler, input, "ONE_TEXT", encoding, fields):
         for masks in filler.guesses(lines):
             record = [[guess._asdict() for guess in guesses] for guesses in masks]
             print_result(json, record, *(guesses[0].word for guesses in masks))
@@ -114,6 +124,7 @@ def answer(
     input: Place | None = None,
     json: bool = False,
     encoding: str = "utf-8",
+    fields: Fields = (),
     precision: Precision = "float32",
     mesh: Mesh = None,
 ) -> None:
@@ -121,14 +132,12 @@ def answer(
 
     Args:
         model: A run folder, or a Hugging Face name or folder.
-        input: A file to read instead of standard input.
+        input: A file of lines, or a table, to read instead of standard input.
         json: Print a JSON object for each line, with the span's place and score.
         encoding: The encoding of the input.
     """
-    from ...data.io.files import read_lines
-
     reader = open_model(model, "answer", precision=precision, mesh=mesh)
-    for lines in read_lines(input, encoding):
+    for lines in _inputs(reader, input, "TWO_TEXTS", encoding, fields):
         for span in reader.spans(lines):
             print_result(json, span._asdict(), span.text)
 
@@ -139,6 +148,7 @@ def embed(
     out: Path,
     input: Place | None = None,
     encoding: str = "utf-8",
+    fields: Fields = (),
     overwrite: bool = False,
     precision: Precision = "float32",
     mesh: Mesh = None,
@@ -148,20 +158,20 @@ def embed(
     Args:
         model: A run folder, a Hugging Face name or folder, or a word-vector file.
         out: The .npy file to write.
-        input: A file to read instead of standard input.
+        input: A file of lines, or a table, to read instead of standard input.
         encoding: The encoding of the input, and of a word-vector file.
         overwrite: Replace the file if it exists.
     """
     import numpy as np
 
-    from ...data.io.files import read_lines
+    from ...data.io.privacy import as_private_as
 
     make_room(out, overwrite)
     encoder = open_model(model, "embed", encoding, precision, mesh)
-    vectors = encoder.embed([line for lines in read_lines(input, encoding) for line in lines])
+    vectors = encoder.embed([line for lines in _inputs(encoder, input, "ONE_TEXT", encoding, fields) for line in lines])
     if blank := np.count_nonzero(~vectors.any(1)):
         print(f"warning: {blank} of {len(vectors)} lines have no known word or image, and get zeros", file=sys.stderr)
-    with replacing(out) as place, place.open("wb") as file:
+    with as_private_as(input), replacing(out) as place, place.open("wb") as file:
         np.save(file, vectors)
 
 
@@ -199,3 +209,17 @@ def similar(
     for lines in read_lines(input, encoding):
         for found in vectors.nearest_to_lines(lines, negative, topn):
             print_result(json, as_json(found), *(word for word, _ in found))
+
+
+def _inputs(model: Any, path: str | None, form: str, encoding: str, fields: Sequence[str]) -> Iterator[list[Any]]:
+    """`form` names one of `forms`. A table is read by the columns that the run was trained on, if it has them."""
+    from ...data.readers import columns, forms, inputs
+
+    trained = list(getattr(model, "fields", ()))
+    if hasattr(model, "answer"):
+        trained = trained[:2]
+    elif hasattr(model, "classify") or len(trained) > 1:  # The last is the label, the target or the id.
+        trained = trained[:-1]
+    # Numbers would count other columns in a table that has no labels.
+    named = not any(field.replace("+", "").isdecimal() for field in trained)
+    return inputs.read_inputs(path, getattr(forms, form), encoding, fields or columns.Remembered(trained * named))

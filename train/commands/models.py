@@ -45,7 +45,7 @@ def evaluate(
     json: bool = False,
     encoding: str = "utf-8",
     fields: tuple[str, ...] = (),
-    bleu_tokenizer: Literal["13a", "intl", "zh", "char", "none"] = "13a",
+    bleu_tokenizer: Literal["13a", "intl", "zh", "char", "none"] | None = None,
     stride: int | None = None,
     probe: Literal["classification", "relatedness"] | None = None,
     train: list[Place] | None = None,
@@ -60,8 +60,8 @@ def evaluate(
         data: As in training; a translator may have several references. For vectors, analogies or rated pairs.
         json: Print each result as one JSON object.
         encoding: The encoding of the files.
-        fields: The fields to read, where records have named ones.
-        bleu_tokenizer: How sacreBLEU splits words. Use zh for Chinese, and char for other scripts with no spaces.
+        fields: The columns to read, by name or number. By default those that the run was trained on.
+        bleu_tokenizer: How sacreBLEU splits words. By default 13a, or zh or char for scripts with no spaces.
         stride: Tokens between the windows that a language model reads. By default half a window.
         probe: Score sentence vectors by a linear model fitted on them, to labelled texts or to rated pairs.
         train: What the probe is fitted on. Without it, the probe is cross-validated on --data in 10 folds.
@@ -100,16 +100,19 @@ def export(
         encoding: The encoding of a word-vector file. What is written is UTF-8.
         overwrite: Replace the file if it exists.
     """
+    from ...data.io.privacy import as_private_as
+
     if format != "hf" or not out.is_dir():
         make_room(out, overwrite and format != "hf")
     elif any(out.iterdir()) and not overwrite:
         raise UserError(f"{out} already holds files; add --overwrite to replace those of the same names")
-    if format == "stablehlo":
-        from ...zoo.stablehlo import export_stablehlo
+    with as_private_as(model):
+        if format == "stablehlo":
+            from ...zoo.stablehlo import export_stablehlo
 
-        export_stablehlo(open_model(model, encoding=encoding), out, length)
-    else:
-        open_model(model, "save", encoding).save(out, format)
+            export_stablehlo(open_model(model, encoding=encoding), out, length)
+        else:
+            open_model(model, "save", encoding).save(out, format)
 
 
 def report(runs: list[Place], /, out: Path | None = None, overwrite: bool = False) -> None:
@@ -120,8 +123,10 @@ def report(runs: list[Place], /, out: Path | None = None, overwrite: bool = Fals
         out: The page to write. By default report.html in the first run.
         overwrite: Replace --out if it exists.
     """
+    from ...data.io.privacy import as_private_as
     from ..reports import page
 
     if out:
         make_room(out, overwrite)
-    print(page.report(*runs, out=out))
+    with as_private_as(*runs):
+        print(page.report(*runs, out=out))

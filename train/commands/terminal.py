@@ -9,6 +9,7 @@ import tyro
 from ...data.errors import UserError
 from ...data.io.paths import as_path
 from ...zoo.configs import Search
+from .. import messages
 from ..settings import as_cell
 
 SearchFlags = Annotated[Search, tyro.conf.arg(name="")]
@@ -18,6 +19,7 @@ Precision = Annotated[
 # Not a Path, which would take a slash out of gs://.
 Place = Annotated[str, tyro.conf.arg(metavar="PATH")]
 Mesh = Annotated[str | None, tyro.conf.arg(help="Use all devices: data, or sizes such as data,tensor=2.")]
+Fields = Annotated[tuple[str, ...], tyro.conf.arg(help="The columns of a table in --input, by name or number.")]
 DEFAULT_SEARCH = Search()
 # Whatever some reader would take for a new line or a new column, and what would drive a terminal.
 ESCAPES = {code: ascii(chr(code))[1:-1] for code in [*range(32), *range(127, 160), 0x2028, 0x2029]}
@@ -28,6 +30,7 @@ def open_model(
 ) -> Any:
     from ...zoo.architectures import load
 
+    messages.set_up()
     loaded = load(model, encoding=encoding, precision=precision)
     if not getattr(loaded, "is_table", False):
         from .. import runtime

@@ -98,7 +98,7 @@ class Recipe(Options):
     encoding: str = "utf-8"
     """The encoding of the data files."""
     fields: tuple[str, ...] = ()
-    """The fields to read, where records have named ones, as in a table or TFDS."""
+    """The columns to read, by name or by number from 1. a+b joins two into one text."""
     init: str | None = None
     """Start from these word vectors, a run folder or a file; or from a run of the same model."""
     freeze: bool = False

@@ -87,6 +87,10 @@ class BertRecipe(EncoderRecipe):
     """Also learn whether the second of two texts follows the first."""
 
 
+class Unchosen(float):
+    """A default that the task may change, unlike the same number from the user."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class BertClassifyRecipe(EncoderRecipe, LabelRecipe):
     """A class or a number for a text or a pair. Trains for 3 epochs, and at least 60 steps, unless told otherwise."""
@@ -96,6 +100,8 @@ class BertClassifyRecipe(EncoderRecipe, LabelRecipe):
     default_epochs = 3
     fewest_steps = 60
     cpu_batch_tokens = 1024
+
+    model: BertConfig = field(default_factory=lambda: BertConfig(dropout=Unchosen(BertConfig.dropout)))
 
 
 @dataclass(frozen=True, kw_only=True)

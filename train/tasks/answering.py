@@ -45,9 +45,12 @@ def score_reader(reader: Reader, questions: list[Question]) -> dict[str, float]:
 def prepare(recipe: BertQARecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
     everything = read_questions(data, recipe.encoding, recipe.fields)
     if valid is None:
-        # Questions share contexts with their neighbours, so those held out are in one stretch.
+        # Questions share contexts with their neighbours, so those held out are the last, with all on their contexts.
         kept = len(hold_out(np.arange(len(everything)))[0])
-        questions, held_out = everything[:kept], everything[kept:]
+        contexts = {each.context for each in everything[kept:]}
+        questions, held_out = ([each for each in everything if (each.context in contexts) == held] for held in (0, 1))
+        if len(held_out) > len(everything) / 4:
+            questions, held_out = everything, []
     else:
         questions, held_out = everything, read_questions(valid, recipe.encoding, recipe.fields)
     digests = {"data": _digest(everything), "valid": None if valid is None else _digest(held_out)}

@@ -59,7 +59,7 @@ def caption_loss(
 
 def prepare(recipe: CaptionRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
     captioned = read_captioned(data, recipe.encoding, recipe.fields)
-    checked = captioned if valid is None else read_captioned(valid, recipe.encoding, recipe.fields)
+    checked = captioned if valid is None else read_captioned(valid, recipe.encoding, recipe.fields, "dev")
     beginning = _with_encoder(begin(recipe, (captioned.captions,), resumed), recipe)
     module, tokenizer = beginning.module, beginning.tokenizer
     size, most = module.config.image_size, module.config.max_length

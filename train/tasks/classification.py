@@ -13,7 +13,7 @@ from ...data.framing import FramingTokenizer
 from ...zoo.encoders.classifier import Classifier
 from ...zoo.encoders.encoder import encode_packed, packed
 from ..job import Batch, Job
-from ..recipes.pretrained import BertClassifyRecipe
+from ..recipes.pretrained import BertClassifyRecipe, Unchosen
 from .labels import LabelledSets, first_token_loss
 from .networks import begin, network_job, row_multiple, settle, training_length
 
@@ -26,11 +26,12 @@ def label_loss(model: Any, batch: Batch, train: bool) -> tuple[Array, Array]:
 
 
 def prepare(recipe: BertClassifyRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
-    sets = LabelledSets(recipe, data, valid)
-    if sets.known is None and recipe.model.dropout == BertClassifyRecipe().model.dropout:
+    sets = LabelledSets(recipe, data, valid, resumed)
+    if isinstance(dropout := recipe.model.dropout, Unchosen):
         # Dropout changes the spread of the states, which shifts a predicted number once it is turned off.
-        log.info("Taking model.dropout = 0, since the model predicts a number")
-        recipe = replace(recipe, model=replace(recipe.model, dropout=0.0))
+        if sets.known is None:
+            log.info("Taking model.dropout = 0, since the model predicts a number")
+        recipe = replace(recipe, model=replace(recipe.model, dropout=0.0 if sets.known is None else float(dropout)))
     parts = tuple(sets.labelled.parts)
     beginning = begin(recipe, parts, resumed, FramingTokenizer, head="classes", classes=sets.classes)
     exact, tokenizer = beginning.exact, beginning.tokenizer

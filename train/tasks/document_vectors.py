@@ -42,6 +42,7 @@ def prepare(recipe: Doc2VecRecipe, data: Any, valid: Any, resumed: Path | None) 
         "threshold": task.chosen["threshold"],
         "subsampling": recipe.subsampling,
         "split_punctuation": recipe.vocab.split_punctuation,
+        "splitting": task.splitting,
         "noise_words": task.noise_shape[1],
     }
     job.config["model"]["inference"] = inference

@@ -4,6 +4,7 @@ import json
 import logging
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,8 +14,8 @@ import xxhash
 from jaxtyping import Array, PyTree
 
 from ...data.errors import UserError
-from ...data.readers.glue import task_files, task_metric
 from ...data.readers.labelled import Labelled, read_labelled
+from ...data.readers.splits import Split, take_split, task_metric
 from ...zoo import run_folder
 from ...zoo.labeller import Labeller, in_own_units
 from ...zoo.layers.positions import positions_in_segments
@@ -38,8 +39,8 @@ def first_token_loss(logits: Array, batch: Batch) -> tuple[Array, Array]:
     return jnp.where(first, losses, 0).sum(), first.sum()
 
 
-def read_split(data: Any, split: str, encoding: str, fields: Any) -> Labelled:
-    return data if isinstance(data, Labelled) else read_labelled(task_files(data, split), encoding, fields)
+def read_split(data: Any, split: Split, encoding: str, fields: Any) -> Labelled:
+    return data if isinstance(data, Labelled) else read_labelled(take_split(data, split), encoding, fields)
 
 
 def truth_for(known: Any, labelled: Labelled, numbered: bool = False) -> Any:
@@ -52,17 +53,18 @@ def truth_for(known: Any, labelled: Labelled, numbered: bool = False) -> Any:
 class LabelledSets:
     """The examples to train on, `chosen` from `labelled`, and those to validate on, `held_out` from `checked`."""
 
-    def __init__(self, recipe: LabelRecipe, data: Any, valid: Any) -> None:
+    def __init__(self, recipe: LabelRecipe, data: Any, valid: Any, resumed: Path | None) -> None:
         self.labelled = labelled = read_split(data, "train", recipe.encoding, recipe.fields)
         self.checked = labelled if valid is None else read_split(valid, "dev", recipe.encoding, recipe.fields)
         if len(self.checked.parts) != len(labelled.parts):
             raise UserError("--data and --valid must both hold single texts, or both pairs")
-        self.known, self.targets, self.scale = learn_targets(labelled, recipe.predict)
+        order = run_folder.read_config(resumed)["model"]["labels"] if resumed else None
+        self.known, self.targets, self.scale = learn_targets(labelled, recipe.predict, order)
         self.metric, self.classes = _metric(recipe.metric, labelled.name, self.known), len(self.known or [0])
         self.chosen, count = np.arange(len(self.targets)), len(self.checked.labels)
         self.held_out = np.arange(0, count, count // _MOST_VALIDATED + 1)
         if valid is None:
-            self.chosen, self.held_out = hold_out(self.chosen)
+            self.chosen, self.held_out = hold_out(self.chosen, labelled.fingerprints())
         what = "a number" if self.known is None else f"{self.classes:,} classes"
         log.info(f"{len(self.chosen):,} examples to train on, {len(self.held_out):,} to validate on, to predict {what}")
 
@@ -107,9 +109,15 @@ def take(labelled: Labelled, indices: np.ndarray) -> list[tuple[str, ...]]:
     return list(zip(*(part.take(indices) for part in labelled.parts), labels, strict=True))
 
 
-def learn_targets(labelled: Labelled, predict: str | None) -> tuple[list[str] | None, np.ndarray, list[float] | None]:
+def learn_targets(
+    labelled: Labelled, predict: str | None, order: list[str] | None = None
+) -> tuple[list[str] | None, np.ndarray, list[float] | None]:
     """The classes and each example's index; or standardized numbers, with their mean and deviation."""
     known = sorted(set(labelled.labels))
+    if order and sorted(order) == known:
+        known = order
+    elif all(map(is_number, known)):
+        known.sort(key=float)
     if len(known) < 2:
         raise UserError(f"{labelled.name}: every label is {known[0]!r}, so there is nothing to tell apart")
     commas = [label for label in known if re.fullmatch(r"[-+]?\d+,\d+", label)]

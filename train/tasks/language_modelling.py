@@ -14,8 +14,8 @@ from jaxtyping import Array, PyTree
 from ...data.errors import UserError
 from ...data.io.files import read_lines
 from ...data.io.paths import as_path
-from ...data.readers.records import has_records
 from ...data.readers.sources import as_paths
+from ...data.readers.tables import is_table
 from ...data.running import RunningTokenizer, encode_stream, read_running_text
 from ...data.streams import StreamBatches, strided
 from ...data.tokenizer import Tokenizer
@@ -98,7 +98,7 @@ def prepare(recipe: TextRecipe, data: Any, valid: Any, resumed: Path | None) -> 
 
 
 def _look_parallel(paths: list[str], encoding: str) -> bool:
-    if len(paths) != 2 or not all(not has_records(path) and as_path(path).is_file() for path in paths):
+    if len(paths) != 2 or not all(not is_table(path) and as_path(path).is_file() for path in paths):
         return False
     first, second = (sum(map(len, read_lines(path, encoding, fold=True))) for path in paths)
     return first == second > 1

@@ -1,6 +1,7 @@
 """What the tasks that train a network by a loss and an optimizer share."""
 
 import dataclasses
+import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -32,6 +33,8 @@ from . import embeddings
 from .nearby import looking_nearby
 from .pretrained import adopt, load_init, word_vectors_of
 
+log = logging.getLogger("lexax")
+
 _MOST_HELD_OUT = 1000
 
 
@@ -45,6 +48,10 @@ class Beginning(NamedTuple):
     """Tokens whose embeddings stay as they start."""
     inherited: bool = False
     """Whether the module is that of an earlier run or of a checkpoint."""
+    revision: str | None = None
+    """Of a checkpoint from the hub, as NAME@COMMIT."""
+    adapts_word_head: bool = True
+    """Whether the head for masked words is trained beside adapters."""
 
     @property
     def exact(self) -> Any:
@@ -68,7 +75,8 @@ def begin(
     if resumed:
         saved, tokenizer = run_folder.read_config(resumed), family.load(resumed / run_folder.TOKENIZER)
         module = architectures.described(saved["model"]).clone(**attributes)
-        return Beginning(module, tokenizer, frozen=saved["chosen"]["frozen"], inherited=True)
+        frozen, word_head = saved["chosen"]["frozen"], saved["chosen"].get("adapts_word_head", False)
+        return Beginning(module, tokenizer, frozen=frozen, inherited=True, adapts_word_head=word_head)
     start = load_init(recipe)
     if hasattr(start, "tokenizer"):
         if recipe.freeze or type(start.module.config) is not type(recipe.model):
@@ -80,7 +88,10 @@ def begin(
         # Another task's classes are not this one's, even if there are as many.
         trained = jax.device_get({name: part for name, part in start.params.items() if name != "classifier"})
         module = start.module.clone(config=adopt(recipe.model, **sizes), **attributes)
-        return Beginning(module, start.tokenizer, partial(_overlaid, flatten_dict(trained)), inherited=True)
+        if revision := getattr(start, "revision", None):
+            log.info(f"Starting from {revision}")
+        warm_start = partial(_overlaid, flatten_dict(trained))
+        return Beginning(module, start.tokenizer, warm_start, inherited=True, revision=revision)
     if start is not None and isinstance(recipe, TunableRecipe):
         raise UserError("--init must be a model of this recipe's architecture, not word vectors")
     if getattr(recipe.model, "variant", None) in ("roberta", "distilbert"):
@@ -128,11 +139,18 @@ def _row_parts(recipe: NetworkRecipe) -> int:
     return row_parts(meshes.make_mesh(recipe.mesh, runtime.choose_devices(recipe)))
 
 
-def hold_out(usable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A twentieth, the same for every seed. Under 400 examples, that would be too few to choose a checkpoint by."""
+def hold_out(usable: np.ndarray, fingerprints: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """A twentieth, the same for every seed. Under 400 examples, that would be too few to choose a checkpoint by.
+
+    Examples that have the same fingerprint stay on one side.
+    """
     count = min(len(usable) // 20, _MOST_HELD_OUT) if len(usable) >= 400 else 0
-    shuffled = np.random.default_rng(0).permutation(usable)
-    return np.sort(shuffled[count:]), np.sort(shuffled[:count])
+    groups = usable if fingerprints is None else fingerprints[usable]
+    _, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
+    order = np.random.default_rng(0).permutation(np.argsort(firsts))
+    order = order[sizes[order] <= count]
+    held = np.isin(groups, groups[firsts[order[sizes[order].cumsum() <= count]]])
+    return usable[~held], usable[held]
 
 
 def network_job(
@@ -165,7 +183,7 @@ def network_job(
         optimizer = optax.chain(optimizer, embeddings.freeze_rows(len(tokenizer), beginning.frozen))
     init = dense_init(module, loss, batches(0), optimizer, averaged=bool(settings.average))
     if rank := getattr(recipe, "lora", 0):
-        init, loss = adapted_init(init, optimizer, rank), adapted_loss(loss)
+        init, loss = adapted_init(init, optimizer, rank, beginning.adapts_word_head), adapted_loss(loss)
     return Job(
         init=init,
         validate=validate and (lambda variables: validate(merged(variables))),
@@ -185,8 +203,10 @@ def network_job(
         default_steps=recipe.epochs * steps_per_epoch if recipe.epochs else recipe.default_steps(steps_per_epoch),
         config={
             "data": data,
+            "revision": beginning.revision,
             "chosen": {
                 "frozen": list(beginning.frozen),
+                "adapts_word_head": beginning.adapts_word_head,
                 "batch_tokens": recipe.batch_tokens,
                 "optimizer.kind": settings.kind,
                 "optimizer.learning_rate": settings.learning_rate,

@@ -22,7 +22,7 @@ from .pretrained import adopt
 
 
 def prepare(recipe: TextCNNRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
-    sets = LabelledSets(recipe, data, valid)
+    sets = LabelledSets(recipe, data, valid, resumed)
     text, *others = sets.labelled.parts
     if others:
         raise UserError(f"{text.name} holds pairs, which bert-classify takes; or choose one text with --fields")

@@ -72,7 +72,9 @@ def prepare(recipe: GPT2Recipe, data: Any, valid: Any, resumed: Path | None) -> 
     )
     pairs = encode(texts, purpose="training")
     valid_pairs = encode(valid_texts, purpose="validation") if valid_texts else pairs
-    examples, held_out = (pairs.usable, valid_pairs.usable) if valid_texts else hold_out(pairs.usable)
+    examples, held_out = (
+        (pairs.usable, valid_pairs.usable) if valid_texts else hold_out(pairs.usable, texts[0].fingerprints())
+    )
     log.info(f"{len(examples):,} pairs to train on, {len(held_out):,} to validate on")
 
     recipe, batch_tokens = settle(recipe, beginning, len(pairs.tokens.values), resumed)

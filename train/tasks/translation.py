@@ -70,7 +70,7 @@ def prepare(recipe: TranslationRecipe, data: Any, valid: Any, resumed: Path | No
     exact, tokenizer = beginning.exact, beginning.tokenizer
     pairs = pairs_for(exact, tokenizer, texts, "training")
     if valid is None:
-        valid_pairs, (examples, held_out) = pairs, hold_out(pairs.usable)
+        valid_pairs, (examples, held_out) = pairs, hold_out(pairs.usable, texts[0].fingerprints())
     else:
         valid_pairs = pairs_for(exact, tokenizer, valid_texts, "validation")
         examples, held_out = pairs.usable, valid_pairs.usable

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import logging
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from ...data.io.text import Text
 from ...data.noise import Noise
 from ...data.pipeline import map_ahead
 from ...data.running import read_running_text
+from ...data.scripts import first_words, needs_segmenting
 from ...data.windows import Windows, keep_probabilities
 from ...data.words import encode_words
 from ...zoo import architectures, run_folder
@@ -42,12 +43,15 @@ class WordTask:
         if resumed:
             saved, self.vocabulary = run_folder.read_config(resumed), run_folder.read_json(resumed / run_folder.WORDS)
             known, self.lowercase = self.vocabulary["words"][: saved["chosen"]["known"]], saved["model"]["lowercase"]
+            self.splitting = saved["chosen"].get("splitting", {"split_characters": False, "plain_i": False})
         else:
+            sample = first_words(line for line in islice(text, 2000) if isinstance(line, str))
+            self.splitting = {"split_characters": needs_segmenting(sample), "plain_i": True}
             self.start = None if recipe.init is None else word_vectors_of(load_init(recipe))
             known = self.start.index_to_key if self.start else []
             self.lowercase = recipe.vocab.lowercase or bool(self.start and self.start.lowercase)
         self.corpus = encode_words(
-            text, **dataclasses.asdict(recipe.vocab) | {"lowercase": self.lowercase}, known=known
+            text, **dataclasses.asdict(recipe.vocab) | {"lowercase": self.lowercase}, known=known, **self.splitting
         )
         self.words, vocab_size = len(self.corpus.lines.values), len(self.corpus.words)
         grown = f", {vocab_size - len(known):,} of them new" if known else ""
@@ -56,7 +60,7 @@ class WordTask:
             self.chosen, self.module = saved["chosen"], architectures.described(saved["model"])
         else:
             self.vocabulary = {"words": self.corpus.words, "counts": self.corpus.counts.tolist()}
-            self.chosen = self._choose() | {"known": len(known)}
+            self.chosen = self._choose() | {"known": len(known), "splitting": self.splitting}
             self.module = self.build(adopt(recipe.model, dim=self.start.vector_size) if self.start else recipe.model)
 
     def build(self, config: Any, **attributes: Any) -> Any:

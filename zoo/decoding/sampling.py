@@ -41,7 +41,7 @@ def likeliest(logits: Logits, step: Array) -> Array:
     return jnp.where(logits == logits.max(-1, keepdims=True), tokens, tokens[-1]).min(-1).astype(jnp.int32)
 
 
-def at_random(keys: PRNGKeyArray, temperature: float, top_k: int | None, top_p: float | None) -> Choose:
+def at_random(keys: PRNGKeyArray, temperature: float | Array, top_k: int | None, top_p: float | None) -> Choose:
     def draw(logits: Logits, step: Array) -> Array:
         logits = keep_likeliest(logits / temperature, top_k, top_p)
         return jax.vmap(lambda key, row: jax.random.categorical(jax.random.fold_in(key, step), row))(keys, logits)

@@ -39,6 +39,7 @@ class Pooling:
     normalize: bool = False
     max_length: int | None = None
     lowercase: bool = False
+    truncate_dim: int | None = None
 
     def __post_init__(self) -> None:
         if self.mode not in _POOLS:
@@ -61,7 +62,9 @@ class Encoder:
         vectors = np.zeros((len(texts), self.module.config.dim), np.float32)
         for number, states in self.read(framed):
             vectors[number] = _POOLS[pooling.mode](states)
-        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12) if pooling.normalize else vectors
+        if pooling.normalize:
+            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
+        return vectors[:, : pooling.truncate_dim]
 
     def inspect(self, text: Input) -> Inspection:
         """The tokens of a text or a pair, with every layer's states and attention weights."""

@@ -75,6 +75,9 @@ def attention(
     return_weights: bool = False,
     zero_unseeing: bool = True,
     backend: Backend | None = None,
+    mask: Bool[Array, "batch 1 queries keys"] | None = None,
+    dropout_rate: float = 0.0,
+    deterministic: bool = True,
 ) -> Any:
     """`softmax(query @ key.T / sqrt(depth)) @ value` for each head. A query that may see no key gives zeros.
 
@@ -87,20 +90,24 @@ def attention(
         return_weights: Return `(output, weights)`, with weights of shape (batch, heads, queries, keys).
         zero_unseeing: If False, a query that may see no key gives some finite output. That saves a GPU two passes.
         backend: Insist on one. By default it follows from the device, the shapes and the type.
+        mask: What each query may see, as Flax gives it to an `attention_fn`. It may differ by head.
+        dropout_rate: Flax's. There is no dropout of weights here, so it is refused unless `deterministic`.
     """
-    if return_weights or query_start is not None:
+    if dropout_rate and not deterministic:
+        raise ValueError("this attention has no dropout of its weights; set dropout_rate to 0")
+    if return_weights or query_start is not None or mask is not None:
         if backend not in (None, "xla"):
-            raise ValueError(f"the {backend} back end has no weights and no query_start; use xla")
+            raise ValueError(f"the {backend} back end has no weights, no mask and no query_start; use xla")
         backend = "xla"
     backend = backend or fused_attention.choose(query, key, value, causal, key_mask is not None or segments is not None)
-    masks = key_lengths, key_mask, segments, query_start
+    masks = key_lengths, key_mask, segments, query_start, mask
     output, weights = _attend(backend, causal, zero_unseeing, query, key, value, *masks)
     return (output, weights) if return_weights else output
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def _attend(backend: Backend, causal: bool, zero: bool, query: Array, key: Array, value: Array, *masks: Any) -> Any:
-    lengths, key_mask, segments, query_start = masks
+    lengths, key_mask, segments, query_start, mask = masks
     query_ids, key_ids = segments or (jnp.ones(query.shape[:2], jnp.int32), jnp.ones(key.shape[:2], jnp.int32))
     if key_mask is not None:
         key_ids = jnp.where(key_mask, key_ids, 0)
@@ -111,7 +118,7 @@ def _attend(backend: Backend, causal: bool, zero: bool, query: Array, key: Array
         positions = jnp.arange(query.shape[1]) + (0 if query_start is None else query_start[:, None])
         allowed &= positions[..., None] >= jnp.arange(key.shape[1])
     if backend == "xla":
-        return _plain_attention(query, key, value, allowed)
+        return _plain_attention(query, key, value, allowed[:, None] if mask is None else allowed[:, None] & (mask != 0))
 
     # A query with no key would make NaN inside a fused kernel: it is given some here, and zeroed below.
     native: tuple[Array | None, Array | None]
@@ -131,7 +138,7 @@ def _attend(backend: Backend, causal: bool, zero: bool, query: Array, key: Array
 
 def _plain_attention(query: Array, key: Array, value: Array, allowed: Array) -> tuple[Array, Array]:
     scores = product("bqhd,bkhd->bhqk", query, key, key.dtype) * query.shape[-1] ** -0.5
-    weights = masked_softmax(scores, allowed[:, None])
+    weights = masked_softmax(scores, allowed)
     return product("bhqk,bkhd->bqhd", weights, value, value.dtype).astype(value.dtype), weights
 
 

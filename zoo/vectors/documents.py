@@ -45,9 +45,12 @@ class DocumentVectors(WordVectors):
         if isinstance(lines, str):
             raise UserError("give a list of documents")
         text, parts = Text("the documents"), []
-        append_corpus(text, lines, ())
+        append_corpus(text, lines)
         split = partial(
-            split_lines, lowercase=self.words.lowercase, split_punctuation=self._training["split_punctuation"]
+            split_lines,
+            lowercase=self.words.lowercase,
+            split_punctuation=self._training["split_punctuation"],
+            **self._training.get("splitting", {"plain_i": False}),
         )
         for words, block in map_ahead(split, text.blocks()):
             numbers = np.array([self.words.key_to_index.get(word, -1) for word in words], np.int32)

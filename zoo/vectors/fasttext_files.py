@@ -10,7 +10,7 @@ from ...data.errors import UserError
 from ...data.io.files import open_binary
 from ..configs import FastTextConfig
 from .subwords import SubwordVectors
-from .word2vec_files import MAX_DIM, MAX_WORD_BYTES, check_sizes, decode_words
+from .word2vec_files import ESCAPED, MAX_DIM, MAX_WORD_BYTES, check_sizes, report_undecoded
 from .words import WordVectors
 
 _MAGIC, _VERSION = struct.pack("<i", 793712314), 12
@@ -102,7 +102,8 @@ def read(path: Path, encoding: str) -> WordVectors:
             raise UserError(f"{path} is damaged: the sizes in its header do not agree")
 
         dictionary = [(reader.word(), reader.unpack("<qb", "dictionary")[0]) for _ in range(entries)][:count]
-        words = [decode_words(path, word, number, encoding) for number, (word, _) in enumerate(dictionary, 1)]
+        words = [word.decode(encoding, ESCAPED) for word, _ in dictionary]
+        report_undecoded(path, words, encoding)
         reader.take(8 * max(pruned, 0), "dictionary")
         supervised = settings.model == _SUPERVISED
         inputs = reader.table(count + settings.buckets, settings.dim, version > 0, "input table")

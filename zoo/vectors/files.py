@@ -35,6 +35,7 @@ def read_vectors(path: Path, encoding: str = "utf-8") -> WordVectors:
         return fasttext_files.read(path, encoding)
     read = word2vec_files.read_binary if word2vec_files.is_binary(head) else word2vec_files.read_text
     words, table = read(path, encoding)
+    word2vec_files.report_undecoded(path, words, encoding)
     vectors = WordVectors(words, table)
     if not np.isfinite(vectors.norms).all():
         raise UserError(f"{path}: the vector of {words[np.isfinite(vectors.norms).argmin()]!r} is not finite")

@@ -1,6 +1,7 @@
 """Sentence vectors from a trained Skip-Thought encoder."""
 
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,7 +19,6 @@ from ..placement import collect, spread
 class ThoughtVectors:
     def __init__(self, module: Any, params: Any, tokenizer: Tokenizer) -> None:
         self.module, self.params, self.tokenizer = module, jax.device_put(params), tokenizer
-        self._apply = jax.jit(module.apply)
 
     @classmethod
     def from_run(cls, folder: Path, saved: dict[str, Any], module: Any, params: Any) -> Self:
@@ -30,5 +30,10 @@ class ThoughtVectors:
         encoded = reader.encode([line.strip() for line in as_strings(lines)])
         vectors = np.zeros((len(encoded), self.module.config.hidden), np.float32)
         for chosen, tokens, _ in padded_batches([each if len(each) > 1 else [] for each in encoded], narrowest=16):
-            vectors[chosen] = collect(self._apply({"params": self.params}, spread(self.params, tokens)))[: len(chosen)]
+            vectors[chosen] = collect(_apply(self.module, self.params, spread(self.params, tokens)))[: len(chosen)]
         return vectors
+
+
+@partial(jax.jit, static_argnums=0)
+def _apply(module: Any, params: Any, tokens: jax.Array) -> jax.Array:
+    return module.apply({"params": params}, tokens)

@@ -3,6 +3,7 @@
 Memory follows what a file really holds, whatever its header claims.
 """
 
+import logging
 import re
 from collections.abc import Iterator
 from itertools import chain
@@ -14,11 +15,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...data.errors import UserError
-from ...data.io.files import open_binary, read_lines
+from ...data.io.bad_rows import MOST_BAD
+from ...data.io.files import ADVICE, open_binary, read_lines
 from ...data.pipeline import map_ahead
 from .words import WordVectors
 
+log = logging.getLogger("lexax")
+
 MAX_WORDS, MAX_DIM, MAX_WORD_BYTES = 2**30, 2**16, 2**16
+ESCAPED = "backslashreplace"
 
 _HEADER = r"\s*(\d+)[ \t]+(\d+)\s*"
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|nan|inf)", re.IGNORECASE)
@@ -33,15 +38,14 @@ def check_sizes(path: Path, words: int, dim: int) -> None:
         )
 
 
-def decode_words(path: Path, words: bytes | bytearray, first: int, encoding: str) -> str:
-    """`words` are separated by spaces, and `first` is the first one's number."""
-    try:
-        return words.decode(encoding)
-    except UnicodeDecodeError as error:
-        number = first + words.count(b" ", 0, error.start)
-        raise UserError(
-            f"{path}, word {number}: not valid {encoding}. Name its encoding, such as --encoding latin-1"
-        ) from None
+def report_undecoded(path: Path, words: list[str], encoding: str) -> None:
+    """word2vec and fastText cut words at a byte, so a few end inside a character. They keep it as \\xe9."""
+    if not (broken := [n for n, word in enumerate(words) if "\\x" in word and re.search(r"\\x[89a-f][\da-f]", word)]):
+        return
+    fault = f"{path}, word {broken[0] + 1}: not valid {encoding}. {ADVICE}"
+    if len(broken) > MOST_BAD * len(words):
+        raise UserError(fault)
+    log.warning(f"{fault}. {len(broken):,} of {len(words):,} words are kept with escapes, as {words[broken[0]]}")
 
 
 def is_binary(head: bytes) -> bool:
@@ -82,12 +86,12 @@ def read_binary(path: Path, encoding: str) -> tuple[list[str], np.ndarray]:
                     table.resize((5 * (len(words) + len(heads)) // 4, width), refcheck=False)
                 windows = np.lib.stride_tricks.sliding_window_view(np.frombuffer(chunk, np.uint8), width)
                 table[len(words) :][: len(heads)] = windows[ends[1:] - width]
-                text = decode_words(path, b"".join(heads), len(words) + 1, encoding)
+                text = b"".join(heads).decode(encoding, ESCAPED)
                 words += f" {text}".replace(" \n", " ").split(" ")[1:-1]
     _check_count(path, count, len(words))
     if rest.strip():
         raise UserError(f"{path} goes on after the {count:,} words that its header gives")
-    table.resize((count, width), refcheck=False)
+    table.resize((len(words), width), refcheck=False)
     return words, table.view("<f4")
 
 
@@ -124,7 +128,7 @@ def read_text(path: Path, encoding: str) -> tuple[list[str], np.ndarray]:
 def _numbered_blocks(path: Path, encoding: str) -> Iterator[tuple[list[int], list[str]]]:
     """The lines that are not blank, with their numbers. A word can be any space but a plain one or a tab."""
     before = 0
-    for block in read_lines(path, encoding):
+    for block in read_lines(path, encoding, errors=ESCAPED):
         kept = [(number, line) for number, raw in enumerate(block, before + 1) if (line := raw.rstrip(" \t"))]
         before += len(block)
         if kept:
@@ -149,9 +153,11 @@ def _parse(path: Path, numbers: list[int], lines: list[str], dim: int) -> tuple[
 
 
 def _check_count(path: Path, promised: int, found: int) -> None:
-    if found != promised:
-        cause = "is truncated" if found < promised else "has too many rows"
-        raise UserError(f"{path} {cause}: its header gives {promised:,} words, and it has {found:,}")
+    fault = f"its header gives {promised:,} words, and it has {found:,}"
+    if found < promised:
+        raise UserError(f"{path} is truncated: {fault}")
+    if found > promised:
+        log.warning(f"{path}: {fault}. All are read")
 
 
 def write(file: IO[bytes], vectors: WordVectors, header: bool, binary: bool) -> None:

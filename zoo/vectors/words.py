@@ -12,6 +12,7 @@ import numpy as np
 
 from ...data.errors import UserError
 from ...data.ragged import Ragged
+from ...data.scripts import characters_apart, lower
 from ...data.words import apart_from_punctuation
 from .. import run_folder
 from .search import nearest, normalized
@@ -164,16 +165,17 @@ class WordVectors:
         return self.mean_of(self.encode(lines))
 
     def encode(self, lines: Iterable[str | Sequence[str]]) -> Ragged:
-        """The known words of each line. A token that is not one is tried in lower case, then without punctuation."""
+        """The known words of each line. A token that is not one is tried in lower case, then in its parts."""
         if isinstance(lines, str):
             raise UserError("give a list of strings, one for each input")
         index, spelled = self.key_to_index, dict[str, list[int]]()
 
         def look_up(token: str) -> list[int]:
-            for form in self._key(token), token.lower():
+            for form in self._key(token), token.lower(), lower(token):
                 if form in index:
                     return [index[form]]
             parts = apart_from_punctuation(token)
+            parts = parts if len(parts) > 1 else characters_apart(token)
             return [number for part in parts for number in look_up(part)] if len(parts) > 1 else []
 
         def numbers(token: str) -> list[int]:
@@ -196,7 +198,9 @@ class WordVectors:
         self.save(path, "word2vec-binary" if binary else "word2vec")
 
     def _key(self, word: str) -> str:
-        return word.lower() if self.lowercase else word
+        if not self.lowercase:
+            return word
+        return folded if (folded := word.lower()) in self.key_to_index else lower(word)
 
     def _look_up(self, words: list[str]) -> np.ndarray:
         return self.vectors[[self.get_index(word) for word in words]]
@@ -204,6 +208,8 @@ class WordVectors:
 
 def split(line: str | Sequence[str]) -> Sequence[str]:
     """A list of tokens stays as given."""
+    if not isinstance(line, Iterable):
+        raise UserError(f"each input must be a string or a list of tokens, not {line!r:.40}")
     return line.split() if isinstance(line, str) else line
 
 

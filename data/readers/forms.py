@@ -1,0 +1,196 @@
+"""What each kind of input wants of a table: its columns' usual names, and how to find them when they have others."""
+
+from collections.abc import Callable
+from itertools import permutations, product
+
+from .columns import Finder, Form, Reading
+
+type Readings = Callable[[Finder], list[Reading]]
+type Given = Callable[[Reading], Reading | None]
+
+TEXT = "text", "document", "content", "body", "review", "sentence", "abstract", "article"
+_SHORT_TEXT = "description", "message", "comment", "tweet", "comment text", "review text", "tweet text", "utterance"
+_ID = "id", "doc id", "document id"
+_LABEL = (
+    *("label", "labels", "class", "category", "sentiment", "target", "score", "gold label", "label-coarse", "quality"),
+    *("is duplicate", "stance", "intent", "polarity", "rating", "stars", "relatedness score", "entailment judgment"),
+)
+_FIRST = "sentence1", "#1 string", "question1", "premise", "sentence A", "text1", "text A", "question", "claim"
+_SECOND = "sentence2", "#2 string", "question2", "hypothesis", "sentence B", "text2", "text B"
+_CONTEXT = "context", "passage", "paragraph", "evidence"
+_SOURCE = "source", "src", "input", "article", "document", "dialogue", "prompt", "question", "text"
+_TARGET = "target", "tgt", "output", "summary", "highlights", "response", "reply", "completion", "answer", "answers"
+_IMAGE = "image", "file name", "image name", "image path", "file", "path", "photo", "img"
+_CAPTION = "caption", "captions", "text", "comment", "description", "sentence"
+_RATED = (
+    ("sentence1", "sentence A", "word1", "text1"),
+    ("sentence2", "sentence B", "word2", "text2"),
+    ("score", "relatedness score", "similarity", "rating", "SimLex999", "Human (mean)"),
+)
+# Sets whose task needs more columns than a pair has: MultiRC, WinoGrande and COPA.
+_LAYOUTS = "question+answer paragraph", "sentence option1+option2", "premise+question choice1+choice2"
+
+
+def _layout(find: Finder, layout: str) -> Reading | None:
+    groups = [[find.named(name) for name in group.split("+")] for group in layout.split()]
+    return [[found[0] for found in group] for group in groups] if all(map(all, groups)) else None
+
+
+def _one_text(find: Finder, *taken: int, strict: bool = False) -> list[Reading]:
+    """With `strict`, a column named `text` does not settle it."""
+    if named := (find.named if strict else find.candidates)(*TEXT):
+        return [[[index]] for index in named]
+    if in_two_parts := _layout(find, "title+description"):  # As AG News has it.
+        return [in_two_parts]
+    others = find.others(*taken)
+    found = (
+        find.named(*_SHORT_TEXT)
+        or find.texts(*taken)
+        or (others if len(others) == 1 and not find.is_numeric(others[0]) else [])
+    )
+    return [[[index]] for index in found] + ([[found]] if len(found) > 1 else [])
+
+
+def _corpus(find: Finder) -> list[Reading]:
+    return _one_text(find, strict=True)
+
+
+def _documents(find: Finder) -> list[Reading]:
+    ids = find.named(*_ID)
+    texts = _one_text(find, *ids, strict=True)
+    return [[*text, [name]] for text, name in product(texts, ids)] or texts
+
+
+def _inputs(find: Finder, *taken: int) -> list[Reading]:
+    """The one text or two that a label is for."""
+    if layout := next(filter(None, (_layout(find, layout) for layout in _LAYOUTS)), None):
+        return [layout]
+    firsts, contexts, seconds = (find.named(*names) for names in (_FIRST, _CONTEXT, _SECOND))
+    texts = [] if firsts and seconds else find.candidates(*TEXT) or find.named(*_SHORT_TEXT)
+    if not firsts + contexts + seconds:
+        return _one_text(find, *taken)
+    choices = product(*filter(None, (firsts, contexts, seconds, texts)))
+    return [[list(parts[:-1]), [parts[-1]]] if len(parts) > 1 else [[parts[0]]] for parts in choices]
+
+
+def _labelled(find: Finder) -> list[Reading]:
+    # In a set of stances, the target is the topic. In BoolQ, the answer is the label.
+    labels = find.named("label") or find.named("stance") or find.named("gold label") or find.named(*_LABEL)
+    if not labels:
+        labels = [index for index in find.named("answer") if find.words(index) < 2]
+    if labels:
+        return [[*texts, [label]] for label in labels for texts in _inputs(find, *labels)]
+    if not find.table.header and len(texts := find.texts()) > 1:
+        # A label before its texts is a title and a body, as in AG News. After two, it is for a pair, as in STS-B.
+        pair, whole = [[index] for index in texts], [texts]
+        return [[*(pair if len(texts) == 2 and label > texts[0] else whole), [label]] for label in find.values()]
+    readings = _inputs(find)
+    return [[*texts, [label]] for texts in readings for label in find.values(*(i for group in texts for i in group))]
+
+
+def _sources(find: Finder) -> list[Reading]:
+    """An instruction comes before its input, and a context after its question."""
+    before, after, sources = find.named("instruction"), find.named(*_CONTEXT), find.candidates(*_SOURCE)
+    found = [[before + [source] + after] for source in sources]  # noqa: RUF005
+    return found or ([[before + after]] if before + after else [])
+
+
+def _pairs(find: Finder) -> list[Reading]:
+    if (named := [find.named(name) for name in find.table.suggested]) and all(named) and not find.named(*_CONTEXT):
+        return [named]
+    sources, targets = _sources(find), find.candidates(*_TARGET)
+    if sources or targets:
+        taken = [*targets, *(index for (group,) in sources for index in group)]
+        sources, targets = sources or [[[i]] for i in find.texts(*taken)], targets or find.texts(*taken)
+        return [[*source, [target]] for source, target in product(sources, targets)]
+    texts = (
+        find.texts()
+        if len(find.texts()) > 1
+        else [i for i in sorted(find.texts() + find.values()) if not find.is_numeric(i)]
+    )
+    if len(texts) == 2 and find.table.ordered:
+        return [[[texts[0]], [texts[1]]]]
+    return [[[source], [target]] for source, target in permutations(texts[:3], 2)]
+
+
+def _rated(find: Finder) -> list[Reading]:
+    firsts, seconds, ratings = (find.named(*names) for names in _RATED)
+    # The `label` of a table is more often a class beside the rating.
+    ratings = ratings or [index for index in find.named("label") if find.is_numeric(index)]
+    if firsts and seconds and ratings:
+        return [[[index] for index in each] for each in product(firsts, seconds, ratings)]
+    words = [index for index in find.others() if not find.is_numeric(index)]
+    if len(texts := words if len(words) == 2 else find.texts()) != 2:
+        return []
+    numbers = [index for index in find.others() if find.is_numeric(index)]
+    fractions = [index for index in numbers if any("." in str(row[index]) for row in find.table.sample)]
+    return [[[texts[0]], [texts[1]], [rating]] for rating in fractions or numbers]
+
+
+def _questions(find: Finder) -> list[Reading]:
+    answers = find.named("answers/text") or find.named("answer", "answer text", "answers")
+    starts = find.named("answers/answer start", "answer start")
+    choices = product(find.named("question"), find.named(*_CONTEXT), answers, *([starts] if starts else []))
+    return [[[index] for index in each] for each in choices]
+
+
+def _captions(find: Finder) -> list[Reading]:
+    images, captions = (find.named(names[0]) or find.named(*names) for names in (_IMAGE, _CAPTION))
+    if not images and len(find.others()) == 2:
+        images = find.others(*(captions or find.texts()))
+    return [[[image], [caption]] for image in images for caption in captions or find.texts(image)]
+
+
+def _queries(find: Finder) -> list[Reading]:
+    return _sources(find) or [[[index]] for index in find.named(*_IMAGE)] or _one_text(find)
+
+
+def _two_texts(find: Finder) -> list[Reading]:
+    named = [reading for reading in _inputs(find) if len(reading) == 2]
+    texts = find.others() if len(find.others()) == 2 else find.texts()
+    return named or ([[[texts[0]], [texts[1]]]] if len(texts) == 2 else [])
+
+
+def _texts_or_pairs(find: Finder) -> list[Reading]:
+    return _inputs(find) if find.table.header else _two_texts(find) or _one_text(find)
+
+
+def _joined(groups: Reading) -> Reading:
+    return [[index for group in groups for index in group]]
+
+
+def _form(usage: str, readings: Readings, *names: tuple[str, ...], given: Given | None = None) -> Form:
+    """In `usage`, each role is a word, and one in brackets is optional."""
+    parts = usage.split()
+    required = [part for part in parts if not part.startswith("[")]
+
+    def roles(count: int) -> list[str]:
+        return [part.strip("[].").lower() for part in (parts if count == len(parts) else required)]
+
+    def as_given(groups: Reading) -> Reading | None:
+        return groups if len(required) <= len(groups) <= len(parts) else None
+
+    return Form(usage, readings, given or as_given, roles, names)
+
+
+_ANY_TEXT = *TEXT, *_SHORT_TEXT
+_ANY_INPUT = *_ANY_TEXT, *_FIRST, *_SECOND, *_CONTEXT, *_SOURCE, "instruction", "title"
+
+CORPUS = _form("TEXT...", _corpus, _ANY_TEXT, given=_joined)
+DOCUMENTS = _form("TEXT [ID]", _documents, _ANY_TEXT)
+LABELLED = _form("TEXT [SECOND] LABEL", _labelled, _ANY_INPUT, (*_LABEL, "answer"))
+PAIRS = _form(
+    "SOURCE... TARGET",
+    _pairs,
+    _ANY_INPUT,
+    _TARGET,
+    given=lambda groups: [*_joined(groups[:-1]), groups[-1]] if len(groups) > 1 else None,
+)
+RATED = _form("FIRST SECOND RATING", _rated, *_RATED[:2])
+QUESTIONS = _form("QUESTION CONTEXT ANSWER [START]", _questions, ("question",), _CONTEXT)
+CAPTIONS = _form("IMAGE CAPTION", _captions, _IMAGE, _CAPTION)
+# What a trained model is asked about.
+ONE_TEXT = _form("TEXT...", _one_text, _ANY_TEXT, given=_joined)
+QUERIES = _form("SOURCE...", _queries, (*_ANY_INPUT, *_IMAGE), given=_joined)
+TWO_TEXTS = _form("FIRST SECOND", _two_texts, _ANY_INPUT)
+TEXTS_OR_PAIRS = _form("TEXT [SECOND]", _texts_or_pairs, _ANY_INPUT)

@@ -1,0 +1,23 @@
+"""What a trained model is asked about: the lines of a file, or the rows of a table."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..errors import UserError
+from ..io.files import read_lines
+from .columns import Form
+from .rows import Rows
+from .sources import in_blocks
+from .tables import is_table
+from .values import as_text
+
+
+def read_inputs(path: str | None, form: Form, encoding: str, fields: Sequence[str]) -> Iterator[list[Any]]:
+    """Blocks of texts or of pairs, with one for each line or row. `path` is None for standard input."""
+    rows = Rows(form, encoding, fields, every_row=True)
+    if path is None or not (is_table(path) or rows.asked):
+        if rows.asked:
+            raise UserError("--fields is for a table; name it with --input")
+        return read_lines(path, encoding)
+    found = ([as_text(value, where) for value in values] for where, values in rows.of_paths([path]))
+    return in_blocks(texts[0] if len(texts) == 1 else tuple(texts) for texts in found)

@@ -1,0 +1,44 @@
+"""Scripts that put no spaces between words: Chinese, Japanese, Thai, Lao, Khmer, Burmese and Tibetan."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable
+from itertools import islice
+
+import regex
+
+log = logging.getLogger("lexax")
+
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+"""The inside of a character class, in the syntax of `regex` and of `tokenizers`."""
+_CHARACTER = regex.compile(rf"(?=[{UNSPACED}])\X")
+_PIECES = regex.compile(rf"(?=[{UNSPACED}])\X|[^{UNSPACED}]+")
+_LONGEST_MEAN_WORD = 4.5  # characters. Segmented Chinese has under 2, and Thai under 4.
+_SAMPLE = 2000  # lines
+
+
+def has_unspaced_script(text: str) -> bool:
+    return not text.isascii() and bool(_CHARACTER.search(text))
+
+
+def characters_apart(word: str) -> list[str]:
+    """Each character of those scripts by itself, with its marks. Runs of any other script stay whole."""
+    return [word] if word.isascii() else _PIECES.findall(word)
+
+
+def first_words(lines: Iterable[str]) -> Counter[str]:
+    return Counter(word for line in islice(lines, _SAMPLE) for word in line[:1000].split())
+
+
+def needs_segmenting(words: Counter[str]) -> bool:
+    """Whether much of a text is in those scripts, with no spaces between its words. If so, it says what follows."""
+    sizes = [(len(_CHARACTER.findall(word)), n) for word, n in words.items() if has_unspaced_script(word)]
+    characters, everything = sum(size * n for size, n in sizes), sum(len(word) * n for word, n in words.items())
+    if found := characters > max(_LONGEST_MEAN_WORD * sum(n for _, n in sizes), everything / 8):
+        log.info("The text has no spaces between words, so each character is a token. For words, segment it first")
+    return found
+
+
+def lower(text: str) -> str:
+    """Unicode would make Turkish İ an i with a second dot, and so another word than the one typed in lower case."""
+    return text.replace("İ", "i").lower()
