@@ -29,6 +29,7 @@ log = logging.getLogger("lexax")
 
 MAX_XLSX = 2**29  # bytes, unpacked
 _SAMPLE, _ROWS_ABOVE_HEADER = 100, 20
+_FAULTY_NUMBER = re.compile(r"NA|(?i:n/a|nan|null|-?inf(inity)?)|#[A-Z/0]+[!?]?|\d+[.,]\d+\D*")
 _JSON = ".jsonl", ".ndjson", ".json"
 
 type Recognizes = Callable[[list[str]], bool]
@@ -316,7 +317,8 @@ def _is_header(first: list[str], others: list[list[str]]) -> bool | None:
     if first == [str(number) for number in range(len(first))] and len(first) > 1:  # As pandas writes unnamed columns.
         return True
     if numbers:
-        return not any(numbers)
+        # A first row whose number is missing or mistyped is still a row.
+        return not any(numbers) and not any(_FAULTY_NUMBER.fullmatch(cell.strip()) for cell, _ in pairs)
     if any(words_in(cell) > 2 or cell.rstrip().endswith((".", "!", "?", "。")) for cell in first):
         return False
     if any(cell in column for cell, column in pairs):

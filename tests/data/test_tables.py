@@ -122,6 +122,11 @@ def test_a_task_keeps_every_text_that_it_needs(record, texts):
     assert labelled([record])[0][0] == texts
 
 
+def test_a_first_row_with_no_number_is_not_taken_for_a_header():
+    rows = [(f"A dog runs past house {n}", f"A cat sits by house {n}", f"{n}.5" if n else "NA") for n in range(6)]
+    assert labelled(saved("a.csv", rows))[0] == (rows[0][:2], "NA")
+
+
 def test_ids_are_not_taken_for_the_texts():
     with pytest.raises(data.UserError, match="name yours with --fields"):
         labelled(saved("a.csv", [("id", "label"), (1, "late"), (2, "early")]))
