@@ -82,10 +82,6 @@ def test_each_host_tokenizes_its_own_blocks_and_gets_all(caches, tmp_path, monke
         meeting.wait(30)
         return heard
 
-    def cache_folder(name):
-        (tmp_path / caches[own.host]).mkdir(exist_ok=True)
-        return tmp_path / caches[own.host]
-
     def encode(block):
         encoded[own.host].append(block)
         return data.Ragged.of([[int(line), 7] for line in block])
@@ -96,7 +92,7 @@ def test_each_host_tokenizes_its_own_blocks_and_gets_all(caches, tmp_path, monke
             return encoding.encode_blocks("key", "lines", texts[host], lambda: blocks, encode)
 
     texts = [Text("text") for _ in range(3)]
-    monkeypatch.setattr("lexax.data.io.cache.cache_folder", cache_folder)
+    monkeypatch.setattr("lexax.data.io.cache._root", lambda: tmp_path / caches[own.host])
     if "again" in caches:
         run(0, total=1)
         encoded[0].clear()
