@@ -14,6 +14,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import jax
 import jax.numpy as jnp
+import kernels
 import numpy as np
 import synthetic
 from peers.sizes import GENERATION, NEW_TOKENS, PROMPT_TOKENS, STEPS, TINY_MODEL
@@ -88,7 +89,8 @@ def steps(name: str) -> None:
             seconds = statistics.median(np.diff(paces)) / settings["log_every"]
             report(tokens_per_second=round(settings["batch_tokens"] / seconds), loss=figures["loss"])
 
-    train.fit(recipe, lines, valid=lines[:100], on_metrics=on_metrics, **settings)
+    train.fit(recipe, lines, SCRATCH / name, valid=lines[:100], on_metrics=on_metrics, profile=True, **settings)
+    report(**kernels.busiest(SCRATCH / name, steps=5))
     report(peak_gb=(jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0) / 1e9)
 
 
