@@ -9,8 +9,8 @@ import numpy as np
 from harness import Bench, Row, read_metrics
 
 from lexax import data, zoo
-from lexax.data.images import decode
-from lexax.train.text_scores import overlap_scores
+from lexax.data.io.images import decode
+from lexax.train.metrics.text_scores import overlap_scores
 
 RESNET = "microsoft/resnet-50"
 

@@ -11,7 +11,7 @@ from harness import Bench, Row
 from lexax import data, zoo
 from lexax.data.readers.labelled import Labelled
 from lexax.data.readers.questions import read_questions
-from lexax.train.label_scores import answer_scores
+from lexax.train.metrics.label_scores import answer_scores
 
 GPT2, MINILM = "openai-community/gpt2", "sentence-transformers/all-MiniLM-L6-v2"
 TEXTS = ["The capital of France is", "Größere Häuser: naïve café, 東京の天気, привет 🙂 and", "A", "In 1969, two men"]

@@ -12,9 +12,9 @@ from matplotlib.figure import Figure
 from translation import split
 
 from lexax import data, train, zoo
-from lexax.data.encoding import count_tokens, encode_lines, learn_tokenizer
-from lexax.data.streams import StreamBatches, strided
-from lexax.train.optimizers import build_optimizer
+from lexax.data.batching.streams import StreamBatches, strided
+from lexax.data.examples.encoding import count_tokens, encode_lines, learn_tokenizer
+from lexax.train.optim.optimizers import build_optimizer
 from lexax.train.tasks.language_modelling import next_token_loss
 from lexax.zoo.kernels.cross_entropy import log_normalizer
 from lexax.zoo.kernels.sampled_softmax import draw_candidates, sampled_cross_entropy

@@ -12,9 +12,9 @@ from language_models import ptb_sets
 from translation import sets, split
 
 from lexax import data, zoo
-from lexax.data.encoding import encode_lines
-from lexax.data.streams import StreamBatches
-from lexax.data.tokenizer import START
+from lexax.data.batching.streams import StreamBatches
+from lexax.data.examples.encoding import encode_lines
+from lexax.data.tokenizers.learned import START
 
 Batch = Sequence[np.ndarray]
 

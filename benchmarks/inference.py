@@ -16,7 +16,7 @@ from peers.timing import best_of
 from translation import sets, split
 
 from lexax import data, zoo
-from lexax.train import heap
+from lexax.train.engine import heap
 from lexax.zoo.layers.positions import sinusoids
 
 NEW_TOKENS, PROMPT_TOKENS, STEPS = 64, 10, 450

@@ -9,7 +9,7 @@ from pathlib import Path
 from harness import Bench, Row
 
 from lexax.data.readers.pairs import read_examples
-from lexax.train.text_scores import overlap_scores, rouge_scores
+from lexax.train.metrics.text_scores import overlap_scores, rouge_scores
 
 SHOWN = "rouge1", "rouge2", "rougeL", "bleu"
 

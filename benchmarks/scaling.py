@@ -11,10 +11,10 @@ import numpy as np
 from harness import Bench, Row
 
 from lexax import data
-from lexax.data.framing import FramingTokenizer
-from lexax.data.masking import MaskedBatches
-from lexax.data.readers.tf_sources import import_tensorflow
-from lexax.data.streams import StreamBatches
+from lexax.data.batching.streams import StreamBatches
+from lexax.data.examples.masking import MaskedBatches
+from lexax.data.io.tensorflow import import_tensorflow
+from lexax.data.tokenizers.bert import FramingTokenizer
 
 KINDS, SIZES, SECONDS = ("windows", "masked", "packed", "bucketed"), (10_000_000, 100_000_000), 3
 

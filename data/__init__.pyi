@@ -1,7 +1,9 @@
-from .batches import Batches as Batches
+from .batching.batches import Batches as Batches
+from .batching.prefetch import prefetch as prefetch
+from .batching.windows import Windows as Windows
 from .errors import UserError as UserError
-from .parallel import encode_pairs as encode_pairs
-from .pipeline import prefetch as prefetch
+from .examples.pairs import encode_pairs as encode_pairs
+from .examples.words import encode_words as encode_words
 from .ragged import Ragged as Ragged
 from .readers.captions import read_captioned as read_captioned
 from .readers.documents import read_documents as read_documents
@@ -9,6 +11,4 @@ from .readers.labelled import read_labelled as read_labelled
 from .readers.pairs import read_pairs as read_pairs
 from .readers.prose import read_prose as read_prose
 from .readers.sources import read_corpus as read_corpus
-from .tokenizer import Tokenizer as Tokenizer
-from .windows import Windows as Windows
-from .words import encode_words as encode_words
+from .tokenizers.learned import Tokenizer as Tokenizer

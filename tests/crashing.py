@@ -18,10 +18,10 @@ from pathlib import Path
 import jax
 
 from lexax import zoo
-from lexax.data import pipeline
-from lexax.train import fitting, main, runtime  # noqa: F401
-from lexax.train.tasks import phrases, word_vectors  # noqa: F401
-from lexax.zoo import run_folder
+from lexax.data.batching import prefetch
+from lexax.train import fitting, main  # noqa: F401
+from lexax.train.engine import runtime
+from lexax.zoo.formats import run_folder
 
 # For each part of a run: a pattern for the calls to the file system that it makes, and about how many it makes.
 PHASES = {
@@ -90,7 +90,7 @@ def ctrl_c():
     yield at("saving", 20, lambda: signal_after(0, signal.SIGINT))
 
 
-pipeline.has_tensorflow = lambda: False  # It does not survive a fork.
+prefetch.has_tensorflow = lambda: False  # It does not survive a fork.
 endings = {"unbroken": attempt("unbroken")}
 for fault in sys.argv[1].split(","):
     endings[fault] = [attempt(fault, prepare) for prepare in globals()[fault]()]

@@ -2,14 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable
-from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
 from toys import capital_questions, coloured_corners, labelled_lines, reversal_pairs, topic_documents, topic_lines
 
 from lexax import train, zoo
-from lexax.train.settings import flatten, override
+from lexax.train.recipes.settings import flatten, override
+from lexax.train.tasks import registry
 
 
 def pad_rows_and_columns(batch):
@@ -44,14 +44,14 @@ TASKS = {
     "translation": Task(reversal_pairs(400), pad_rows_and_columns, 0.05),
     # Windows that start with the same token cannot be told apart at first.
     "language_modelling": Task(topic_lines(400), pad_rows, 0.1),
-    "masked_words": Task(topic_lines(400), pad_rows, 0.05),
+    "masked_lm": Task(topic_lines(400), pad_rows, 0.05),
     "classification": Task(labelled_lines(400), pad_rows_and_columns, 0.05),
-    "phrases": Task(labelled_lines(400), pad_rows_and_columns, 0.05),
+    "text_cnn": Task(labelled_lines(400), pad_rows_and_columns, 0.05),
     "captioning": Task(coloured_corners(100), pad_rows, 0.05),
-    "answering": Task(
+    "question_answering": Task(
         capital_questions(400), pad_rows_and_columns, 0.05, ("spans/bias", "layers_1/feed_forward_norm/bias")
     ),
-    "neighbours": Task(topic_documents(40), pad_rows_and_columns, 0.05),
+    "skip_thought": Task(topic_documents(40), pad_rows_and_columns, 0.05),
     "word_vectors": WINDOWS,
     "subword_vectors": WINDOWS,
     "document_vectors": WINDOWS,
@@ -68,7 +68,7 @@ def with_settings(recipe, settings):
 
 
 def job_of(recipe):
-    return import_module(f"lexax.train.tasks.{recipe.task}").prepare(recipe, TASKS[recipe.task].data, None, None)
+    return registry.TASKS[recipe.task](recipe, TASKS[recipe.task].data, None, None)
 
 
 def save_starting_vectors(path):

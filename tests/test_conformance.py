@@ -22,14 +22,15 @@ from toys import (
 )
 
 from lexax import train, zoo
-from lexax.data.shares import WHOLE
-from lexax.data.tokenizer import END, START
-from lexax.train import run
-from lexax.train.checkpoints import Standing
+from lexax.data.batching.shares import WHOLE
+from lexax.data.tokenizers.learned import END, START
+from lexax.train.engine.sharded_job import ShardedJob
 from lexax.train.recipes.base import NetworkRecipe
-from lexax.train.settings import flatten, override
-from lexax.train.sharding import ShardedJob
-from lexax.zoo import decoding, run_folder
+from lexax.train.recipes.settings import flatten, override
+from lexax.train.storage import claims
+from lexax.train.storage.checkpoints import Standing
+from lexax.zoo import decoding
+from lexax.zoo.formats import run_folder
 
 # For each architecture, the shapes of its inputs and of its output, for a vocabulary of 1,000.
 SHAPES = {
@@ -188,10 +189,10 @@ def test_save_and_load_change_nothing(name, trained, tmp_path):
     recipe = RECIPES[name]
     step, state, batch = start_job(recipe, steps=10)
     state, _ = step(state, batch)
-    with run.claim(tmp_path / "state", CONFIG) as (_, checkpoints):
+    with claims.claim(tmp_path / "state", CONFIG) as (_, checkpoints):
         run_folder.write_config(tmp_path / "state", CONFIG)
         checkpoints.save(1, state, Standing())
-    with run.claim(tmp_path / "state", CONFIG) as (_, checkpoints):
+    with claims.claim(tmp_path / "state", CONFIG) as (_, checkpoints):
         restored = checkpoints.restore(jax.tree.map(jnp.zeros_like, state))
     chex.assert_trees_all_equal(restored.replace(total_steps=state.total_steps), state)
     chex.assert_trees_all_equal(zoo.load_variables(tmp_path / "state"), jax.device_get(state.variables))

@@ -22,7 +22,7 @@ from lexax import train, zoo
 from lexax.train import fitting
 from lexax.train.recipes import RECIPES
 from lexax.zoo import architectures
-from lexax.zoo.hub import files
+from lexax.zoo.formats.huggingface import files
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

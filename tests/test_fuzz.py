@@ -15,7 +15,7 @@ from PIL import Image
 from toys import capital_questions
 
 from lexax import data, zoo
-from lexax.data.images import as_bytes, decode
+from lexax.data.io.images import as_bytes, decode
 from lexax.data.readers.questions import read_questions
 from lexax.data.readers.ratings import read_ratings
 

@@ -10,11 +10,12 @@ import pytest
 from task_data import TASKS, job_of, save_starting_vectors, with_settings
 
 from lexax import train, zoo
-from lexax.data.shares import WHOLE
-from lexax.data.tokenizer import END, START
+from lexax.data.batching.shares import WHOLE
+from lexax.data.tokenizers.learned import END, START
+from lexax.train.engine.sharded_job import ShardedJob
 from lexax.train.recipes.base import NetworkRecipe
-from lexax.train.sharding import ShardedJob
-from lexax.zoo import architectures, decoding, stablehlo
+from lexax.zoo import architectures, decoding
+from lexax.zoo.formats import stablehlo
 from lexax.zoo.kernels import fused_attention
 
 PRESETS = "gnmt-8", "transformer-tiny", "transformer-base", "transformer-big", "bert-base", "gpt2-small"

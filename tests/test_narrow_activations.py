@@ -8,7 +8,7 @@ import pytest
 from task_data import job_of, with_settings
 
 from lexax import train, zoo
-from lexax.data.shares import WHOLE
+from lexax.data.batching.shares import WHOLE
 from lexax.zoo import decoding
 from lexax.zoo.kernels.cross_entropy import summed_cross_entropy
 

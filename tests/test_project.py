@@ -12,7 +12,7 @@ import pytest
 from toys import labelled_lines, topic_lines, write_lines
 
 ROOT = Path(__file__).parents[1]
-PURE = ("zoo/kernels", "zoo/layers", "zoo/models", "zoo/decoding", "zoo/configs.py")
+PURE = ("zoo/kernels", "zoo/layers", "zoo/models", "zoo/decoding", "zoo/configs/checks.py")
 
 
 def imports_of(path):

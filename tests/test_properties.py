@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 from lexax import data, zoo
+from lexax.data.batching.packing import pack
+from lexax.data.batching.streams import StreamBatches
 from lexax.data.io import files
-from lexax.data.packing import pack
-from lexax.data.running import RunningTokenizer
-from lexax.data.streams import StreamBatches
+from lexax.data.tokenizers.gpt2 import RunningTokenizer
 from lexax.zoo.decoding import Decoder, beam_search
 
 every_seed = pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 12))))

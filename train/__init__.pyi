@@ -1,8 +1,8 @@
 from .cli import main as main
-from .evaluation import evaluate as evaluate
+from .custom_loop import loop as loop
+from .distributed.meshes import shard as shard
+from .evaluation.scoring import evaluate as evaluate
 from .fitting import fit as fit
-from .meshes import shard as shard
-from .own_models import loop as loop
 from .recipes import RECIPES as RECIPES
 from .recipes.base import Optimizer as Optimizer
 from .recipes.captions import ShowAttendTellRecipe as ShowAttendTellRecipe

@@ -6,24 +6,27 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from ..data.errors import UserError
 from ..data.io.cache import leaving_nothing
 from ..data.io.paths import as_path
-from ..data.readers.columns import noting_choices
+from ..data.io.workers import among
 from ..data.readers.sources import as_paths
 from ..data.readers.splits import spare_validation, take_split
-from ..data.workers import among
-from ..zoo import architectures, run_folder
-from . import cluster, heap, run, runtime, trainer
-from .journal import OnMetrics
+from ..data.readers.tabular.columns import noting_choices
+from ..zoo.formats import run_folder
+from ..zoo.loading import load
+from .distributed import cluster
+from .engine import heap, runtime, trainer
+from .engine.metrics_log import OnMetrics
 from .recipes import RECIPES
 from .recipes.base import DenseOptions, Recipe
 from .recipes.labels import LabelRecipe
-from .settings import override, suggestion
+from .recipes.settings import override, suggestion
+from .storage import claims
+from .tasks.registry import TASKS
 
 _BUDGETS = "epochs", "steps", "minutes"
 # These say how to read the data or how to carry out the run. They do not define it, so a resumed run may change them.
@@ -58,7 +61,7 @@ def fit(
         scores = train_recipe(recipe, data, folder, valid, on_metrics)
         if recipe.dry_run:
             return scores
-        model = architectures.load(folder)
+        model = load(folder)
     if scores:
         model.cross_validation = scores
     return model
@@ -78,7 +81,7 @@ def train_recipe(
         return _train(recipe, data, out, valid, on_metrics, sources)
     if recipe.cluster:
         raise UserError("--folds runs on one host")
-    from .cross_validation import cross_validate, deal_folds
+    from .evaluation.cross_validation import cross_validate, deal_folds
     from .tasks.labels import read_split
 
     labelled = read_split(data, "train", recipe.encoding, recipe.fields)
@@ -106,8 +109,8 @@ def _train(
     config = {"recipe": name, "settings": _defining(recipe)}
     with cluster.together(), among(cluster.hosts()), noting_choices() as chosen:
         # A clash with the folder is found before any time goes to reading the data.
-        resumed = out if run.saved_config(out, config, _defining(RECIPES.get(name, recipe))) else None
-        job = import_module(f".tasks.{recipe.task}", __package__).prepare(recipe, data, valid, resumed)
+        resumed = out if claims.saved_config(out, config, _defining(RECIPES.get(name, recipe))) else None
+        job = TASKS[recipe.task](recipe, data, valid, resumed)
     config |= {"fields": chosen[0]} if chosen else {}
     return trainer.train(
         dataclasses.replace(job, config=config | job.config, sources=sources), recipe, out, on_metrics, started

@@ -3,22 +3,22 @@
 import logging
 import os
 from dataclasses import replace
-from importlib import import_module
 from typing import Any
 
 from ..data.errors import UserError
 from ..data.io.paths import as_path
+from ..data.readers.corpus import read_running_text
 from ..data.readers.pairs import read_pairs
 from ..data.readers.splits import take_split
 from ..data.readers.tokenized import save_tokenized
-from ..data.running import read_running_text
-from . import runtime
+from .engine import runtime
 from .fitting import named_recipe
 from .recipes.base import DenseOptions, Recipe
+from .tasks.registry import TASKS
 
 log = logging.getLogger("lexax")
 
-_RUNNING_TEXT = "language_modelling", "masked_words", "word_vectors", "subword_vectors"
+_RUNNING_TEXT = "language_modelling", "masked_lm", "word_vectors", "subword_vectors"
 
 
 def tokenize(recipe: str | Recipe, data: Any, out: str | os.PathLike, **settings: Any) -> None:
@@ -38,7 +38,7 @@ def tokenize(recipe: str | Recipe, data: Any, out: str | os.PathLike, **settings
     )
     # The settings may be those of the pod that will train.
     here = replace(recipe, device=None, devices=None, mesh=None, cluster=None, hosts=None, host=None)
-    import_module(f".tasks.{recipe.task}", __package__).prepare(here, corpus, None, None)
+    TASKS[recipe.task](here, corpus, None, None)
     match corpus:
         case (text, bool(documents)):
             save_tokenized(folder, "documents" if documents else "lines", [text])

@@ -3,17 +3,25 @@
 Models are imported when they are needed, so that opening a word-vector file does not wait for jax.
 """
 
-import os
-import re
 from dataclasses import asdict, dataclass, fields, is_dataclass
-from functools import partial
 from importlib import import_module
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from ..data.errors import UserError
-from ..data.io.paths import as_path
-from . import configs, run_folder
+from .configs.bert import BertConfig
+from .configs.captioning import ShowAttendTellConfig, ShowTellConfig
+from .configs.gpt2 import GPT2Config
+from .configs.recurrent import (
+    EncoderDecoderConfig,
+    GNMTConfig,
+    RecurrentLMConfig,
+    RNNSearchConfig,
+    SkipThoughtConfig,
+    SutskeverConfig,
+)
+from .configs.text_cnn import TextCNNConfig
+from .configs.transformer import TransformerConfig
+from .configs.vectors import CBOWConfig, Doc2VecConfig, FastTextConfig, SIFConfig, SkipGramConfig
 
 
 @dataclass(frozen=True)
@@ -25,30 +33,29 @@ class Architecture:
     """A class or a file, whose `from_run` gives what `load` returns."""
 
 
-# OWNER/NAME, or one of the old names that have no owner; and perhaps @REVISION.
-_HUB_NAME = r"(\w[\w.-]*/\w[\w.-]*|(distil)?(gpt2|(bert|roberta)-(base|large))[\w.-]*)(@\w[\w./-]*)?"
-_PATH_LIKE = r"^runs/|\.(txt|vec|bin|gz|xz|bz2|zst|json)$"
 _WIDEST = 2**20
-_TRANSLATOR, _CAPTIONER = "translator.Translator", "captioner.Captioner"
+_TRANSLATOR, _CAPTIONER = "pipelines.generation.translator.Translator", "pipelines.generation.captioner.Captioner"
 ARCHITECTURES = {
-    "skipgram": Architecture(configs.SkipGramConfig, "skipgram.SkipGram", "vectors.words.WordVectors"),
-    "cbow": Architecture(configs.CBOWConfig, "cbow.CBOW", "vectors.words.WordVectors"),
-    "fasttext": Architecture(configs.FastTextConfig, "fasttext.FastText", "vectors.subwords.SubwordVectors"),
-    "doc2vec": Architecture(configs.Doc2VecConfig, "doc2vec.Doc2Vec", "vectors.documents.DocumentVectors"),
-    "sif": Architecture(configs.SIFConfig, "sif.SIF", "vectors.sentences.SentenceVectors"),
-    "transformer": Architecture(configs.TransformerConfig, "transformer.Transformer", _TRANSLATOR),
-    "sutskever": Architecture(configs.SutskeverConfig, "sutskever.Sutskever", _TRANSLATOR),
-    "encoder-decoder": Architecture(configs.EncoderDecoderConfig, "encoder_decoder.EncoderDecoder", _TRANSLATOR),
-    "rnnsearch": Architecture(configs.RNNSearchConfig, "rnnsearch.RNNSearch", _TRANSLATOR),
-    "gnmt": Architecture(configs.GNMTConfig, "gnmt.GNMT", _TRANSLATOR),
-    "text-cnn": Architecture(configs.TextCNNConfig, "text_cnn.TextCNN", "phrase_classifier.PhraseClassifier"),
-    "show-tell": Architecture(configs.ShowTellConfig, "show_tell.ShowTell", _CAPTIONER),
-    "show-attend-tell": Architecture(configs.ShowAttendTellConfig, "show_attend_tell.ShowAttendTell", _CAPTIONER),
-    "bert": Architecture(configs.BertConfig, "bert.Bert", "encoders.heads."),
-    "gpt2": Architecture(configs.GPT2Config, "gpt2.GPT2", "language_model.GPT2Model"),
-    "rnn-lm": Architecture(configs.RecurrentLMConfig, "rnn_lm.RecurrentLM", "language_model.LanguageModel"),
+    "skipgram": Architecture(SkipGramConfig, "vectors.skipgram.SkipGram", "vectors.words.WordVectors"),
+    "cbow": Architecture(CBOWConfig, "vectors.cbow.CBOW", "vectors.words.WordVectors"),
+    "fasttext": Architecture(FastTextConfig, "vectors.fasttext.FastText", "vectors.subwords.SubwordVectors"),
+    "doc2vec": Architecture(Doc2VecConfig, "vectors.doc2vec.Doc2Vec", "vectors.documents.DocumentVectors"),
+    "sif": Architecture(SIFConfig, "vectors.sif.SIF", "vectors.sentences.SentenceVectors"),
+    "transformer": Architecture(TransformerConfig, "transformer.Transformer", _TRANSLATOR),
+    "sutskever": Architecture(SutskeverConfig, "recurrent.sutskever.Sutskever", _TRANSLATOR),
+    "encoder-decoder": Architecture(EncoderDecoderConfig, "recurrent.encoder_decoder.EncoderDecoder", _TRANSLATOR),
+    "rnnsearch": Architecture(RNNSearchConfig, "recurrent.rnnsearch.RNNSearch", _TRANSLATOR),
+    "gnmt": Architecture(GNMTConfig, "recurrent.gnmt.GNMT", _TRANSLATOR),
+    "text-cnn": Architecture(TextCNNConfig, "text_cnn.TextCNN", "pipelines.phrase_classifier.PhraseClassifier"),
+    "show-tell": Architecture(ShowTellConfig, "recurrent.show_tell.ShowTell", _CAPTIONER),
+    "show-attend-tell": Architecture(ShowAttendTellConfig, "recurrent.show_attend_tell.ShowAttendTell", _CAPTIONER),
+    "bert": Architecture(BertConfig, "bert.Bert", "pipelines.encoders.heads."),
+    "gpt2": Architecture(GPT2Config, "gpt2.GPT2", "pipelines.generation.language_model.GPT2Model"),
+    "rnn-lm": Architecture(
+        RecurrentLMConfig, "recurrent.rnn_lm.RecurrentLM", "pipelines.generation.language_model.LanguageModel"
+    ),
     "skip-thought": Architecture(
-        configs.SkipThoughtConfig, "skip_thought.SkipThought", "vectors.thoughts.ThoughtVectors"
+        SkipThoughtConfig, "recurrent.skip_thought.SkipThought", "pipelines.skip_thought.ThoughtVectors"
     ),
 }
 
@@ -89,67 +96,9 @@ def described(saved: dict[str, Any]) -> Any:
     return build(_architecture_of(saved).config(**saved["config"]), **saved["attributes"])
 
 
-def load(
-    model: str | os.PathLike,
-    checkpoint: run_folder.Checkpoint = "best",
-    *,
-    encoding: str = "utf-8",
-    precision: Literal["float32", "bfloat16", "int8"] = "float32",
-) -> Any:
-    """Open a run folder, a Hugging Face name or folder, or a word-vector file whose words are in `encoding`.
-
-    `precision` is that of a network's matrix products.
-    """
-    if precision not in ("float32", "bfloat16", "int8"):
-        raise UserError(f"precision must be float32, bfloat16 or int8, not {precision!r}")
-    if (path := as_path(model)).is_file():
-        loaded = _resolve("vectors.files.read_vectors")(path, encoding)
-    elif is_hub_model(model):
-        loaded = _resolve("hub.checkpoint.open_checkpoint")(os.fspath(model))
-    else:
-        try:
-            loaded = _open_run(path, checkpoint)
-            loaded.fields = run_folder.read_config(path).get("fields", ())
-        except UserError:
-            raise
-        except (LookupError, TypeError, AttributeError, ValueError) as error:
-            raise UserError(f"{path} is damaged: its files are not as lexax writes them ({error!r:.200})") from error
-    if precision == "int8":
-        if not hasattr(loaded, "quantize"):
-            raise UserError(f"int8 is for GPT-2, and {model} holds a {type(loaded).__name__} model")
-        loaded.quantize()
-    elif precision != "float32" and is_network(loaded):
-        loaded.module = loaded.module.clone(dtype=precision)
-        loaded.params = _resolve("layers.basic.with_narrow_kernels")(loaded.params, precision)
-    return loaded
-
-
 def is_network(loaded: Any) -> bool:
     """Whether what `load` gave runs its module on text or images, as tables of vectors do not."""
     return hasattr(loaded, "tokenizer") or hasattr(loaded, "feature_maps")
-
-
-def is_hub_model(model: str | os.PathLike) -> bool:
-    """A folder as transformers saves it, or a name. What may be a mistyped path is never looked up."""
-    if (path := as_path(model)).exists():
-        config = path / run_folder.CONFIG
-        return config.is_file() and b'"model_type"' in config.read_bytes() and not run_folder.is_run(path)
-    named = isinstance(model, str) and re.fullmatch(_HUB_NAME, model, re.ASCII)
-    return bool(named) and not Path(path.parts[0]).exists() and not re.search(_PATH_LIKE, os.fspath(model))
-
-
-def _open_run(path: Path, checkpoint: run_folder.Checkpoint) -> Any:
-    variables = _resolve("checkpoints.load_variables")(path, checkpoint)
-    if (saved := run_folder.read_config(path).get("model")) is None:
-        raise UserError(f"{path} holds a module of your own; open its variables with zoo.load_variables")
-    params = _resolve("adapters.merged")(variables) if "frozen" in variables else variables["params"]
-    wrapper = _resolve(_architecture_of(saved).wrapper)
-    if not getattr(wrapper, "is_table", False):
-        return wrapper.from_run(path, saved, described(saved), params)
-    # Word vectors are used without their module, and so without waiting for jax.
-    loaded = wrapper.from_run(path, saved, None, params)
-    loaded.params, loaded.build_module = params, partial(described, saved)
-    return loaded
 
 
 def _architecture_of(saved: dict[str, Any]) -> Architecture:

@@ -23,7 +23,7 @@ from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 from word_vectors import lower_cased_lines
 
 from lexax import data, train, zoo
-from lexax.data.running import RunningTokenizer
+from lexax.data.tokenizers.gpt2 import RunningTokenizer
 from lexax.zoo import architectures
 
 SETTINGS = json.loads(sys.argv[1])

@@ -30,10 +30,12 @@ from jax.experimental import topologies
 
 from lexax import train
 from lexax.data import UserError
-from lexax.train import batch_size, costs, meshes, sharding
+from lexax.train.distributed import meshes
+from lexax.train.engine import costs, sharded_job
+from lexax.train.optim import batch_size
 from lexax.train.recipes.base import NetworkRecipe, Recipe
+from lexax.train.recipes.settings import override
 from lexax.train.recipes.vectors import WindowRecipe
-from lexax.train.settings import override
 from lexax.zoo import architectures
 from lexax.zoo.kernels.devices import row_parts
 
@@ -87,11 +89,11 @@ def pretend_to_have(count: int) -> None:
     """lexax chooses its types, its kernels and its mesh by asking JAX these questions."""
     gpus = topologies.get_topology_desc(platform="cuda", target_config=H100, topology=f"1x1x{count}").devices
     jax.devices, jax.device_count, jax.default_backend = lambda: gpus, lambda: count, lambda: "gpu"
-    sharding.device_memory = lambda: MEMORY * 3 // 4  # That is what JAX takes.
-    sharding.put = lambda array, _: array  # These devices can hold nothing, not even a random key.
+    sharded_job.device_memory = lambda: MEMORY * 3 // 4  # That is what JAX takes.
+    sharded_job.put = lambda array, _: array  # These devices can hold nothing, not even a random key.
 
 
-def first_step(recipe: Recipe, rows: int | None, scratch: Path) -> tuple[sharding.ShardedJob, Any]:
+def first_step(recipe: Recipe, rows: int | None, scratch: Path) -> tuple[sharded_job.ShardedJob, Any]:
     """What `--dry-run` would compile, with the vocabulary and the batch that a large corpus would give."""
     data, settings = synthetic.data_for(recipe, scratch)
     if isinstance(recipe, NetworkRecipe):

@@ -26,17 +26,17 @@ def data_for(recipe: Recipe, scratch: Path) -> tuple[Any, dict[str, Any]]:
             return list(zip(texts, reversed(texts), strict=True)), {}
         case "language_modelling" if getattr(recipe, "learn", None) == "pairs":
             return list(zip(texts, reversed(texts), strict=True)), {}
-        case "language_modelling" | "masked_words":
+        case "language_modelling" | "masked_lm":
             return texts, {}
-        case "classification" | "phrases":
+        case "classification" | "text_cnn":
             return [(text, f"class {number % 2}") for number, text in enumerate(texts)], {}
-        case "answering":
+        case "question_answering":
             answers = [{"text": text.split()[:1], "answer_start": [0]} for text in texts]
             contexts = [" ".join([text] * 10) for text in texts]
             return [
                 {"question": q, "context": c, "answers": a} for q, c, a in zip(texts, contexts, answers, strict=True)
             ], {}
-        case "neighbours":
+        case "skip_thought":
             return [" ".join(f"{text.capitalize()}." for text in texts[top::40]) for top in range(40)], {}
         case "captioning":
             return [(np.full((32, 32, 3), shade, np.uint8), texts[shade]) for shade in range(32)], {"encoder": "small"}

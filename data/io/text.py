@@ -4,7 +4,7 @@ import logging
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Self
 
@@ -15,6 +15,7 @@ import xxhash
 
 from ..errors import UserError
 from .cache import TOKENS, cache_folder, cached, entry_name, is_cached, is_intact
+from .files import MAX_LINE
 from .paths import is_remote, reading
 
 log = logging.getLogger("lexax")
@@ -161,3 +162,18 @@ class Text:
 
 def _type(tokens: bool) -> pa.DataType:
     return pa.list_(pa.string()) if tokens else pa.string()
+
+
+_BLOCK = 8192  # records
+
+
+def in_blocks(records: Iterable[Any]) -> Iterator[list[Any]]:
+    block, size = [], 0
+    for record in records:
+        block.append(record)
+        size += len(record) if isinstance(record, Sized) else 0
+        if len(block) == _BLOCK or size > MAX_LINE:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block

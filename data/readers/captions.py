@@ -12,22 +12,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..album import Album
 from ..errors import UserError
-from ..images import as_bytes, read_image
 from ..io.bad_rows import BadRows
 from ..io.files import format_suffix, read_json_document
 from ..io.folders import is_collection, read_each
-from ..io.text import Text
-from .columns import noting_choices
-from .forms import CAPTIONS
+from ..io.images import as_bytes, read_image
+from ..io.text import Text, in_blocks
+from .image_store import Album
 from .labelled import shared_length
-from .records import has_records
-from .rows import Rows
-from .sources import as_paths, in_blocks
+from .sources import as_paths
 from .splits import Split
-from .tables import is_table, table_of_records
-from .values import strings_in
+from .tabular.columns import noting_choices
+from .tabular.forms import CAPTIONS
+from .tabular.records import has_records
+from .tabular.rows import Rows
+from .tabular.tables import is_table, table_of_records
+from .tabular.values import strings_in
 
 log = logging.getLogger("lexax")
 

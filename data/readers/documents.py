@@ -9,13 +9,13 @@ from ..io.files import chunks_of, decode_lines, read_lines
 from ..io.folders import is_collection, join_lines, read_each
 from ..io.paths import reading
 from ..io.text import Text
-from .columns import noting_choices
-from .forms import CORPUS, DOCUMENTS
-from .records import has_records
-from .rows import Row, Rows, contents
 from .sources import append_corpus, as_line, as_paths, not_empty
-from .tables import is_table
-from .values import as_name, as_text
+from .tabular.columns import noting_choices
+from .tabular.forms import CORPUS, DOCUMENTS
+from .tabular.records import has_records
+from .tabular.rows import Row, Rows, contents
+from .tabular.tables import is_table
+from .tabular.values import as_name, as_text
 
 
 class Documents(NamedTuple):

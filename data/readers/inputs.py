@@ -5,11 +5,11 @@ from typing import Any
 
 from ..errors import UserError
 from ..io.files import read_lines
-from .columns import Form
-from .rows import Rows
-from .sources import in_blocks
-from .tables import is_table
-from .values import as_text
+from ..io.text import in_blocks
+from .tabular.columns import Form
+from .tabular.rows import Rows
+from .tabular.tables import is_table
+from .tabular.values import as_text
 
 
 def read_inputs(path: str | None, form: Form, encoding: str, fields: Sequence[str]) -> Iterator[list[Any]]:

@@ -15,14 +15,14 @@ from ..errors import UserError
 from ..io.bad_rows import BadRows
 from ..io.files import format_suffix
 from ..io.folders import is_collection, read_each, text_of
-from ..io.text import Text
-from .columns import noting_choices
-from .forms import LABELLED
-from .records import has_records
-from .rows import Row, Rows, contents
-from .sources import as_paths, in_blocks, not_empty
-from .tables import is_table
-from .values import as_name, as_text
+from ..io.text import Text, in_blocks
+from .sources import as_paths, not_empty
+from .tabular.columns import noting_choices
+from .tabular.forms import LABELLED
+from .tabular.records import has_records
+from .tabular.rows import Row, Rows, contents
+from .tabular.tables import is_table
+from .tabular.values import as_name, as_text
 
 log = logging.getLogger("lexax")
 

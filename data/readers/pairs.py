@@ -10,17 +10,17 @@ import numpy as np
 from ..errors import UserError
 from ..io.files import format_suffix, read_lines
 from ..io.folders import is_collection
-from ..io.text import Text
-from .columns import noting_choices
-from .delimited import likeliest_separator
-from .forms import PAIRS
-from .records import has_records
-from .rows import Rows
-from .sources import append_corpus, append_file, as_paths, in_blocks, not_empty
+from ..io.text import Text, in_blocks
+from .sources import append_corpus, append_file, as_paths, not_empty
 from .splits import Unordered
-from .tables import is_table
+from .tabular.columns import noting_choices
+from .tabular.delimited import likeliest_separator
+from .tabular.forms import PAIRS
+from .tabular.records import has_records
+from .tabular.rows import Rows
+from .tabular.tables import is_table
+from .tabular.values import strings_in
 from .tokenized import open_tokenized
-from .values import strings_in
 
 Example = tuple[Any, list[Any]]
 

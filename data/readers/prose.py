@@ -9,14 +9,9 @@ import numpy as np
 import regex
 import sentencex
 
-from ..encoding import encode_lines
 from ..errors import UserError
-from ..io.text import Text
-from ..ragged import Ragged, ranges
-from ..spelling import source_tokenizer
-from ..tokenizer import Tokenizer
+from ..io.text import Text, in_blocks
 from .documents import read_documents
-from .sources import in_blocks
 
 log = logging.getLogger("lexax")
 
@@ -28,13 +23,6 @@ class Prose(NamedTuple):
     sentences: Text
     counts: np.ndarray
     """Sentences in each document."""
-
-
-class Triples(NamedTuple):
-    sequences: dict[str, Ragged]
-    """`sentence`, `previous` and `following`."""
-    usable: np.ndarray
-    """Those that lie within one document."""
 
 
 def read_prose(
@@ -78,22 +66,3 @@ def _paragraphs(document: str, longest: int | None) -> Iterator[str]:
         most = f"(?s:.{{1,{longest}}})"
         for stretch in regex.split(rf"\n(?<={_SENTENCE_END} *\n)", paragraph):
             yield from regex.findall(rf"{most}(?:\Z|{_SENTENCE_END}\s)|{most}\s|{most}", stretch)
-
-
-def encode_triples(prose: Prose, tokenizer: Tokenizer, max_length: int, embedding: str = "table") -> Triples:
-    """A sentence over `max_length` tokens becomes several even pieces, which are one another's neighbours."""
-    read, written = (
-        encode_lines(prose.sentences, each) for each in (source_tokenizer(tokenizer, embedding), tokenizer)
-    )
-    pieces = -(-np.maximum(read.lengths, written.lengths) // max_length)
-    if long := np.count_nonzero(pieces > 1):
-        log.info(f"{long:,} of {len(pieces):,} sentences have over {max_length} tokens, and are taken in pieces")
-    sentence, place = np.repeat(np.arange(len(pieces)), pieces), ranges(np.zeros_like(pieces), pieces)
-
-    def shifted(side: Ragged, by: int) -> Ragged:
-        starts = side.offsets[sentence] + side.lengths[sentence] * place // pieces[sentence]
-        return Ragged(side.values, np.append(starts, side.offsets[-1])[by : len(starts) - 1 + by])
-
-    document = np.repeat(np.arange(len(prose.counts)), prose.counts)[sentence]
-    sequences = {"previous": shifted(written, 0), "sentence": shifted(read, 1), "following": shifted(written, 2)}
-    return Triples(sequences, np.flatnonzero(document[:-2] == document[2:]))

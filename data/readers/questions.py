@@ -5,17 +5,13 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..errors import UserError
-from ..framing import Framed, FramingTokenizer
 from ..io.bad_rows import BadRows
-from ..ragged import Ragged
-from .columns import noting_choices
-from .forms import QUESTIONS
-from .rows import Rows
 from .sources import as_paths
-from .values import as_list, as_name, as_text, is_missing, is_numeric, strings_in
+from .tabular.columns import noting_choices
+from .tabular.forms import QUESTIONS
+from .tabular.rows import Rows
+from .tabular.values import as_list, as_name, as_text, is_missing, is_numeric, strings_in
 
 log = logging.getLogger("lexax")
 
@@ -29,14 +25,6 @@ class Question(NamedTuple):
     answers: Sequence[str] = ()
     start: int = 0
     """Of the first answer, in characters."""
-
-
-class Windows(NamedTuple):
-    framed: Framed
-    question: np.ndarray
-    """The question that each window belongs to."""
-    offsets: Ragged
-    """The characters that each of its context tokens covers, as (start, end)."""
 
 
 @noting_choices()
@@ -82,39 +70,3 @@ def _start_of(answer: str, context: str, given: int | None) -> int | None:
     if len(places) > 1 and given is not None:
         places = [place for place in places if abs(place - given) <= _NEAR]
     return places[0] if len(places) == 1 else None
-
-
-def windows_of(questions: Sequence[Question], tokenizer: FramingTokenizer, length: int) -> Windows:
-    """Windows of at most `length` tokens, the question's included. They overlap by a third of that."""
-    room, contexts = tokenizer.room(length, pair=True), list(dict.fromkeys(each.context for each in questions))
-    encodings = tokenizer.backend.encode_batch(contexts, add_special_tokens=False)
-    encoded = {
-        context: (each.ids, np.array(each.offsets, np.int32)) for context, each in zip(contexts, encodings, strict=True)
-    }
-    asked = tokenizer.ids([each.question.strip() for each in questions])
-    if cut := sum(len(ids) > room // 2 for ids in asked):
-        log.warning(f"{cut:,} of {len(asked):,} questions were cut to {room // 2} tokens")
-    examples, owners, offsets = [], [], []
-    for number, (question, ids) in enumerate(zip(questions, asked, strict=True)):
-        (context, places), ids = encoded[question.context], ids[: room // 2]
-        size = room - len(ids)
-        overlap = min(length // 3, size // 2)
-        for top in range(0, max(len(context) - overlap, bool(context)), size - overlap):
-            examples.append((ids, context[top : top + size]))
-            owners.append(number)
-            offsets.append(places[top : top + size])
-    spans = Ragged(np.concatenate([np.zeros((0, 2), np.int32), *offsets]), np.cumsum([0, *map(len, offsets)]))
-    return Windows(tokenizer.frame_all(examples, length, "windows"), np.array(owners, int), spans)
-
-
-def answer_tokens(questions: Sequence[Question], windows: Windows) -> np.ndarray:
-    """The first and last token of the answer in each window, or the window's first if it lacks the whole answer."""
-    ends = np.zeros((len(windows.question), 2), np.int32)
-    for window, number in enumerate(windows.question):
-        question, offsets = questions[number], windows.offsets[window]
-        answer = question.answers[0]
-        start, end = question.start + len(answer) - len(answer.lstrip()), question.start + len(answer.rstrip())
-        inside = np.flatnonzero((offsets[:, 1] > start) & (offsets[:, 0] < end))
-        if len(inside) and offsets[0, 0] <= start and end <= offsets[-1, 1]:
-            ends[window] = windows.framed.second[window] + inside[[0, -1]]
-    return ends

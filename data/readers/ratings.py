@@ -8,11 +8,11 @@ from ..errors import UserError
 from ..io.bad_rows import BadRows
 from ..io.files import format_suffix
 from ..io.text import Text
-from . import delimited
-from .forms import RATED
-from .rows import Rows
-from .tables import is_table
-from .values import as_name, as_text, is_numeric
+from .tabular import delimited
+from .tabular.forms import RATED
+from .tabular.rows import Rows
+from .tabular.tables import is_table
+from .tabular.values import as_name, as_text, is_numeric
 
 
 class Analogy(NamedTuple):

@@ -2,22 +2,20 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..errors import UserError
-from ..io.files import MAX_LINE, read_lines
+from ..io.files import read_lines
 from ..io.paths import GCS_PREFIX
-from ..io.text import Text
+from ..io.text import Text, in_blocks
 from ..scripts import has_unspaced_script
-from .columns import noting_choices
-from .forms import CORPUS
-from .rows import Rows
-from .tables import is_frame, is_table
-from .tf_sources import TFDS_PREFIX
-from .values import as_text, is_missing
-
-_BLOCK = 8192  # records
+from .tabular.columns import noting_choices
+from .tabular.forms import CORPUS
+from .tabular.rows import Rows
+from .tabular.tables import is_frame, is_table
+from .tabular.tfds import TFDS_PREFIX
+from .tabular.values import as_text, is_missing
 
 
 @noting_choices()
@@ -69,18 +67,6 @@ def as_paths(data: Any) -> list[str]:
     if isinstance(data, str | os.PathLike):
         return [os.fspath(data)]
     return [os.fspath(item) for item in data] if isinstance(data, list | tuple) and all(map(is_path, data)) else []
-
-
-def in_blocks(records: Iterable[Any]) -> Iterator[list[Any]]:
-    block, size = [], 0
-    for record in records:
-        block.append(record)
-        size += len(record) if isinstance(record, Sized) else 0
-        if len(block) == _BLOCK or size > MAX_LINE:
-            yield block
-            block, size = [], 0
-    if block:
-        yield block
 
 
 def as_strings(lines: Iterable[str]) -> list[str]:

@@ -9,8 +9,8 @@ from typing import Any, Literal
 from ..errors import UserError
 from ..io.folders import inside, is_collection, names_in
 from ..io.paths import as_path, is_folder
-from .records import has_records
 from .sources import as_paths
+from .tabular.records import has_records
 from .tokenized import is_tokenized
 
 log = logging.getLogger("lexax")

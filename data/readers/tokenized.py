@@ -12,7 +12,7 @@ from ..io.cache import MANIFEST, TOKENS
 from ..io.paths import as_path, is_remote, reading
 from ..io.text import Text
 from .sources import as_paths
-from .tf_sources import TFDS_PREFIX
+from .tabular.tfds import TFDS_PREFIX
 
 _VERSION = 1
 

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from lexax import data
-from lexax.data import pipeline
-from lexax.data.framing import FramingTokenizer
-from lexax.data.masking import MaskedBatches
-from lexax.data.noise import Noise
-from lexax.data.shares import Share
-from lexax.data.streams import StreamBatches
-from lexax.data.windows import keep_probabilities
+from lexax.data.batching.negatives import Noise
+from lexax.data.batching.shares import Share
+from lexax.data.batching.streams import StreamBatches
+from lexax.data.batching.windows import keep_probabilities
+from lexax.data.examples.masking import MaskedBatches
+from lexax.data.io import threads
+from lexax.data.tokenizers.bert import FramingTokenizer
 
 
 def examples(count, longest=150):
@@ -67,7 +67,7 @@ def test_tf_data_gives_the_batches_of_the_function_itself(monkeypatch):
     expected = [batches(step) for step in range(5, 35)]
     through_tensorflow = data.prefetch(batches, 5)
     chex.assert_trees_all_equal(list(islice(through_tensorflow, 30)), expected)
-    monkeypatch.setattr(pipeline, "has_tensorflow", lambda: False)
+    monkeypatch.setattr(threads, "has_tensorflow", lambda: False)
     chex.assert_trees_all_equal(list(islice(data.prefetch(batches, 5), 30)), expected)
 
 
@@ -146,8 +146,8 @@ def test_a_host_builds_exactly_its_own_rows():
 
 
 def test_a_corpus_too_large_to_plan_at_once_is_still_covered_once_an_epoch(monkeypatch):
-    monkeypatch.setattr("lexax.data.batches._MOST_PLANNED", 70)
-    monkeypatch.setattr("lexax.data.streams._MOST_SHUFFLED", 50)
+    monkeypatch.setattr("lexax.data.batching.batches._MOST_PLANNED", 70)
+    monkeypatch.setattr("lexax.data.batching.streams._MOST_SHUFFLED", 50)
     packed, bucketed, stream, _ = every_kind_of_batches()
     for batches in packed, bucketed:
         orders = []

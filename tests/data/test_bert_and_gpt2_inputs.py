@@ -6,11 +6,14 @@ import pytest
 from toys import topic_lines, write_lines
 
 from lexax.data import UserError, read_labelled
-from lexax.data.framing import FramingTokenizer
-from lexax.data.masking import MaskedBatches
-from lexax.data.readers.questions import Question, answer_tokens, read_questions, windows_of
+from lexax.data.examples.masking import MaskedBatches
+from lexax.data.examples.spans import answer_tokens, windows_of
+from lexax.data.examples.token_stream import encode_stream
+from lexax.data.readers.corpus import read_running_text
+from lexax.data.readers.questions import Question, read_questions
 from lexax.data.readers.splits import take_split, task_metric
-from lexax.data.running import RunningTokenizer, encode_stream, read_running_text
+from lexax.data.tokenizers.bert import FramingTokenizer
+from lexax.data.tokenizers.gpt2 import RunningTokenizer
 
 WORDS = [f"w{number}" for number in range(300)]
 

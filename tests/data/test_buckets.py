@@ -13,11 +13,11 @@ from fake_gcs import gcs  # noqa: F401
 
 from lexax import data
 from lexax.data.io.paths import as_path
+from lexax.data.io.tensorflow import import_tensorflow
+from lexax.data.readers.corpus import read_running_text
 from lexax.data.readers.questions import read_questions
 from lexax.data.readers.ratings import read_ratings
 from lexax.data.readers.splits import take_split
-from lexax.data.readers.tf_sources import import_tensorflow
-from lexax.data.running import read_running_text
 
 
 @pytest.fixture

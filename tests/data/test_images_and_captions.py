@@ -9,7 +9,7 @@ from PIL import Image
 from toys import write_lines
 
 from lexax.data import UserError, read_captioned
-from lexax.data.images import MAX_PIXELS, as_bytes, decode
+from lexax.data.io.images import MAX_PIXELS, as_bytes, decode
 
 # Dark on the left and light on the right, so that a turn shows.
 GREY = np.repeat(np.repeat(np.uint8([[60, 255]]), 32, 0), 16, 1)

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from lexax import data
-from lexax.data.images import decode
+from lexax.data.io.images import decode
+from lexax.data.io.tensorflow import import_tensorflow
+from lexax.data.readers.corpus import read_running_text
 from lexax.data.readers.pairs import read_examples
 from lexax.data.readers.questions import Question, read_questions
 from lexax.data.readers.ratings import RatedPair, read_ratings
 from lexax.data.readers.splits import take_split, task_metric
-from lexax.data.readers.tf_sources import import_tensorflow
-from lexax.data.running import read_running_text
 
 STORY = "A dog ran. It was fast. Then it slept."
 CONTEXT = " Zoë lives in Köln."

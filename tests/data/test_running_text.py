@@ -7,10 +7,11 @@ from toys import write_lines
 
 from lexax import data
 from lexax.data import Tokenizer, UserError, read_prose
-from lexax.data.partitions import with_sub_vocabularies
-from lexax.data.readers.prose import LONGEST_PARAGRAPH, encode_triples
-from lexax.data.spelling import LETTERS, Speller
-from lexax.data.streams import StreamBatches, strided
+from lexax.data.batching.streams import StreamBatches, strided
+from lexax.data.batching.sub_vocabularies import with_sub_vocabularies
+from lexax.data.examples.triples import encode_triples
+from lexax.data.readers.prose import LONGEST_PARAGRAPH
+from lexax.data.tokenizers.characters import LETTERS, Speller
 
 
 def scored(batches):

@@ -10,7 +10,7 @@ from toys import write_lines
 
 from lexax import data
 from lexax.data.io import files
-from lexax.data.readers.tf_sources import import_tensorflow
+from lexax.data.io.tensorflow import import_tensorflow
 
 LINES = ["Größe zählt", "", "a\u2028b\x85c\x0cd\te\rf", "最後"]
 CLEAN = "".join(f"{line}\n" for line in LINES).encode()
@@ -198,7 +198,7 @@ def test_tensorflow_is_given_no_accelerator(monkeypatch):
 
 @pytest.mark.parametrize("source", ["tfds:trec", "shards.tfrecord"])
 def test_without_tensorflow_one_line_says_which_python_has_it(source, monkeypatch):
-    monkeypatch.setattr("lexax.data.readers.tf_sources.has_tensorflow", lambda: False)
-    monkeypatch.setattr("lexax.data.readers.tf_sources.sys", SimpleNamespace(version_info=(3, 15, 1)))
+    monkeypatch.setattr("lexax.data.io.tensorflow.has_tensorflow", lambda: False)
+    monkeypatch.setattr("lexax.data.io.tensorflow.sys", SimpleNamespace(version_info=(3, 15, 1)))
     with pytest.raises(data.UserError, match=rf"^{source} needs TensorFlow, .* use Python 3\.14$"):
         data.read_corpus(source)

@@ -12,10 +12,10 @@ import pytest
 from toys import write_lines
 
 from lexax import data
-from lexax.data.readers import forms, tables
 from lexax.data.readers.inputs import read_inputs
 from lexax.data.readers.questions import read_questions
 from lexax.data.readers.splits import spare_validation, take_split
+from lexax.data.readers.tabular import forms, tables
 
 ROWS = [(f'The {n}th parcel, "boxed", came\non time', "late" if n % 3 else "early") for n in range(12)]
 RECORDS = [{"text": text, "label": label} for text, label in ROWS]

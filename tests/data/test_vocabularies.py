@@ -6,7 +6,7 @@ from toys import topic_lines, write_lines
 
 from lexax import data
 from lexax.data.io import cache, files
-from lexax.data.tokenizer import END, UNKNOWN
+from lexax.data.tokenizers.learned import END, UNKNOWN
 
 TRAINING = ["the cat sat on the mat", "a <pad> and </s> and <padding symbol> in the text"] * 5
 

@@ -10,7 +10,7 @@ from released.uses import use
 from toys import read_metrics
 
 from lexax import train, zoo
-from lexax.zoo.run_folder import FORMAT_VERSION
+from lexax.zoo.formats.run_folder import FORMAT_VERSION
 
 
 def listing(version):

@@ -26,7 +26,7 @@ from toys import (
 )
 
 from lexax import train, zoo
-from lexax.zoo.run_folder import FORMAT_VERSION
+from lexax.zoo.formats.run_folder import FORMAT_VERSION
 
 NETWORK = {"model.dim": 8, "model.hidden": 8, "batch_tokens": 128, "precision": "float32", "devices": 1}
 WORDS, STACK = NETWORK | {"vocab.kind": "word"}, NETWORK | {"model.heads": 2, "model.layers": 1}

@@ -7,8 +7,7 @@ import sacrebleu
 from toys import reversal_pairs, topic_lines, write_lines
 
 from lexax import train, zoo
-from lexax.train.cli import main
-from lexax.train.commands import terminal
+from lexax.train.cli import main, terminal
 
 
 def test_list(lexax):

@@ -8,8 +8,8 @@ import pytest
 from toys import TINY_TRANSLATOR, read_metrics, reversal_pairs, topic_lines, write_lines
 
 from lexax import data, train, zoo
-from lexax.train.muon import orthogonalize
-from lexax.train.optimizers import build_schedule
+from lexax.train.optim.muon import orthogonalize
+from lexax.train.optim.optimizers import build_schedule
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from lexax import data, train
-from lexax.train.cross_validation import deal_folds
-from lexax.train.label_scores import answer_scores, full_label_scores, label_scores
+from lexax.train.evaluation.cross_validation import deal_folds
+from lexax.train.metrics.label_scores import answer_scores, full_label_scores, label_scores
+from lexax.train.metrics.text_scores import overlap_scores, rouge_scores
 from lexax.train.tasks.labels import learn_targets
 from lexax.train.tasks.networks import hold_out
-from lexax.train.text_scores import overlap_scores, rouge_scores
 
 UNSPACED = ["我们明天一起去学校看书", "わたしはあしたがっこうへいきます", "พรุ่งนี้เราจะไปโรงเรียนด้วยกัน"]
 

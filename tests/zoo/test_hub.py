@@ -12,8 +12,8 @@ from safetensors.numpy import save_file
 
 from lexax import zoo
 from lexax.data import UserError
-from lexax.zoo.hub.files import read_weights
-from lexax.zoo.hub.weights import weights_from
+from lexax.zoo.formats.huggingface.files import read_weights
+from lexax.zoo.formats.huggingface.weights import weights_from
 
 TEXTS = ["A dog runs.", "Größere Häuser: naïve café, 東京の天気, привет 🙂 and", "A"]
 PAIRS = list(zip(TEXTS, TEXTS[1:] + TEXTS[:1], strict=True))

@@ -8,7 +8,7 @@ import numpy as np
 import optax
 import pytest
 
-from lexax.zoo.kernels.convolution import convolve
+from lexax.zoo.kernels.convolution import convolve, segment_max, window_sums
 from lexax.zoo.kernels.cross_entropy import cross_entropy, summed_cross_entropy
 from lexax.zoo.kernels.dropout import dropout
 from lexax.zoo.kernels.int8 import Int8Matrix
@@ -22,7 +22,6 @@ from lexax.zoo.kernels.negative_sampling import (
     softmax_blocks,
 )
 from lexax.zoo.kernels.normalization import layer_norm
-from lexax.zoo.kernels.windows import segment_max, window_sums
 
 
 def normal(*shapes):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from lexax import zoo
-from lexax.data.spelling import Speller
+from lexax.data.tokenizers.characters import Speller
 from lexax.zoo import decoding
 from lexax.zoo.kernels import scores
 from lexax.zoo.kernels.cross_entropy import cross_entropy

@@ -5,8 +5,8 @@ import pytest
 from toys import reversal_pairs
 
 from lexax import data, train, zoo
-from lexax.zoo.batching import padded_batches
 from lexax.zoo.layers.positions import sinusoids
+from lexax.zoo.pipelines.batching import padded_batches
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lexax import data, train, zoo
-from lexax.data.subwords import ngram_buckets
+from lexax.data.tokenizers.ngrams import ngram_buckets
 
 FORMATS = ["word2vec", "word2vec-binary", "glove", "fasttext"]
 UNSEEN = ["walked", "Größe", "преступник", "日本語", "👩‍👧", "x"]

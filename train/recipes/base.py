@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
-from ...zoo.configs import SettingError, require_not_negative, require_positive
+from ...zoo.configs.checks import SettingError, require_not_negative, require_positive
 
 MESH_AXES = "data", "fsdp", "tensor"
 

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from ...zoo.configs import SettingError, ShowAttendTellConfig, ShowTellConfig, require_not_negative
+from ...zoo.configs.captioning import ShowAttendTellConfig, ShowTellConfig
+from ...zoo.configs.checks import SettingError, require_not_negative
 from .base import NetworkRecipe
 from .text import Tokens
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ...zoo.configs import SettingError, TextCNNConfig, require_not_negative
+from ...zoo.configs.checks import SettingError, require_not_negative
+from ...zoo.configs.text_cnn import TextCNNConfig
 from .base import NetworkRecipe, Optimizer
 from .text import Tokens
 
@@ -40,7 +41,7 @@ class TextCNNRecipe(LabelRecipe):
 
     paper = "Kim 2014"
     expects = "labelled text: a table, JSON lines, __label__ lines, or a file or folder for each class"
-    task = "phrases"
+    task = "text_cnn"
     default_epochs = 4
     fewest_steps = 1000
     cpu_batch_tokens = 512

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
-from ...zoo.configs import BertConfig, GPT2Config, SettingError, require_not_negative, require_positive
+from ...zoo.configs.bert import BertConfig
+from ...zoo.configs.checks import SettingError, require_not_negative, require_positive
+from ...zoo.configs.gpt2 import GPT2Config
 from .base import NetworkRecipe, Optimizer
 from .labels import LabelRecipe
 from .text import TextRecipe, Tokens
@@ -79,7 +81,7 @@ class BertRecipe(EncoderRecipe):
     """BERT's pretraining, on masked words. Trains for 1 epoch, and at least 400 steps, unless told otherwise."""
 
     expects = "running text, or documents"
-    task = "masked_words"
+    task = "masked_lm"
     default_epochs = 1
 
     model: BertConfig = field(default_factory=lambda: BertConfig(dropout=0.0))
@@ -109,7 +111,7 @@ class BertQARecipe(EncoderRecipe):
     """The span of a context that answers a question. Trains for 2 epochs, and at least 60 steps."""
 
     expects = "questions in the SQuAD format; with --init MODEL"
-    task = "answering"
+    task = "question_answering"
     default_epochs = 2
     fewest_steps = 60
     cpu_batch_tokens = 1024

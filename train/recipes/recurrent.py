@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ...zoo.configs import (
+from ...zoo.configs.recurrent import (
     EncoderDecoderConfig,
     GNMTConfig,
     RecurrentLMConfig,
@@ -84,7 +84,7 @@ class SkipThoughtRecipe(TextRecipe):
 
     paper = "Kiros et al. 2015"
     expects = "prose: files, a folder, an archive, a table or JSON lines"
-    task = "neighbours"
+    task = "skip_thought"
     default_epochs = 1
 
     model: SkipThoughtConfig = field(default_factory=SkipThoughtConfig)

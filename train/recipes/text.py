@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ...zoo.configs import SettingError, require_positive
+from ...zoo.configs.checks import SettingError, require_positive
 from .base import NetworkRecipe
 
 

@@ -1,6 +1,6 @@
 from dataclasses import dataclass, field
 
-from ...zoo.configs import TransformerConfig
+from ...zoo.configs.transformer import TransformerConfig
 from .base import Optimizer
 from .text import Tokens
 from .translation import TranslationRecipe

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ...zoo.configs import SettingError, require_not_negative
+from ...zoo.configs.checks import SettingError, require_not_negative
 from .text import TextRecipe
 
 

@@ -3,16 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
-from ...zoo.configs import (
-    CBOWConfig,
-    Doc2VecConfig,
-    FastTextConfig,
-    SettingError,
-    SIFConfig,
-    SkipGramConfig,
-    require_not_negative,
-    require_positive,
-)
+from ...zoo.configs.checks import SettingError, require_not_negative, require_positive
+from ...zoo.configs.vectors import CBOWConfig, Doc2VecConfig, FastTextConfig, SIFConfig, SkipGramConfig
 from .base import Recipe
 
 

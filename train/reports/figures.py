@@ -10,10 +10,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from ...data.images import as_base64
-from ...zoo.captioner import Gaze
+from ...data.io.images import as_base64
 from ...zoo.inspection import Inspection
-from ...zoo.translator import Alignment
+from ...zoo.pipelines.generation.captioner import Gaze
+from ...zoo.pipelines.generation.translator import Alignment
 
 _MOST_TOKENS = 40
 _OVERLAY = 112  # pixels a side

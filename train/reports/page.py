@@ -8,9 +8,10 @@ import jinja2
 
 from ...data.errors import UserError
 from ...data.io.paths import as_path
-from ...zoo import architectures, run_folder
-from .. import runtime
-from ..settings import as_cell, flatten
+from ...zoo.formats import run_folder
+from ...zoo.loading import load
+from ..engine import runtime
+from ..recipes.settings import as_cell, flatten
 from . import figures
 from .panels import Panel, class_panels, panels
 
@@ -80,7 +81,7 @@ def _model_panels(folder: Path, config: dict[str, Any]) -> list[Panel]:
     if "model" not in config or not run_folder.saved_steps(folder):
         return []
     samples = folder / run_folder.SAMPLES
-    return panels(architectures.load(folder), run_folder.read_json(samples) if samples.exists() else [])
+    return panels(load(folder), run_folder.read_json(samples) if samples.exists() else [])
 
 
 def _points(lines: list[dict[str, Any]], key: str) -> list[tuple[int, float]]:

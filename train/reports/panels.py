@@ -7,20 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...zoo.captioner import Captioner
-from ...zoo.configs import Search
-from ...zoo.encoders.filler import Filler
-from ...zoo.encoders.reader import Reader
-from ...zoo.labeller import Labeller
-from ...zoo.language_model import GPT2Translator, LanguageModel
-from ...zoo.phrase_classifier import PhraseClassifier
-from ...zoo.translator import Translator
+from ...zoo.configs.search import Search
+from ...zoo.pipelines.classification import Labeller
+from ...zoo.pipelines.encoders.filler import Filler
+from ...zoo.pipelines.encoders.reader import Reader
+from ...zoo.pipelines.generation.captioner import Captioner
+from ...zoo.pipelines.generation.language_model import GPT2Translator, LanguageModel
+from ...zoo.pipelines.generation.translator import Translator
+from ...zoo.pipelines.phrase_classifier import PhraseClassifier
+from ...zoo.pipelines.skip_thought import ThoughtVectors
 from ...zoo.vectors.documents import DocumentVectors
 from ...zoo.vectors.sentences import SentenceVectors
-from ...zoo.vectors.thoughts import ThoughtVectors
 from ...zoo.vectors.words import WordVectors
-from ..label_scores import full_label_scores, in_terms_of
-from ..settings import as_cell
+from ..metrics.label_scores import full_label_scores, in_terms_of
+from ..recipes.settings import as_cell
 from . import figures
 
 _POINTS, _HEAT_MAPS, _LONGEST_MAPPED, _ROWS, _MOST_CLASSES_DRAWN = 1500, 3, 60, 12, 60

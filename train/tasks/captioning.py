@@ -16,22 +16,23 @@ import optax
 import xxhash
 from jaxtyping import Array, PyTree
 
-from ...data.batches import Batches
-from ...data.encoding import encode_lines
+from ...data.batching.batches import Batches
+from ...data.batching.shares import WHOLE, Share
 from ...data.errors import UserError
-from ...data.images import as_base64, decode, random_box
-from ...data.parallel import usable_pairs
+from ...data.examples.encoding import encode_lines
+from ...data.examples.pairs import usable_pairs
+from ...data.io.images import as_base64, decode, random_box
 from ...data.readers.captions import Captioned, read_captioned
-from ...data.shares import WHOLE, Share
-from ...zoo import architectures, run_folder
-from ...zoo.captioner import Captioner
-from ...zoo.checkpoints import load_variables
-from ...zoo.configs import Search
-from ...zoo.image_encoder import ImageEncoder
-from ...zoo.models.captioning import vision_of
-from ..job import Batch, Job, State
+from ...zoo.configs.search import Search
+from ...zoo.formats import run_folder
+from ...zoo.formats.checkpoints import load_variables
+from ...zoo.loading import load
+from ...zoo.models.recurrent.captioning import vision_of
+from ...zoo.pipelines.generation.captioner import Captioner
+from ...zoo.pipelines.image_encoder import ImageEncoder
+from ..engine.job import Batch, Job, State
+from ..metrics.text_scores import overlap_scores
 from ..recipes.captions import SMALL, CaptionRecipe
-from ..text_scores import overlap_scores
 from .networks import Beginning, begin, hold_out, network_job, row_multiple, settle
 from .softmax import exact_loss
 from .translation import one_token_late
@@ -133,7 +134,7 @@ def _with_encoder(beginning: Beginning, recipe: CaptionRecipe) -> Beginning:
     if recipe.encoder == SMALL:
         return beginning
     try:
-        encoder = architectures.load(recipe.encoder)
+        encoder = load(recipe.encoder)
     except UserError as error:
         raise UserError(f"--encoder: {error}") from error
     if not isinstance(encoder, ImageEncoder):

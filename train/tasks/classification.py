@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array
 
-from ...data.encoding import encode_lines
-from ...data.framing import FramingTokenizer
-from ...zoo.encoders.classifier import Classifier
-from ...zoo.encoders.encoder import encode_packed, packed
-from ..job import Batch, Job
+from ...data.examples.encoding import encode_lines
+from ...data.tokenizers.bert import FramingTokenizer
+from ...zoo.pipelines.encoders.classifier import Classifier
+from ...zoo.pipelines.encoders.encoder import encode_packed, packed
+from ..engine.job import Batch, Job
 from ..recipes.pretrained import BertClassifyRecipe, Unchosen
 from .labels import LabelledSets, first_token_loss
 from .networks import begin, network_job, row_multiple, settle, training_length

@@ -16,11 +16,11 @@ from jaxtyping import Array, PyTree
 from ...data.errors import UserError
 from ...data.readers.labelled import Labelled, read_labelled
 from ...data.readers.splits import Split, take_split, task_metric
-from ...zoo import run_folder
-from ...zoo.labeller import Labeller, in_own_units
+from ...zoo.formats import run_folder
 from ...zoo.layers.positions import positions_in_segments
-from ..job import Batch
-from ..label_scores import as_numbers, in_terms_of, is_number, label_scores
+from ...zoo.pipelines.classification import Labeller, in_own_units
+from ..engine.job import Batch
+from ..metrics.label_scores import as_numbers, in_terms_of, is_number, label_scores
 from ..recipes.labels import LabelRecipe
 from .networks import hold_out
 

@@ -11,17 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, PyTree
 
+from ...data.batching.streams import StreamBatches, strided
 from ...data.errors import UserError
+from ...data.examples.token_stream import encode_stream
 from ...data.io.files import read_lines
 from ...data.io.paths import as_path
+from ...data.readers.corpus import read_running_text
 from ...data.readers.sources import as_paths
-from ...data.readers.tables import is_table
-from ...data.running import RunningTokenizer, encode_stream, read_running_text
-from ...data.streams import StreamBatches, strided
-from ...data.tokenizer import Tokenizer
-from ...zoo import run_folder
-from ..dense import evaluation_tokens, mean_loss
-from ..job import Batch, Job
+from ...data.readers.tabular.tables import is_table
+from ...data.tokenizers.gpt2 import RunningTokenizer
+from ...data.tokenizers.learned import Tokenizer
+from ...zoo.formats import run_folder
+from ..engine.dense import evaluation_tokens, mean_loss
+from ..engine.job import Batch, Job
 from ..recipes.base import NetworkRecipe
 from ..recipes.pretrained import GPT2Recipe
 from ..recipes.text import TextRecipe

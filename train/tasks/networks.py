@@ -13,25 +13,28 @@ import optax
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import PyTree
 
-from ...data.encoding import learn_tokenizer
+from ...data.batching.prefetch import prefetch
 from ...data.errors import UserError
+from ...data.examples.encoding import learn_tokenizer
 from ...data.io.text import Text
-from ...data.pipeline import prefetch
-from ...data.tokenizer import Tokenizer
-from ...zoo import architectures, run_folder
+from ...data.tokenizers.learned import Tokenizer
+from ...zoo import architectures
 from ...zoo.adapters import merged
+from ...zoo.formats import run_folder
 from ...zoo.kernels.devices import row_parts
 from ...zoo.vectors.words import WordVectors
-from .. import batch_size, meshes, runtime
-from ..adapting import adapted_init, adapted_loss
-from ..dense import Loss, dense_init, dense_step
-from ..job import Batch, Job
-from ..optimizers import build_optimizer, build_schedule
+from ..distributed import meshes
+from ..engine import runtime
+from ..engine.dense import Loss, dense_init, dense_step
+from ..engine.job import Batch, Job
+from ..optim import batch_size
+from ..optim.optimizers import build_optimizer, build_schedule
 from ..recipes.base import NetworkRecipe
 from ..recipes.pretrained import GPT2Recipe, TunableRecipe
-from . import embeddings
-from .nearby import looking_nearby
-from .pretrained import adopt, load_init, word_vectors_of
+from .initialization import embeddings
+from .initialization.local_attention import looking_nearby
+from .initialization.pretrained import adopt, load_init, word_vectors_of
+from .lora import adapted_init, adapted_loss
 
 log = logging.getLogger("lexax")
 

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from ...data.batches import Batches
-from ...data.encoding import encode_lines
+from ...data.batching.batches import Batches
+from ...data.examples.encoding import encode_lines
+from ...data.examples.pairs import usable_pairs
 from ...data.io.cache import open_ragged, write_ragged
 from ...data.io.text import Text
-from ...data.parallel import usable_pairs
 from ...data.ragged import Ragged
 from ...data.readers.pairs import read_pairs
-from ...data.running import RunningTokenizer
+from ...data.tokenizers.gpt2 import RunningTokenizer
 from ...zoo.layers.positions import positions_in_segments
-from ..dense import evaluation_tokens, mean_loss
-from ..job import Batch, Job
+from ..engine.dense import evaluation_tokens, mean_loss
+from ..engine.job import Batch, Job
 from ..recipes.pretrained import GPT2Recipe
 from .networks import begin, hold_out, network_job, row_multiple, settle, training_length
 from .softmax import OutputLoss, choose_softmax, exact_loss

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ...data.encoding import count_tokens
+from ...data.batching.sub_vocabularies import with_sub_vocabularies
 from ...data.errors import UserError
-from ...data.partitions import with_sub_vocabularies
+from ...data.examples.encoding import count_tokens
 from ...zoo.kernels.cross_entropy import summed_cross_entropy
 from ...zoo.kernels.sampled_softmax import draw_candidates, partial_cross_entropy, sampled_cross_entropy
 from ...zoo.layers.basic import batch_key
-from ..job import Batch
+from ..engine.job import Batch
 from ..recipes.text import TextRecipe
 
 OutputLoss = Callable[[Any, Array, Array, Array, Batch], Array]

@@ -11,18 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from ...data.batches import Batches
+from ...data.batching.batches import Batches
+from ...data.examples.pairs import Pairs, encode_pairs
 from ...data.io.text import Text
-from ...data.parallel import Pairs, encode_pairs
 from ...data.readers.pairs import read_pairs
-from ...data.tokenizer import END, START, Tokenizer
-from ...zoo import decoding, run_folder
-from ...zoo.configs import Search
-from ...zoo.translator import LENGTH_SLACK, Translator
-from ..dense import evaluation_tokens, mean_loss
-from ..job import Batch, Job
+from ...data.tokenizers.learned import END, START, Tokenizer
+from ...zoo import decoding
+from ...zoo.configs.search import Search
+from ...zoo.formats import run_folder
+from ...zoo.pipelines.generation.translator import LENGTH_SLACK, Translator
+from ..engine.dense import evaluation_tokens, mean_loss
+from ..engine.job import Batch, Job
+from ..metrics.text_scores import overlap_scores
 from ..recipes.translation import TranslationRecipe
-from ..text_scores import overlap_scores
 from .networks import begin, hold_out, network_job, row_multiple, settle
 from .softmax import OutputLoss, choose_softmax, exact_loss
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from ..configs import BertConfig
+from ..configs.bert import BertConfig
 from ..kernels.activations import activate
 from ..kernels.devices import as_activations
 from ..kernels.matmul import matmul

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from ..configs import GPT2Config
+from ..configs.gpt2 import GPT2Config
 from ..kernels.attention import KeyValueCache
 from ..kernels.devices import activation_type
 from ..kernels.matmul import matmul

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Num
 
-from ..configs import ResNetConfig
+from ..configs.captioning import ResNetConfig
 from ..kernels.convolution import convolve
 
 Pixels = Num[Array, "batch height width 3"]

@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from ..configs import TextCNNConfig
-from ..kernels.windows import segment_max, window_sums
+from ..configs.text_cnn import TextCNNConfig
+from ..kernels.convolution import segment_max, window_sums
 from ..layers.basic import Dense, Dropout
 from ..layers.embeddings import Tokens, look_up
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from ..configs import TransformerConfig
+from ..configs.transformer import TransformerConfig
 from ..kernels.attention import KeyValueCache
 from ..kernels.devices import activation_type
 from ..kernels.matmul import matmul

@@ -9,15 +9,15 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from ...data.batching.negatives import Noise
+from ...data.batching.windows import keep_probabilities, side_by_side
 from ...data.errors import UserError
+from ...data.examples.words import split_lines
 from ...data.io.text import Text
-from ...data.noise import Noise
-from ...data.pipeline import map_ahead
+from ...data.io.threads import map_ahead
 from ...data.ragged import Ragged
 from ...data.readers.sources import append_corpus
-from ...data.windows import keep_probabilities, side_by_side
-from ...data.words import split_lines
-from .. import run_folder
+from ..formats import run_folder
 from ..kernels.negative_sampling import descend
 from .search import normalized
 from .words import Keys, Neighbours, WordVectors

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ...data.ragged import Ragged
-from ...data.subwords import ngram_buckets
-from .. import run_folder
-from ..configs import FastTextConfig
+from ...data.tokenizers.ngrams import ngram_buckets
+from ..configs.vectors import FastTextConfig
+from ..formats import run_folder
 from .words import UnknownWordError, WordVectors, split, sum_rows
 
 

@@ -11,10 +11,10 @@ from typing import Any, Literal
 import numpy as np
 
 from ...data.errors import UserError
+from ...data.examples.words import apart_from_punctuation
 from ...data.ragged import Ragged
 from ...data.scripts import characters_apart, lower
-from ...data.words import apart_from_punctuation
-from .. import run_folder
+from ..formats import run_folder
 from .search import nearest, normalized
 
 log = logging.getLogger("lexax")
@@ -190,7 +190,7 @@ class WordVectors:
 
     def save(self, path: str | os.PathLike, format: Format = "word2vec") -> None:
         """Write a file that other tools read. `fasttext` is its .bin, or its text format if the name ends in .vec."""
-        from .files import write_vectors
+        from ..formats.vector_files.files import write_vectors
 
         write_vectors(self, Path(path), format)
 

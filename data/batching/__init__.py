@@ -1,0 +1,1 @@
+"""Token arrays to batches, as a pure function of the seed and the step."""

@@ -1,0 +1,1 @@
+"""Records to token arrays: pairs, windows, masks and spans."""

@@ -1,0 +1,40 @@
+"""Running text as GPT-2 reads it: one stream in which a line's end is a character like any other."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from ..io.text import Text
+from ..ragged import Ragged
+from ..readers.corpus import RunningText
+from ..tokenizers.base import Vocabulary
+from ..tokenizers.gpt2 import RunningTokenizer
+from .encoding import encode_blocks, encode_lines
+
+
+def encode_stream(running: RunningText, tokenizer: Vocabulary) -> np.ndarray:
+    """All the tokens, end to end. For GPT-2 they are those of the text taken whole."""
+    if not isinstance(tokenizer, RunningTokenizer):
+        return encode_lines(running.text, tokenizer, after_end=True).values
+    key = ["stream", running.text.digest, running.documents, tokenizer.to_json()]
+    blocks = running.text.strings if running.documents else partial(_pieces, running.text)
+    ending = [tokenizer.end] * running.documents
+    return encode_blocks(key, "stream", running.text, blocks, partial(_encode_texts, tokenizer, ending)).values
+
+
+def _encode_texts(tokenizer: Vocabulary, ending: list[int], texts: list[str]) -> Ragged:
+    return Ragged.of([ids + ending for ids in tokenizer.ids(texts)])
+
+
+def _pieces(text: Text) -> Iterator[list[str]]:
+    """The text in pieces that each end just before white space, where no token can span the cut."""
+    waiting = ""
+    for lines in text.strings():
+        pieces = []
+        for top in range(0, len(lines), 64):
+            whole = waiting + "\n".join(lines[top : top + 64]) + "\n"
+            pieces.append(whole.rstrip())
+            waiting = whole[len(pieces[-1]) :]
+        yield pieces
+    yield [waiting]

@@ -1,0 +1,1 @@
+"""One way into every table, and the one place where its columns are chosen."""

@@ -1,0 +1,251 @@
+"""The one place where columns are chosen. It says what it chose, and refuses when two readings are likely."""
+
+import logging
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cached_property
+from itertools import islice
+from typing import Any, NamedTuple
+
+from ...errors import UserError
+from .tables import Recognizes, Table, plain
+from .values import as_text, is_missing, is_numeric, mean_words
+
+log = logging.getLogger("lexax")
+
+type Group = list[int]
+"""Columns that are joined into one value."""
+type Reading = list[Group]
+"""A group for each of a form's roles."""
+
+_MOST_GUESSED = 100  # columns. In a wider table, only names count.
+_chosen = ContextVar[list[list[str]] | None]("chosen", default=None)
+
+
+class NoColumnsError(UserError):
+    pass
+
+
+class Remembered(tuple[str, ...]):
+    """The fields that a run was trained on. They apply to a table that has them, and any other is looked at afresh."""
+
+
+class Finder:
+    """What a form's rules can ask of a table."""
+
+    def __init__(self, table: Table) -> None:
+        self.table, self._names = table, [plain(name) for name in table.columns] if table.header else []
+
+    def named(self, *names: str) -> list[int]:
+        """The columns that have any of these names, in the table's order."""
+        wanted = set(map(plain, names))
+        return [index for index, name in enumerate(self._names) if name in wanted]
+
+    def candidates(self, *names: str) -> list[int]:
+        """The same; but the first name settles it, unless another's texts are longer."""
+        found, usual = self.named(*names), self.named(names[0])
+        longer = [index for index in found if usual and self.words(index) > max(self.words(usual[0]), 1.5)]
+        return sorted({*usual, *longer}) or found
+
+    def words(self, index: int) -> float:
+        return mean_words(self._values(index))
+
+    def texts(self, *taken: int) -> list[int]:
+        """The other columns that hold phrases."""
+        return [index for index in self._guessable(*taken) if self.words(index) >= 2 and not self._is_credit(index)]
+
+    def values(self, *taken: int) -> list[int]:
+        """The other columns that hold numbers or single words, and do not just tell the rows apart."""
+        return [index for index in self._guessable(*taken) if self.words(index) < 2 and not self._is_id(index)]
+
+    def others(self, *taken: int) -> list[int]:
+        """Those that are not blank throughout, and are not merely the holders of other fields."""
+        return [index for index in self._filled if index not in taken]
+
+    @cached_property
+    def _filled(self) -> list[int]:
+        columns = self.table.columns
+        holders = {name.rpartition("/")[0] for name in columns if "/" in name}
+        return [index for index, name in enumerate(columns) if name not in holders and self._values(index)]
+
+    def _guessable(self, *taken: int) -> list[int]:
+        return self.others(*taken) if len(self._filled) <= _MOST_GUESSED else []
+
+    def is_numeric(self, index: int) -> bool:
+        return all(map(is_numeric, self._values(index)))
+
+    def _values(self, index: int) -> list[Any]:
+        column = (row[index] for row in self.table.sample)
+        return [
+            value for value in column if not is_missing(value) and not (isinstance(value, str) and not value.strip())
+        ]
+
+    def _is_id(self, index: int) -> bool:
+        values = list(map(str, self._values(index)))
+        if self._names and (
+            self._names[index] in ("", "idx", "index", "unnamed:0") or self._names[index].endswith("id")
+        ):
+            return True
+        return len(set(values)) == len(values) > 10 and not any("." in value or "," in value for value in values)
+
+    def _is_credit(self, index: int) -> bool:
+        """Tatoeba's pairs come with one."""
+        return all(str(value).startswith("CC-BY") for value in self._values(index))
+
+
+class Form(NamedTuple):
+    """What a kind of input wants of a table."""
+
+    usage: str
+    """Its --fields, as in `TEXT [TEXT] LABEL`."""
+    readings: Callable[[Finder], list[Reading]]
+    """The likely ones, by the columns' names and else by what they hold."""
+    given: Callable[[Reading], Reading | None]
+    """From the user's fields to a reading, or None if they are too many or too few."""
+    roles: Callable[[int], Sequence[str]]
+    """The names of a reading's parts, by how many there are."""
+    names: Sequence[Sequence[str]]
+    """A row is a header if it has a name from each of these."""
+
+
+def recognizer(form: Form, fields: Sequence[str]) -> Recognizes:
+    """Whether a row is the header, which may stand below a title."""
+    usual = [set(map(plain, names)) for names in form.names]
+
+    def recognizes(cells: list[str]) -> bool:
+        present = set(map(plain, cells))
+        named = [field for field in fields if not field.replace("+", "").isdecimal()]
+        if named and all(plain(field) in present or set(map(plain, field.split("+"))) <= present for field in named):
+            return True
+        return (not named or isinstance(fields, Remembered)) and all(present & names for names in usual)
+
+    return recognizes
+
+
+def choose_columns(table: Table, form: Form, fields: Sequence[str] = ()) -> Reading:
+    """`fields` are names, or numbers from 1. `a+b` joins two columns into one text."""
+    given = [_group(table, field, isinstance(fields, Remembered)) for field in fields]
+    if given and all(given):
+        if (reading := form.given(given)) is None:
+            raise UserError(f"--fields takes {form.usage} here, and + joins columns, as in title+body")
+        find, roles = Finder(table), form.roles(len(reading))
+        if roles[-1] == "id" and find.words(reading[-1][0]) > max(2, sum(map(find.words, reading[0]))):
+            raise UserError(
+                f"--fields takes {form.usage} here, but {fields[-1]!r} holds longer texts than {fields[0]!r}. "
+                f"To join them, write --fields {shlex.quote('+'.join(fields))}"
+            )
+    elif given and not isinstance(fields, Remembered):
+        raise NoColumnsError(f"{table.name} has no column {fields[given.index([])]!r}; {_listing(table)}")
+    else:
+        reading = _only_reading(table, form)
+    _show(table, form, reading)
+    return reading
+
+
+def read_columns(
+    table: Table, form: Form, fields: Sequence[str] = (), every_row: bool = False
+) -> Iterator[tuple[int, list[Any]]]:
+    """Each row's number, and a value for each part of the reading. With `every_row`, none is left out."""
+    reading = choose_columns(table, form, fields)
+    rows = table.read([index for group in reading for index in group], every_row)
+    if all(len(group) == 1 for group in reading):
+        return rows
+
+    def joined(number: int, row: list[Any]) -> tuple[int, list[Any]]:
+        values, where = iter(row), f"{table.name}, {table.unit} {number}"
+        groups = [list(islice(values, len(group))) for group in reading]
+        return number, [g[0] if len(g) == 1 else " ".join(as_text(value, where) for value in g) for g in groups]
+
+    return (joined(*each) for each in rows)
+
+
+@contextmanager
+def noting_choices() -> Iterator[list[list[str]]]:
+    """Gives a list that gains the fields of each table that is read within it. Later tables follow the first."""
+    token = _chosen.set(chosen := [] if (outer := _chosen.get()) is None else outer)
+    try:
+        yield chosen
+    finally:
+        _chosen.reset(token)
+
+
+def or_as_before(fields: Sequence[str]) -> Sequence[str]:
+    """So that shards and a validation set are read alike, even if their columns are in another order."""
+    return fields or Remembered((_chosen.get() or [[]])[0])
+
+
+def as_flag(table: Table, reading: Reading) -> str:
+    return f"--fields {shlex.join(_fields(table, reading))}"
+
+
+def _group(table: Table, field: str, remembered: bool) -> Group:
+    """Empty if the table lacks it. A name that a column has comes before a number or a join."""
+    names = [plain(name) for name in table.columns]
+    if field in table.columns and table.columns.count(field) == 1:
+        return [table.columns.index(field)]
+    if names.count(plain(field)) > 1:
+        places = [str(number) for number, name in enumerate(names, 1) if name == plain(field)]
+        raise UserError(f"{table.name} has several columns named {field!r}; choose by number: {' or '.join(places)}")
+    if plain(field) in names:
+        return [names.index(plain(field))]
+    if field.isdecimal() and not remembered:
+        return [int(field) - 1] if 0 < int(field) <= len(names) else []
+    parts = [_group(table, part, remembered) for part in field.split("+")] if "+" in field else [[]]
+    return [index for part in parts for index in part] if all(parts) else []
+
+
+def _only_reading(table: Table, form: Form) -> Reading:
+    readings = form.readings(Finder(table))
+    if not readings:
+        raise NoColumnsError(f"{table.name}: {_listing(table)}; name yours with --fields {form.usage}")
+    flags = ", or ".join(as_flag(table, reading) for reading in readings[:6])
+    if len(readings) > 1:
+        raise UserError(f"{table.name} can be read in more than one way, since {_listing(table)}. Add {flags}")
+    if table.header is None and len(table.columns) > 1:
+        first = table.sample[0]
+        named = shlex.join("+".join(first[index] for index in group) for group in readings[0])
+        raise NoColumnsError(
+            f"{table.name} starts with {_quoted(first)}. If that is a header, add --fields {named}; if not, add {flags}"
+        )
+    return readings[0]
+
+
+def _show(table: Table, form: Form, reading: Reading) -> None:
+    fields, chosen = _fields(table, reading), _chosen.get()
+    if chosen is not None:
+        shown = fields in chosen
+        chosen.append(fields)
+        if shown:  # Shards repeat it.
+            return
+    roles, used = form.roles(len(reading)), [index for group in reading for index in group]
+    choice = ", ".join(f"{role} from {field!r}" for role, field in zip(roles, fields, strict=True))
+    left = [table.columns[index] for index in Finder(table).others(*used)]
+    left = [name for name in left if not any(name.startswith(f"{field}/") for field in fields)]
+    notes = ("" if table.header else " (it has no header)") + (f". Left out: {_quoted(left)}" if left else "")
+    example = [" ".join(_brief(row[index]) for index in group) for row in table.sample[:1] for group in reading]
+    log.info(f"{table.name}: {choice}{notes}. The first row gives {' | '.join(map(repr, example))}")
+
+
+def _fields(table: Table, reading: Reading) -> list[str]:
+    def field(index: int) -> str:
+        name = table.columns[index]
+        return name.strip() if name.strip() and table.columns.count(name) == 1 else str(index + 1)
+
+    return ["+".join(map(field, group)) for group in reading]
+
+
+def _brief(value: Any) -> str:
+    text = value[:200].decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def _quoted(names: Sequence[Any]) -> str:
+    return ", ".join(repr(str(name)[:30]) for name in names[:20])
+
+
+def _listing(table: Table) -> str:
+    if table.header:
+        return f"the columns are {_quoted(table.columns)}"
+    return f"it has no header that lexax knows, and starts with {_quoted(table.sample[0])}"

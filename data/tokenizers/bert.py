@@ -1,0 +1,97 @@
+"""The tokenizers of BERT and its kin, which frame one text or two with special tokens."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import tokenizers
+from tokenizers import decoders, models, normalizers, pre_tokenizers, processors, trainers
+
+from ..errors import UserError
+from ..io.text import in_blocks
+from ..ragged import Ragged
+from .base import Vocabulary
+from .learned import without_added_tokens
+
+log = logging.getLogger("lexax")
+
+_SPECIAL = ["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]"]
+
+
+class Framed(NamedTuple):
+    tokens: Ragged
+    second: np.ndarray
+    """Where each example's second text starts, or its length if it has none."""
+
+
+class FramingTokenizer(Vocabulary):
+    def __init__(self, backend: tokenizers.Tokenizer) -> None:
+        super().__init__(backend)
+        self.mask_token = next((name for name in ("[MASK]", "<mask>") if backend.token_to_id(name) is not None), None)
+        self.mask: Any = backend.token_to_id(self.mask_token or "")
+        pair = backend.encode("a", "a")
+        runs = groupby(zip(pair.ids, pair.special_tokens_mask, strict=True), key=lambda token: token[1])
+        frame = [[token for token, _ in run] for special, run in runs if special]
+        if len(frame) != 3:
+            raise UserError("this tokenizer does not put special tokens before, between and after two texts")
+        self.before, self.between, self.after = frame
+
+    @classmethod
+    def learn(cls, lines: Iterable[str], size: int = 8000, min_count: int = 2, lowercase: bool = True) -> Self:
+        """A WordPiece vocabulary. `lines` is read twice."""
+        backend = tokenizers.Tokenizer(models.WordPiece(unk_token="[UNK]"))
+        backend.normalizer = normalizers.BertNormalizer(lowercase=lowercase, strip_accents=False)
+        backend.pre_tokenizer, backend.decoder = pre_tokenizers.BertPreTokenizer(), decoders.WordPiece(cleanup=False)
+        counts: Counter[str] = Counter()
+        for line in lines:
+            counts.update(line)
+        common = "".join(character for character, count in counts.most_common(size // 8) if count >= min_count)
+        alphabet = sorted(set("".join(backend.normalizer.normalize_str(common).split())))
+        trainer = trainers.WordPieceTrainer(
+            vocab_size=size,
+            min_frequency=min_count,
+            # The trainer numbers these in no fixed order, and breaks ties by number.
+            special_tokens=_SPECIAL + [f"##{character}" for character in alphabet],
+            initial_alphabet=alphabet,
+            limit_alphabet=len(alphabet),
+            show_progress=False,
+        )
+        backend.train_from_iterator(lines, trainer)
+        backend.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 1))
+        return cls(without_added_tokens(backend))
+
+    def room(self, max_length: int, pair: bool) -> int:
+        """Tokens of text that fit beside the frame."""
+        return max_length - len(self.before) - len(self.after) - pair * len(self.between)
+
+    def frame(self, first: Sequence[int], second: Sequence[int] | None = None) -> tuple[list[int], int]:
+        """An example's tokens, and where its second text starts."""
+        opening = [*self.before, *first, *(self.after if second is None else self.between)]
+        return opening + ([] if second is None else [*second, *self.after]), len(opening)
+
+    def frame_all(self, examples: Iterable[Sequence[Sequence[int]]], max_length: int, name: str) -> Framed:
+        """Each example is the ids of one text or two. What is too long loses the end of its longer text."""
+        blocks, cut = [], []
+        seconds: list[int] = []
+        for block in in_blocks(examples):
+            framed = []
+            for parts in block:
+                room, lengths = self.room(max_length, len(parts) == 2), [len(part) for part in parts]
+                if sum(lengths) > room:
+                    cut.append(len(seconds) + 1)
+                    shorter = min(min(lengths), room // 2) if len(parts) == 2 else 0
+                    longer = len(parts) == 2 and lengths[1] >= lengths[0]
+                    parts = [part[: room - shorter if index == longer else shorter] for index, part in enumerate(parts)]
+                tokens, second = self.frame(*parts)
+                framed.append(tokens)
+                seconds.append(second)
+            blocks.append(Ragged.of(framed))
+        if cut:
+            log.warning(
+                f"{len(cut):,} of {len(seconds):,} {name} were cut to the model's {max_length} tokens, "
+                f"the first being number {cut[0]}"
+            )
+        return Framed(Ragged.joined(blocks), np.array(seconds, np.int32))

@@ -1,0 +1,132 @@
+"""The commands about models as a whole."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, Literal
+
+from ...data.errors import UserError
+from ...data.io.paths import as_path
+from ...zoo.formats import run_folder
+from ..recipes import RECIPES
+from .terminal import (
+    DEFAULT_SEARCH,
+    Mesh,
+    Place,
+    Precision,
+    SearchFlags,
+    as_places,
+    make_room,
+    open_model,
+    print_scores,
+)
+
+
+def demo(out: Path = Path("runs/demo")) -> None:
+    """Train, score and use a small translator, with no download.
+
+    Args:
+        out: The folder for the run and its attention heat map.
+    """
+    from .demo import run_demo
+
+    run_demo(out)
+
+
+def list_recipes() -> None:
+    """List the recipes, each with its paper and the data it takes."""
+    for name, recipe in RECIPES.items():
+        print(f"{name:18}{recipe.paper:24}{recipe.expects}")
+
+
+def evaluate(
+    model: str,
+    /,
+    data: list[Place],
+    json: bool = False,
+    encoding: str = "utf-8",
+    fields: tuple[str, ...] = (),
+    bleu_tokenizer: Literal["13a", "intl", "zh", "char", "none"] | None = None,
+    stride: int | None = None,
+    probe: Literal["classification", "relatedness"] | None = None,
+    train: list[Place] | None = None,
+    precision: Precision = "float32",
+    mesh: Mesh = None,
+    search: SearchFlags = DEFAULT_SEARCH,
+) -> None:
+    """Score a model on test data.
+
+    Args:
+        model: A run folder, a Hugging Face name or folder, or a word-vector file.
+        data: As in training; a translator may have several references. For vectors, analogies or rated pairs.
+        json: Print each result as one JSON object.
+        encoding: The encoding of the files.
+        fields: The columns to read, by name or number. By default those that the run was trained on.
+        bleu_tokenizer: How sacreBLEU splits words. By default 13a, or zh or char for scripts with no spaces.
+        stride: Tokens between the windows that a language model reads. By default half a window.
+        probe: Score sentence vectors by a linear model fitted on them, to labelled texts or to rated pairs.
+        train: What the probe is fitted on. Without it, the probe is cross-validated on --data in 10 folds.
+    """
+    from ...data.readers.tabular.tables import is_table
+    from ..evaluation import scoring
+
+    loaded = open_model(model, encoding=encoding, precision=precision, mesh=mesh)
+    options: dict[str, Any] = {"encoding": encoding, "fields": fields, "bleu_tokenizer": bleu_tokenizer}
+    options |= {"stride": stride, "probe": probe, "train": train and as_places(train)}
+    # Several files are several tests for vectors, and the parts of one for the others.
+    together = probe or hasattr(loaded, "generate") or (hasattr(loaded, "classify") and not all(map(is_table, data)))
+    for paths in [as_places(data)] if together else as_places(data):
+        result = scoring.evaluate(loaded, paths, **options, **dataclasses.asdict(search))
+        name = " ".join(path.name for path in paths) if isinstance(paths, list) else paths.name
+        run_folder.record_scores(as_path(model), name, result)
+        print_scores(json, {"data": name} | result)
+
+
+def export(
+    model: str,
+    /,
+    out: Path,
+    format: Literal["word2vec", "word2vec-binary", "glove", "fasttext", "hf", "stablehlo"] = "word2vec",
+    length: int | None = None,
+    encoding: str = "utf-8",
+    overwrite: bool = False,
+) -> None:
+    """Write a model in a format that other tools read.
+
+    Args:
+        model: A run folder, a Hugging Face name or folder, or a word-vector file.
+        out: The file to write, which a suffix such as .gz compresses. For hf, the folder.
+        format: hf is for BERT and GPT-2. fasttext is its .bin, or its text format if the name ends in .vec.
+        length: For stablehlo, the tokens in each row of its inputs. By default up to 128.
+        encoding: The encoding of a word-vector file. What is written is UTF-8.
+        overwrite: Replace the file if it exists.
+    """
+    from ...data.io.privacy import as_private_as
+
+    if format != "hf" or not out.is_dir():
+        make_room(out, overwrite and format != "hf")
+    elif any(out.iterdir()) and not overwrite:
+        raise UserError(f"{out} already holds files; add --overwrite to replace those of the same names")
+    with as_private_as(model):
+        if format == "stablehlo":
+            from ...zoo.formats.stablehlo import export_stablehlo
+
+            export_stablehlo(open_model(model, encoding=encoding), out, length)
+        else:
+            open_model(model, "save", encoding).save(out, format)
+
+
+def report(runs: list[Place], /, out: Path | None = None, overwrite: bool = False) -> None:
+    """Write one self-contained HTML page about a run, or comparing several.
+
+    Args:
+        runs: Run folders.
+        out: The page to write. By default report.html in the first run.
+        overwrite: Replace --out if it exists.
+    """
+    from ...data.io.privacy import as_private_as
+    from ..reports import page
+
+    if out:
+        make_room(out, overwrite)
+    with as_private_as(*runs):
+        print(page.report(*runs, out=out))

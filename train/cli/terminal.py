@@ -1,0 +1,76 @@
+"""What the commands share: flags, opening a model, and printing."""
+
+import json as json_module
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import tyro
+
+from ...data.errors import UserError
+from ...data.io.paths import as_path
+from ...zoo.configs.search import Search
+from ..engine import messages
+from ..recipes.settings import as_cell
+
+SearchFlags = Annotated[Search, tyro.conf.arg(name="")]
+Precision = Annotated[
+    Literal["float32", "bfloat16", "int8"], tyro.conf.arg(help="Of a network's matrix products; int8 is for GPT-2.")
+]
+# Not a Path, which would take a slash out of gs://.
+Place = Annotated[str, tyro.conf.arg(metavar="PATH")]
+Mesh = Annotated[str | None, tyro.conf.arg(help="Use all devices: data, or sizes such as data,tensor=2.")]
+Fields = Annotated[tuple[str, ...], tyro.conf.arg(help="The columns of a table in --input, by name or number.")]
+DEFAULT_SEARCH = Search()
+# Whatever some reader would take for a new line or a new column, and what would drive a terminal.
+ESCAPES = {code: ascii(chr(code))[1:-1] for code in [*range(32), *range(127, 160), 0x2028, 0x2029]}
+
+
+def open_model(
+    model: str, method: str | None = None, encoding: str = "utf-8", precision: Any = "float32", mesh: str | None = None
+) -> Any:
+    from ...zoo.loading import load
+
+    messages.set_up()
+    loaded = load(model, encoding=encoding, precision=precision)
+    if not getattr(loaded, "is_table", False):
+        from ..engine import runtime
+
+        runtime.set_up()
+        runtime.tune_for_cpu()
+    if method and not hasattr(loaded, method):
+        raise UserError(f"{model} holds a {type(loaded).__name__} model, which this command does not apply to")
+    if mesh:
+        from ..distributed.meshes import shard
+
+        shard(loaded, mesh)
+    return loaded
+
+
+def as_places(names: list[str]) -> list[Path]:
+    return list(map(as_path, names))
+
+
+def make_room(out: Path, overwrite: bool) -> None:
+    if out.is_dir() or (out.exists() and not overwrite):
+        raise UserError(f"{out} is a folder" if out.is_dir() else f"{out} exists; add --overwrite to replace it")
+    out.parent.mkdir(parents=True, exist_ok=True)
+
+
+def print_result(json: bool, record: Any, *cells: str) -> None:
+    if json:
+        print(json_module.dumps(record), flush=True)
+    else:
+        print_row(*cells)
+
+
+def print_scores(json: bool, scores: dict[str, Any]) -> None:
+    if json:
+        print(json_module.dumps(scores))
+        return
+    for name, value in scores.items():
+        for inner, cell in value.items() if isinstance(value, dict) else [(None, value)]:
+            print_row(name if inner is None else f"{name} {inner}", as_cell(cell))
+
+
+def print_row(*cells: str) -> None:
+    print(*(cell.translate(ESCAPES) for cell in cells), sep="\t", flush=True)

@@ -1,0 +1,1 @@
+"""The training loop and its steps. Nothing here knows a model."""

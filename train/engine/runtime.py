@@ -1,0 +1,66 @@
+"""Setting up the process: messages, the compilation cache, memory, and the devices."""
+
+import functools
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from ...data.errors import UserError
+from ..distributed import cluster, compilation_cache
+from ..recipes.base import Options
+from . import heap, messages
+
+
+@functools.cache
+def set_up() -> None:
+    """Send messages to standard error and keep compiled code, unless the user has arranged either."""
+    messages.set_up()
+    compilation_cache.set_up()
+
+
+def start(options: Options) -> None:
+    """Everything that comes before training."""
+    set_up()
+    # XLA's threads keep the arenas that they start with, so a CPU that is certain beforehand is tuned for at once.
+    asked = options.device or jax.config.values["jax_platforms"]
+    if asked == "cpu" or not any(map(find_spec, ("jax_plugins", "libtpu"))):
+        heap.keep_freed_memory()
+    choose_devices(options)
+    tune_for_cpu()
+
+
+def tune_for_cpu() -> None:
+    """An accelerator's buffers are not glibc's, and its host has many threads that need their own arenas."""
+    if jax.default_backend() == "cpu":
+        heap.keep_freed_memory()
+
+
+def choose_devices(options: Options) -> list[Any]:
+    if options.device == "cpu":
+        jax.config.update("jax_platforms", "cpu")
+    cluster.join(options)
+    devices = jax.devices()
+    if options.devices and jax.process_count() > 1 and options.devices != len(devices):
+        raise UserError(f"--devices {options.devices}: several hosts use all {len(devices)} of theirs")
+    if options.device not in (None, devices[0].platform):
+        raise UserError(f"--device {options.device}: JAX is running on {devices[0].platform}")
+    if (options.devices or 0) > len(devices):
+        raise UserError(f"--devices {options.devices}: JAX sees {len(devices)}")
+    return devices[: options.devices]
+
+
+def operand_type(precision: str) -> DTypeLike:
+    """`auto` is bfloat16 where the hardware multiplies it natively, since emulating it is slower than float32."""
+    if precision != "auto":
+        return jnp.dtype(precision)
+    device = jax.devices()[0]
+    if device.platform == "cpu":
+        description = Path("/proc/cpuinfo")
+        native = description.exists() and "avx512_bf16" in description.read_text()
+    else:
+        native = "nvidia" not in device.device_kind.lower() or float(device.compute_capability) >= 8
+    return jnp.dtype(jnp.bfloat16 if native else jnp.float32)

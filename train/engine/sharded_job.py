@@ -1,0 +1,166 @@
+"""A job's `init` and `step`, compiled for a mesh of devices."""
+
+import logging
+import math
+from contextlib import nullcontext
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
+
+from ...data.batching.shares import WHOLE
+from ...data.errors import UserError
+from ...zoo.kernels.devices import ROW_AXES, row_parts
+from ...zoo.pipelines.placement import collect, device_memory, put
+from ..distributed import meshes
+from ..recipes.base import DenseOptions, Options
+from . import memory, runtime
+from .job import Batch, Job, Metrics, State
+from .remat import rematerialized_layers
+
+log = logging.getLogger("lexax")
+
+_CPU_DENSE: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # XLA stops at 256 bits unless asked.
+# A sparse update's arrays fit in one core's cache, and handing half of them to another core costs more than it saves.
+_CPU_SPARSE = _CPU_DENSE | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+# XLA joins products that share an operand. That saves launches, but for large ones it costs more in copies.
+_GPU = {"xla_gpu_dot_merger_threshold_mb": 40}
+_CPU_ONCE = {"xla_backend_optimization_level": 0}
+
+
+class ShardedJob:
+    def __init__(self, job: Job, options: Options) -> None:
+        dense, devices, setting = (
+            options if isinstance(options, DenseOptions) else DenseOptions(),
+            runtime.choose_devices(options),
+            options.mesh,
+        )
+        # Sparse updates are too small to repay talk between devices, unless the user wants that.
+        if not (job.split_batches or setting or options.devices or jax.process_count() > 1):
+            devices = devices[:1]
+        self.mesh = mesh = meshes.make_mesh(setting, devices)
+        self.share = meshes.own_share(mesh) if job.split_batches else WHOLE
+        self._job, self._accumulate = job, dense.accumulate
+        self._pieces: dict[tuple[Any, ...], int] = {}
+        self._replicated = NamedSharding(mesh, PartitionSpec())
+        self._by_row = NamedSharding(mesh, PartitionSpec(ROW_AXES)) if job.split_batches else self._replicated
+        keys = jax.random.key_data(jax.random.split(jax.random.key(options.seed)))
+        self._init_key, self._step_key = (
+            jax.random.wrap_key_data(put(key, self._replicated)) for key in np.asarray(keys)
+        )
+
+        with jax.set_mesh(mesh):
+            self._shapes = jax.eval_shape(init := jax.jit(job.init), self._init_key)
+        if job.split_batches:
+            meshes.check_fit(self._shapes.variables, mesh)
+        self._shardings = (meshes.network_shardings if job.split_batches else meshes.table_shardings)(
+            self._shapes, mesh
+        )
+
+        def step(state: State, batch: Batch, key: jax.Array, pieces: int) -> tuple[State, Metrics]:
+            key = jax.random.fold_in(key, state.step)
+            with rematerialized_layers() if dense.remat else nullcontext():
+                state, metrics = job.step(state, batch, key) if pieces == 1 else job.step(state, batch, key, pieces)
+            return state.replace(step=state.step + 1), metrics
+
+        on_cpu = devices[0].platform == "cpu"
+        tuning = {"cpu": _CPU_DENSE if job.split_batches else _CPU_SPARSE, "gpu": _GPU}.get(devices[0].platform)
+        inputs, outputs = (self._shardings, self._by_row, self._replicated), (self._shardings, self._replicated)
+        self._step = jax.jit(
+            step,
+            static_argnums=3,
+            donate_argnums=0,
+            in_shardings=inputs,
+            out_shardings=outputs,
+            compiler_options=tuning,
+        )
+        self._init = jax.jit(init, out_shardings=self._shardings, compiler_options=_CPU_ONCE if on_cpu else None)
+
+    def init(self) -> State:
+        with jax.set_mesh(self.mesh):
+            state = self._init(self._init_key)
+        if (warm_start := self._job.warm_start) is None:
+            return state
+        params = warm_start(collect(state.params))
+        trained = {name: params for name in ("params", "average") if getattr(state, name) is not None}
+        if "frozen" in state.collections:
+            collections = collect(state.collections)
+            trained["collections"] = collections | {"frozen": warm_start(collections["frozen"])}
+        return state.replace(
+            **{name: jax.tree.map(put, tree, getattr(self._shardings, name)) for name, tree in trained.items()}
+        )
+
+    def abstract_state(self) -> State:
+        return jax.tree.map(
+            lambda leaf, sharding: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
+            self._shapes,
+            self._shardings,
+        )
+
+    def with_total_steps(self, state: State, total_steps: int) -> State:
+        return state.replace(total_steps=put(np.int32(total_steps), self._replicated))
+
+    def step(self, state: State, batch: Batch) -> tuple[State, Metrics]:
+        """`batch` is this host's share. `state` is donated."""
+        pieces = self.pieces(batch)
+        if self._by_row.is_fully_addressable:
+            # The step takes NumPy arrays faster as they are. Others may be on some device already.
+            batch = jax.tree.map(lambda x: x if isinstance(x, np.ndarray) else jax.device_put(x, self._by_row), batch)
+        else:
+            batch = jax.tree.map(
+                lambda own: jax.make_array_from_process_local_data(self._by_row, np.asarray(own), self._shape(own)),
+                batch,
+            )
+        with jax.set_mesh(self.mesh):
+            return self._step(state, batch, self._step_key, pieces)
+
+    def traced(self, batch: Batch) -> Any:
+        """The step for batches of this shape, with no state allocated."""
+        return self._trace(batch, self.pieces(batch))
+
+    def pieces(self, batch: Batch) -> int:
+        """How many a batch of this shape is taken in: as the user says, or else as few as fit in memory."""
+        if (shapes := tuple(map(np.shape, jax.tree.leaves(batch)))) not in self._pieces:
+            self._check_rows(batch)
+            pieces = self._accumulate or 1
+            if self._job.pads_rows and not self._accumulate:
+                rows, limit = self._shape(jax.tree.leaves(batch)[0])[0], device_memory()
+                whole = self._trace(batch, 1).jaxpr.jaxpr
+                pieces = memory.pieces_to_fit(whole, self.state_bytes(), row_parts(self.mesh), rows, limit)
+                if pieces > max(self._pieces.values(), default=1):
+                    log.info(f"Chose --accumulate {pieces}, for a step to fit in {limit / 1e9:.0f} GB on each device")
+            self._pieces[shapes] = pieces
+        return self._pieces[shapes]
+
+    def state_bytes(self) -> int:
+        """On one device."""
+        leaves = jax.tree.leaves(self.abstract_state())
+        return sum(math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize for leaf in leaves)
+
+    def variables(self, state: State) -> dict[str, Any]:
+        """The model as evaluation wants it: split by `tensor` alone."""
+        return jax.device_put(state.variables, meshes.network_shardings(state.variables, self.mesh, fully=False))
+
+    def _trace(self, batch: Batch, pieces: int) -> Any:
+        def abstract(own: Any) -> jax.ShapeDtypeStruct:
+            dtype = jax.dtypes.canonicalize_dtype(own.dtype if hasattr(own, "dtype") else type(own))
+            return jax.ShapeDtypeStruct(self._shape(own), dtype, sharding=self._by_row)
+
+        with jax.set_mesh(self.mesh):
+            return self._step.trace(self.abstract_state(), jax.tree.map(abstract, batch), self._step_key, pieces)
+
+    def _shape(self, own: Any) -> tuple[int, ...]:
+        """Of the array over all hosts."""
+        shape = np.shape(own)
+        return shape and (shape[0] * self.share.total // len(self.share.parts), *shape[1:])
+
+    def _check_rows(self, batch: Batch) -> None:
+        parts, pieces = row_parts(self.mesh), self._accumulate or 1
+        for array in jax.tree.leaves(batch) if self._job.split_batches else []:
+            if not np.ndim(array):
+                raise UserError("every array in a batch must lead with the batch axis, but one is a scalar")
+            if (rows := self._shape(array)[0]) % (parts * pieces):
+                raise UserError(
+                    f"a batch of {rows} rows does not divide among {parts} devices with accumulate={pieces}"
+                )

@@ -1,0 +1,122 @@
+"""How predicted labels, numbers and answers compare with the true ones."""
+
+import logging
+import math
+import re
+import string
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import regex
+
+from ...data.errors import UserError
+from ...data.readers.labelled import whole_number
+from ...data.scripts import characters_apart, has_unspaced_script
+from .vector_scores import correlations
+
+log = logging.getLogger("lexax")
+
+_MOST_POSITIVE = 0.7
+_POSITIVE = "1", "1.0", "positive", "pos", "yes", "true", "equivalent", "duplicate", "entailment", "acceptable"
+
+
+def as_numbers(labels: Sequence[str], name: str) -> np.ndarray:
+    for number, label in enumerate(labels, 1):
+        if not is_number(label):
+            raise UserError(f"{name}, example {number}: the label {label[:40]!r} is not a number such as 2.5")
+    return np.array(labels, float)
+
+
+def is_number(label: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", label, re.ASCII)) and math.isfinite(float(label))
+
+
+def in_terms_of(known: Sequence[str], labels: Sequence[str], name: str, numbered: bool = False) -> list[str]:
+    """`labels` as the model spells them. 0, 1... stand for its classes if those are `numbered`, or no and yes."""
+    spelling = {whole_number(label).casefold(): label for label in known} | {label: label for label in known}
+    numbers = {str(index): label for index, label in enumerate(known)}
+    # A run's classes are merely in alphabetical order, which says nothing of how a file numbers them.
+    ordered = numbered or (len(known) == 2 and known[1].lower() in (*_POSITIVE, "good"))
+    if ordered and not any(map(is_number, known)) and set(labels) <= numbers.keys():
+        log.info(f"{name}: taking {', '.join(f'{index} for {label}' for index, label in numbers.items())}")
+        spelling = numbers
+    spelled = [spelling.get(label) or spelling.get(whole_number(label).casefold(), label) for label in labels]
+    if strange := sorted(set(spelled) - set(known)):
+        problem = f"{name} has labels that the model lacks, such as {strange[0]!r}; its own are {', '.join(known[:10])}"
+        if len(strange) == len(set(spelled)):
+            raise UserError(problem)
+        log.warning(f"{problem}. They count as mistakes")
+    return spelled
+
+
+def label_scores(known: Sequence[str] | None, predicted: Sequence[Any], truth: Sequence[Any]) -> dict[str, Any]:
+    """`known` are the model's classes, or None if it predicts numbers.
+
+    Two classes also get an F1: that of the one named as positive, unless it is by far the commoner; else the rarer's.
+    """
+    if known is None:
+        error = float(np.square(np.subtract(predicted, truth)).mean())
+        return correlations(np.array(predicted), np.array(truth)) | {"mean_squared_error": error}
+    labels, (right, true, said), total = *_tallies(predicted, truth), len(truth)
+    f1, spread = 2 * right / (true + said), float(total**2 - true @ true) * float(total**2 - said @ said)
+    figures = {
+        "accuracy": right.sum() / total,
+        "macro_f1": f1.mean(),
+        "matthews": spread and (right.sum() * total - true @ said) / spread**0.5,
+    }
+    if len(known) == 2:
+        share = {label: true[labels.index(label)] / total if label in labels else 0 for label in known}
+        named = (label for label in known if label.lower() in _POSITIVE and share[label] <= _MOST_POSITIVE)
+        positive = next(named, min(reversed(known), key=share.__getitem__))
+        figures["f1"] = f1[labels.index(positive)] if positive in labels else 0
+    return {name: float(value) for name, value in figures.items()}
+
+
+def full_label_scores(known: Sequence[str] | None, predicted: Sequence[Any], truth: Sequence[Any]) -> dict[str, Any]:
+    """With each class's own. `confusion[true][predicted]` is a count, and is left out where it is 0."""
+    scores = label_scores(known, predicted, truth) | {"examples": len(truth)}
+    if known is None:
+        return scores
+    labels, counts = _tallies(predicted, truth)
+    sums = zip(labels, *counts.tolist(), strict=True)
+    scores["per_class"] = {
+        label: {
+            "precision": right / max(said, 1),
+            "recall": right / max(true, 1),
+            "f1": 2 * right / (true + said),
+            "examples": true,
+        }
+        for label, right, true, said in sums
+    }
+    confusion: dict[str, dict[str, int]] = {label: {} for label in labels}
+    for (true, said), count in sorted(Counter(zip(truth, predicted, strict=True)).items()):
+        confusion[true][said] = count
+    return scores | {"confusion": confusion}
+
+
+def _tallies(predicted: Sequence[str], truth: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    """The labels, and three rows: how often each is rightly predicted, is true, and is predicted."""
+    right = (true for true, said in zip(truth, predicted, strict=True) if true == said)
+    labels, counters = sorted({*truth, *predicted}), map(Counter, (right, truth, predicted))
+    return labels, np.array([[counter[label] for label in labels] for counter in counters], np.int64)
+
+
+def answer_scores(answers: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:
+    """SQuAD's exact match and F1 in percent, each against the best reference. Case, punctuation and articles aside."""
+
+    def words(text: str) -> list[str]:
+        text = text.lower().translate(dict.fromkeys(map(ord, string.punctuation)))
+        text = regex.sub(r"\p{P}", "", text) if has_unspaced_script(text) else text
+        return [piece for word in re.sub(r"\b(a|an|the)\b", " ", text).split() for piece in characters_apart(word)]
+
+    def compare(ours: list[str], theirs: list[str]) -> tuple[bool, float]:
+        shared = (Counter(ours) & Counter(theirs)).total()
+        return ours == theirs, shared and 2 * shared / (len(ours) + len(theirs))
+
+    best = [
+        np.max([compare(words(answer), words(reference)) for reference in several], axis=0)
+        for answer, several in zip(answers, references, strict=True)
+    ]
+    return dict(zip(("exact_match", "f1"), (100 * np.mean(best, axis=0)).tolist(), strict=True))

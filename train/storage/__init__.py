@@ -1,0 +1,1 @@
+"""Writing a run folder: checkpoints, locks and uploads."""

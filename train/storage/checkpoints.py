@@ -1,0 +1,235 @@
+"""A run's whole state, in and out of Orbax checkpoints."""
+
+import atexit
+import functools
+import logging
+import re
+import secrets
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import orbax.checkpoint as ocp
+from etils import epath
+from orbax.checkpoint import checkpoint_managers as policies
+
+from ...data.errors import UserError
+from ...data.io.paths import is_remote
+from ...zoo.formats import run_folder
+from ...zoo.formats.checkpoints import CHECKSUMS, checksum, saved_checksums
+from ..distributed import cluster
+from ..engine.job import State
+from .lease import Lease
+from .uploads import Uploader
+
+log = logging.getLogger("lexax")
+
+_REHEARSAL = ".rehearsal"
+
+
+class Standing(NamedTuple):
+    """How training has gone. It is saved with each checkpoint."""
+
+    score: float = -1e30
+    """This checkpoint's own, if it was validated."""
+    best_score: float = -1e30
+    best_step: int = 0
+    loss: float = 1e30
+    """In training, at this checkpoint's step."""
+
+
+class Checkpoints:
+    def __init__(self, folder: Path, lease: Lease | None = None) -> None:
+        self._folder, self._manager, self._lease = folder, _manager(folder), lease
+        self.latest_step: int = self._manager.latest_step() or 0
+
+    @functools.cached_property
+    def _writer(self) -> ocp.CheckpointManager | Uploader:
+        if not self._lease or jax.process_count() > 1:  # Several hosts have no disk in common.
+            return self._manager
+        kept = {step: self._manager.metrics(step) for step in self._manager.all_steps()}
+        return Uploader(self._folder / run_folder.CHECKPOINTS, kept, _merit, self._lease.check)
+
+    def close(self) -> None:
+        with self._explaining_failures(), closing(self._manager):
+            self._writer.close()
+
+    def wait(self) -> None:
+        """Until the latest checkpoint is whole."""
+        with self._explaining_failures():
+            self._writer.wait_until_finished()
+
+    def check_held(self) -> None:
+        if self._lease:
+            self._lease.check()
+
+    def rehearse(self, state: State) -> tuple[float, float]:
+        """Save `state` beside the run, and delete it. Gives the seconds until training could go on, and in all."""
+        scratch = self._folder / _REHEARSAL
+
+        def clear() -> None:
+            with cluster.together():
+                if cluster.is_first() and scratch.exists():
+                    epath.Path(scratch).rmtree()
+
+        clear()
+        with closing(Checkpoints(scratch, self._lease)) as trial:
+            started = time.monotonic()
+            trial._write(1, state, Standing())
+            blocked = time.monotonic() - started
+        seconds = blocked, time.monotonic() - started
+        clear()
+        return seconds
+
+    def standing(self) -> Standing:
+        return Standing(**self._manager.metrics(self.latest_step)) if self.latest_step else Standing()
+
+    def save(self, step: int, state: State, standing: Standing) -> None:
+        """It returns once the state is in the host's memory, and writes while training goes on."""
+        self.wait()
+        # A loss is computed before its update, so a finite loss does not vouch for the weights.
+        if not _all_finite(state.params):
+            raise self.diverged(step, "a weight")
+        self._write(step, state, standing)
+
+    def _write(self, step: int, state: State, standing: Standing) -> None:
+        items = {name: ocp.args.StandardSave(tree) for name, tree in _items(state).items()}
+        self.latest_step, sums = step, {CHECKSUMS: _checksums(state)}
+        with self._explaining_failures():
+            self._writer.save(
+                step, args=ocp.args.Composite(**items), metrics=standing._asdict(), custom_metadata=sums, force=True
+            )
+
+    def restore(self, abstract: State) -> State:
+        """The newest state that can be read. Damaged ones after it are moved away, so that their steps can be saved."""
+        faults: dict[int, str] = {}
+        for step in sorted(self._manager.all_steps(), reverse=True):
+            try:
+                state = self._read(step, abstract)
+            except Exception as error:  # Orbax and TensorStore report damage through many types.
+                path = self._manager.directory / str(step)
+                faults[step] = f"the checkpoint {path} is damaged, or fits another model: {str(error)[:200]}"
+                continue
+            if faults:
+                with cluster.together():
+                    for damaged, fault in faults.items() if cluster.is_first() else ():
+                        _set_aside(self._manager.directory / str(damaged), fault)
+                self._manager.reload()
+            self.latest_step = step
+            return state
+        raise UserError(faults[self.latest_step])
+
+    def _read(self, step: int, abstract: State) -> State:
+        items = {name: ocp.args.StandardRestore(tree) for name, tree in _items(abstract).items()}
+        restored = self._manager.restore(step, args=ocp.args.Composite(**items))
+        collections = dict(restored["model"])
+        state = abstract.replace(
+            **{"params" if abstract.average is None else "average": collections.pop("params")},
+            collections=collections,
+            **restored["training"],
+        )
+        if saved_checksums(self._folder / run_folder.CHECKPOINTS / str(step)) not in ({}, _checksums(state)):
+            raise ValueError("it fails its checksum")
+        return state
+
+    def diverged(self, step: int, what: str) -> UserError:
+        self.wait()
+        return UserError(f"{what} is not finite at step {step}; try a lower learning rate. {self._kept()}")
+
+    @contextmanager
+    def _explaining_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError:
+            raise
+        except (OSError, ValueError) as error:
+            full = re.search(r"No space left on device|Disk quota exceeded|File too large", str(error))
+            cause = full[0] if full else str(error)[:200]
+            raise UserError(f"cannot save step {self.latest_step}: {cause}. {self._kept()}") from error
+
+    def _kept(self) -> str:
+        *older, latest = run_folder.saved_steps(self._folder) or [0]
+        others = f", and so is that of step {' and of '.join(map(str, older))}" if older else ""
+        return f"The checkpoint of step {latest} is intact{others}" if latest else "Nothing was saved"
+
+
+def _merit(metrics: dict[str, Any]) -> tuple[float, float]:
+    """The score. With no scores, the lowest loss, which a run that diverges and stays finite would replace."""
+    standing = Standing(**metrics)
+    return standing.score, 0 if standing.best_step else -standing.loss
+
+
+def _manager(folder: Path) -> ocp.CheckpointManager:
+    """It keeps the two latest checkpoints, in case one is damaged, and the one of most merit."""
+    best = policies.BestN(get_metric_fn=_merit, n=1, keep_checkpoints_without_metrics=False)
+    options = ocp.CheckpointManagerOptions(
+        best_fn=_merit,
+        preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(2), best]),
+        cleanup_tmp_directories=True,
+    )
+    return ocp.CheckpointManager(_unpatterned(folder) / run_folder.CHECKPOINTS, options=options)
+
+
+def _unpatterned(folder: Path) -> Path:
+    """Orbax takes a path for a pattern when it looks for its own files, so one like `a[1]` is reached by a link."""
+    folder = folder if is_remote(folder) else folder.resolve()
+    if not re.search(r"[\[*?]", str(folder)):
+        return folder
+    if is_remote(folder):
+        raise UserError(f"{folder}: a path in a bucket cannot hold [, * or ?")
+    place = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, place, ignore_errors=True)
+    (link := Path(place, "run")).symlink_to(folder)
+    return link
+
+
+def set_aside_unlisted(folder: Path) -> None:
+    """Orbax cannot open a run at all if one checkpoint's own records are damaged."""
+    faults, steps = {}, [folder / run_folder.CHECKPOINTS / str(step) for step in run_folder.saved_steps(folder)]
+    for path in steps:
+        try:
+            run_folder.read_json(path / "_CHECKPOINT_METADATA")
+            Standing(**run_folder.read_json(path / run_folder.STANDING))
+        except (UserError, TypeError) as error:
+            faults[path] = f"the checkpoint {path} is damaged: {error}"
+    if steps and len(faults) == len(steps):
+        raise UserError(faults[steps[-1]])
+    for path, fault in faults.items():
+        _set_aside(path, fault)
+
+
+def _set_aside(path: Path, fault: str) -> None:
+    """It is not deleted, since a network's fault can look like damage."""
+    path.rename(aside := path.parent.parent / f"damaged-{path.name}-{secrets.token_hex(2)}")
+    log.warning(f"{fault}. It is now {aside.name}, and the run goes on from another")
+
+
+def _items(state: State) -> dict[str, Any]:
+    training = {"step": state.step, "optimizer": state.optimizer}
+    return {
+        "model": state.variables,
+        "training": training | ({} if state.average is None else {"params": state.params}),
+    }
+
+
+def _checksums(state: State) -> dict[str, int]:
+    return {name: int(total) for name, total in _checksums_on_devices(_items(state)).items()}
+
+
+@jax.jit
+def _checksums_on_devices(items: dict[str, Any]) -> dict[str, jax.Array]:
+    def plain(leaf: jax.Array) -> jax.Array:
+        return jax.random.key_data(leaf) if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) else leaf
+
+    return {name: checksum(map(plain, jax.tree.leaves(tree)), jnp) for name, tree in items.items()}
+
+
+@jax.jit
+def _all_finite(tree: Any) -> jax.Array:
+    return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()

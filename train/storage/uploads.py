@@ -1,0 +1,70 @@
+"""One host's checkpoints in a bucket: written to its disk, and then uploaded with one request for each file.
+
+Orbax would make some 170 requests to write one there, and rewrite one object more often than a bucket allows.
+"""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import orbax.checkpoint as ocp
+import tensorstore
+
+from ...data.io.cache import cache_folder
+from ...zoo.formats.run_folder import COMMIT
+
+type Merit = Callable[[dict[str, Any]], Any]
+
+
+class Uploader:
+    """It saves as Orbax's manager does, and keeps the two latest checkpoints and the one of most `merit`.
+
+    `kept` has the metrics of those already in `folder`. `check` raises if the run is no longer this process's.
+    """
+
+    def __init__(self, folder: Path, kept: dict[int, dict[str, Any]], merit: Merit, check: Callable[[], None]) -> None:
+        self._kept, self._merit, self._check = kept, merit, check
+        self._bucket = tensorstore.KvStore.open(f"{folder}/").result()
+        self._disk = Path(tempfile.mkdtemp(dir=cache_folder("data"))).resolve()
+        self._manager = ocp.CheckpointManager(self._disk, options=ocp.CheckpointManagerOptions(best_fn=merit))
+        self._thread, self._pending = ThreadPoolExecutor(1), list[Future[None]]()
+
+    def save(self, step: int, *, metrics: dict[str, Any], **options: Any) -> None:
+        self._manager.save(step, metrics=metrics, **options)
+        self._pending.append(self._thread.submit(self._upload, step, metrics))
+
+    def wait_until_finished(self) -> None:
+        while self._pending:
+            self._pending.pop().result()
+
+    def close(self) -> None:
+        try:
+            self.wait_until_finished()
+        finally:
+            self._manager.close()
+            shutil.rmtree(self._disk)
+
+    def _upload(self, step: int, metrics: dict[str, Any]) -> None:
+        self._manager.wait_until_finished()
+        root = self._disk / str(step)
+
+        def put(file: Path) -> None:
+            self._bucket.write(file.relative_to(self._disk).as_posix(), file.read_bytes()).result()
+
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(put, (file for file in root.rglob("*") if file.is_file() and file != root / COMMIT)))
+        self._check()
+        self._bucket.write(f"{step}/{COMMIT}", b"").result()
+        shutil.rmtree(root)
+
+        self._kept[step] = metrics
+        newest_first = sorted(self._kept, reverse=True)
+        best = max(newest_first, key=lambda each: self._merit(self._kept[each]))
+        for old in set(newest_first[2:]) - {best}:
+            # Without its mark, a checkpoint that is half deleted is never read.
+            self._bucket.write(f"{old}/{COMMIT}", None).result()
+            (self._bucket / f"{old}/").delete_range(tensorstore.KvStore.KeyRange()).result()
+            del self._kept[old]

@@ -1,0 +1,38 @@
+"""Opening `--init`."""
+
+import dataclasses
+import logging
+from typing import Any
+
+from ....data.errors import UserError
+from ....zoo.loading import load
+from ....zoo.vectors.words import WordVectors
+from ...recipes.base import Recipe
+
+log = logging.getLogger("lexax")
+
+
+def load_init(recipe: Recipe) -> Any:
+    try:
+        return None if recipe.init is None else load(recipe.init)
+    except UserError as error:
+        hint = " in `lexax export`, which writes UTF-8" if "--encoding" in str(error) else ""
+        raise UserError(f"--init: {error}{hint}") from error
+
+
+def word_vectors_of(model: Any) -> WordVectors:
+    vectors = getattr(model, "words", model)
+    if not isinstance(vectors, WordVectors):
+        raise UserError(f"--init must be word vectors here, not a {type(model).__name__}")
+    return vectors
+
+
+def adopt(config: Any, **theirs: Any) -> Any:
+    """`config` with the sizes of the `--init` model. It is a mistake to have asked for others."""
+    for name, value in theirs.items():
+        ours = getattr(config, name)
+        if ours not in (value, getattr(type(config)(), name)):
+            raise UserError(f"--model.{name.replace('_', '-')} is {ours}, but --init has {value}")
+        if ours != value:
+            log.info(f"Taking model.{name} = {value} from --init")
+    return dataclasses.replace(config, **theirs)

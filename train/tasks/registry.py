@@ -1,0 +1,31 @@
+"""Each task's `prepare`, under the name that its recipes have in `task`."""
+
+from collections.abc import Callable
+
+from ..engine.job import Job
+from . import (
+    captioning,
+    classification,
+    language_modelling,
+    masked_lm,
+    question_answering,
+    skip_thought,
+    text_cnn,
+    translation,
+)
+from .vectors import documents, sentences, subwords, words
+
+TASKS: dict[str, Callable[..., Job]] = {
+    "word_vectors": words.prepare,
+    "subword_vectors": subwords.prepare,
+    "document_vectors": documents.prepare,
+    "sentence_vectors": sentences.prepare,
+    "skip_thought": skip_thought.prepare,
+    "translation": translation.prepare,
+    "language_modelling": language_modelling.prepare,
+    "captioning": captioning.prepare,
+    "text_cnn": text_cnn.prepare,
+    "masked_lm": masked_lm.prepare,
+    "classification": classification.prepare,
+    "question_answering": question_answering.prepare,
+}

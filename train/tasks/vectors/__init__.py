@@ -1,0 +1,1 @@
+"""Tasks that train tables of vectors."""

@@ -1,0 +1,66 @@
+"""Word vectors with character n-grams."""
+
+import dataclasses
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ....data.ragged import Ragged
+from ....data.readers.corpus import read_running_text
+from ....data.tokenizers.ngrams import Spellings, ngram_buckets
+from ....zoo.configs.vectors import FastTextConfig
+from ....zoo.vectors.subwords import SubwordVectors
+from ....zoo.vectors.words import WordVectors, sum_rows
+from ...engine.job import Batch, Job, Step
+from ...engine.sparse import sparse_step
+from ...recipes.vectors import FastTextRecipe
+from ..initialization.pretrained import adopt
+from .words import WordTask
+
+
+def prepare(recipe: FastTextRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
+    return SubwordTask(recipe, read_running_text(data, recipe.encoding, recipe.fields).text, resumed).job()
+
+
+class SubwordTask(WordTask):
+    def build(self, config: Any, **attributes: Any) -> Any:
+        if isinstance(self.start, SubwordVectors):
+            config = adopt(config, **dataclasses.asdict(self.start.config))
+        in_use = np.zeros(config.buckets, bool)
+        in_use[self._ngrams(config).values] = True
+        if isinstance(self.start, SubwordVectors):
+            in_use[self.start.buckets] = True
+        self.vocabulary["buckets"] = np.flatnonzero(in_use).tolist()
+        return super().build(config, ngrams=len(self.vocabulary["buckets"]))
+
+    @cached_property
+    def spellings(self) -> Spellings:
+        return Spellings.of(self._ngrams(self.module.config), np.array(self.vocabulary["buckets"], np.int32))
+
+    def step(self) -> Step:
+        self.spellings  # noqa: B018  Made now, before the threads that build batches race to.
+
+        def around(tables: Any, batch: Batch, rate: Any, updates: Any) -> Any:
+            return self.module.through_words(tables, batch["spellings"], rate, updates)
+
+        return sparse_step(self.module.gradients, self.recipe.learning_rate, around=around)
+
+    def finish_batch(self, batch: Batch) -> Batch:
+        blocks, middle = batch["blocks"], slice(self.recipe.window, -self.recipe.window)
+        centres, spellings = self.spellings.for_step(blocks["words"][..., middle], blocks["lines"][..., middle] >= 0)
+        return batch | {"blocks": blocks | {"centres": centres}, "spellings": spellings}
+
+    def pretrained_rows(self, start: WordVectors, tables: dict[str, np.ndarray]) -> None:
+        super().pretrained_rows(start, tables)
+        inputs, words = tables["inputs"], self.module.vocab_size
+        inputs[words:] = 0
+        if isinstance(start, SubwordVectors):
+            inputs[words + np.searchsorted(self.vocabulary["buckets"], start.buckets)] = start.ngram_vectors
+        # A known word's own row makes up the difference, so that the mean of its rows is the vector that it had.
+        known = self.spellings.rows.select(np.arange(len(start)))
+        inputs[: len(start)] += start.vectors * known.lengths[:, None] - sum_rows(inputs, known)
+
+    def _ngrams(self, config: FastTextConfig) -> Ragged:
+        return ngram_buckets(self.corpus.words, config.min_n, config.max_n, config.buckets)

@@ -1,0 +1,1 @@
+"""Models on disk: run folders, vector files, Hugging Face checkpoints and StableHLO."""

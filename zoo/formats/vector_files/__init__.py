@@ -1,0 +1,1 @@
+"""The word-vector files of word2vec, GloVe and fastText."""

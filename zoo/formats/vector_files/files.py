@@ -1,0 +1,62 @@
+"""Word-vector files: telling the formats apart by their content, and writing them whole or not at all."""
+
+import logging
+import re
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+from xopen import xopen
+
+from ....data.errors import UserError
+from ....data.io.files import check_encoding, open_binary
+from ....data.io.paths import replacing
+from ...vectors.words import Format, WordVectors
+from . import fasttext, word2vec
+
+log = logging.getLogger("lexax")
+
+_FOREIGN = {
+    rb"\x80[\x02-\x05]": "a pickle, which lexax never opens; in gensim, save it with save_word2vec_format",
+    rb"\x93NUMPY": "a NumPy array, which has no words",
+    rb"PK\x03\x04": "a zip archive; unpack it first",
+}
+
+
+def read_vectors(path: Path, encoding: str = "utf-8") -> WordVectors:
+    """word2vec text or binary, GloVe, or fastText .vec or .bin, plain or compressed."""
+    check_encoding(encoding)
+    with open_binary(path) as file:
+        head = file.read(2**16)
+    for signature, cause in _FOREIGN.items():
+        if re.match(signature, head):
+            raise UserError(f"{path} is not a word-vector file: it is {cause}")
+    if fasttext.recognizes(head):
+        return fasttext.read(path, encoding)
+    read = word2vec.read_binary if word2vec.is_binary(head) else word2vec.read_text
+    words, table = read(path, encoding)
+    word2vec.report_undecoded(path, words, encoding)
+    vectors = WordVectors(words, table)
+    if not np.isfinite(vectors.norms).all():
+        raise UserError(f"{path}: the vector of {words[np.isfinite(vectors.norms).argmin()]!r} is not finite")
+    if len(vectors.key_to_index) == len(words):
+        return vectors
+    first = sorted(dict(zip(reversed(words), reversed(range(len(words))), strict=True)).values())
+    log.warning(f"{path}: {len(words) - len(first)} rows repeat an earlier word, and are left out")
+    return WordVectors([words[row] for row in first], table[first])
+
+
+def write_vectors(vectors: WordVectors, path: Path, format: Format) -> None:
+    if format not in get_args(Format):
+        raise UserError(f"the format must be one of {', '.join(get_args(Format))}, not {format!r}")
+    as_fasttext = format == "fasttext" and ".vec" not in path.suffixes
+    if unwritable := list(filter(re.compile("\0" if as_fasttext else "[ \t\n]").search, vectors.index_to_key)):
+        raise UserError(
+            f"the {format} format cannot hold {len(unwritable)} of the words, such as {unwritable[0]!r}. "
+            "Join the parts of such tokens with _, or use fastText's .bin, which takes spaces"
+        )
+    with replacing(path) as place, xopen(place, "wb", threads=0) as file:
+        if as_fasttext:
+            fasttext.write(file, vectors)
+        else:
+            word2vec.write(file, vectors, header=format != "glove", binary=format == "word2vec-binary")

@@ -1,0 +1,1 @@
+"""Recurrent translators, language models, sentence encoders and captioners."""

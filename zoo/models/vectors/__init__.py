@@ -1,0 +1,1 @@
+"""Word, document and sentence vector models."""

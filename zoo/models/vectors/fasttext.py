@@ -1,0 +1,64 @@
+"""fastText (Bojanowski et al. 2017).
+
+Skip-gram, where a centre word's vector is the mean of a row of its own and the rows of its character n-grams. Words
+spelled alike share rows, so a rare word borrows from frequent ones, and a word never seen still has a vector.
+
+A word has some twenty rows, and moving them all at each occurrence would be most of the work. So a step composes each
+of its distinct words once, trains those vectors as plain skip-gram does, and hands each word's net change to its rows.
+"""
+
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from ...kernels.matmul import matmul
+from ...layers.word_tables import Tables, gather
+from .skipgram import SkipGram
+
+# The share of its error that a word corrects with one occurrence, for each unit of the learning rate.
+_GAIN = 3.0
+# How many overlapping n-grams typically pull the same words the same way.
+_OVERLAP = 6.0
+
+
+class FastText(SkipGram):
+    ngrams: int = 0
+    """Rows for n-grams, which follow the words' own in `inputs`. Only buckets that the vocabulary reaches have one."""
+
+    def setup(self) -> None:
+        self.inputs = self.random_table("inputs", self.vocab_size + self.ngrams)
+        self.outputs = self.output_table(self.config.dim)
+
+    def __call__(self, rows: Int[Array, "*batch rows"]) -> Float[Array, "*batch vocab"]:
+        """The score of every word as a context of each centre, which is given as its rows, padded with -1."""
+        return matmul(self.inputs[rows].mean(-2, where=rows[..., None] >= 0), self.outputs.T, self.dtype)
+
+    @nn.nowrap
+    def through_words(
+        self, tables: Tables, spellings: dict[str, Array], rate: Array, train: Callable[[Tables], tuple[Tables, Array]]
+    ) -> tuple[Tables, Array]:
+        """Call `train` on a table of a step's distinct words, as `data.subwords.Spellings` lists them."""
+        rows, owners, share = spellings["rows"], spellings["owners"], spellings["shares"]
+        corrected = -jnp.expm1(-_GAIN * rate * spellings["counts"])
+        trusted = "promise_in_bounds"
+
+        def compose(chunk: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+            (words, load), row, owner = sums, rows[chunk], owners[chunk]
+            words = words.at[owner].add(gather(tables["inputs"], row) * share[owner, None], mode=trusted)
+            return words, load.at[row].add((corrected * share)[owner], mode=trusted)
+
+        zeros = jnp.zeros((len(share), self.config.dim)), jnp.zeros(len(tables["inputs"]))
+        words, load = jax.lax.fori_loop(0, spellings["chunks"], compose, zeros)
+        trained, loss = train({"inputs": words, "outputs": tables["outputs"]})
+        change = jnp.where(share[:, None] > 0, trained["inputs"] - words, 0)
+
+        def hand_back(chunk: Array, inputs: Array) -> Array:
+            # Words that share a row each corrected their common error alone; in full, their changes would overshoot.
+            scale = 1 / jnp.maximum(1, _OVERLAP * load[rows[chunk]])
+            return inputs.at[rows[chunk]].add(gather(change, owners[chunk]) * scale[:, None], mode=trusted)
+
+        inputs = jax.lax.fori_loop(0, spellings["chunks"], hand_back, tables["inputs"])
+        return {"inputs": inputs, "outputs": trained["outputs"]}, loss

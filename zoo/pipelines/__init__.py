@@ -1,0 +1,1 @@
+"""Trained networks that take text or images and give results: a class for each job."""
