@@ -21,8 +21,8 @@ def split(bench: Bench, name: str) -> list[Path]:
 
 def resnet(bench: Bench) -> list[Row]:
     """The largest difference in the feature maps of eight photos, over the largest value."""
-    album, model = data.read_captioned(split(bench, "dev")).album, zoo.load(RESNET)
-    np.save(bench.scratch / "pixels.npy", pixels := np.stack([decode(album[index], 224) for index in range(8)]))
+    store, model = data.read_captioned(split(bench, "dev")).store, zoo.load(RESNET)
+    np.save(bench.scratch / "pixels.npy", pixels := np.stack([decode(store[index], 224) for index in range(8)]))
     job = {"model": RESNET, "pixels": f"{bench.scratch}/pixels.npy", "out": f"{bench.scratch}/theirs.npz"}
     bench.peer("hf_outputs.py", json.dumps([job]))
     ours, theirs = jax.jit(model.module.apply)({"params": model.params}, pixels), np.load(job["out"])["output"]
@@ -37,7 +37,7 @@ def bleu(recipe: str, bench: Bench) -> list[Row]:
     )
     test = data.read_captioned(split(bench, "test"))
     images, references = zip(*test.references().items(), strict=True)
-    outputs = zoo.load(run).generate([test.album[image] for image in images], beam=3)
+    outputs = zoo.load(run).generate([test.store[image] for image in images], beam=3)
 
     def words(texts: list[str]) -> list[str]:
         return [" ".join(re.findall(r"\w+", text.lower())) for text in texts]

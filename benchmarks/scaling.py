@@ -14,7 +14,7 @@ from lexax import data
 from lexax.data.batching.streams import StreamBatches
 from lexax.data.examples.masking import MaskedBatches
 from lexax.data.io.tensorflow import import_tensorflow
-from lexax.data.tokenizers.bert import FramingTokenizer
+from lexax.data.tokenizers.bert import BertTokenizer
 
 KINDS, SIZES, SECONDS = ("windows", "masked", "packed", "bucketed"), (10_000_000, 100_000_000), 3
 
@@ -40,7 +40,7 @@ def _batches(kind: str, folder: Path, tokens: int) -> tuple:
     if kind == "windows":
         return StreamBatches(values, 128, tokens), ["scored"]
     if kind == "masked":
-        return MaskedBatches(values, FramingTokenizer.learn(["a b c"] * 3, size=200), 128, tokens), ["segments"]
+        return MaskedBatches(values, BertTokenizer.learn(["a b c"] * 3, size=200), 128, tokens), ["segments"]
     sides = {
         side: data.Ragged(values, np.asarray(np.load(folder / f"{side}.npy", "r"))) for side in ("source", "target")
     }

@@ -21,7 +21,7 @@ def has_unspaced_script(text: str) -> bool:
     return not text.isascii() and bool(_CHARACTER.search(text))
 
 
-def characters_apart(word: str) -> list[str]:
+def split_unspaced(word: str) -> list[str]:
     """Each character of those scripts by itself, with its marks. Runs of any other script stay whole."""
     return [word] if word.isascii() else _PIECES.findall(word)
 

@@ -28,7 +28,7 @@ from lexax.train.engine.sharded_job import ShardedJob
 from lexax.train.recipes.base import NetworkRecipe
 from lexax.train.recipes.settings import flatten, override
 from lexax.train.storage import claims
-from lexax.train.storage.checkpoints import Standing
+from lexax.train.storage.checkpoints import Progress
 from lexax.zoo import decoding
 from lexax.zoo.formats import run_folder
 
@@ -191,7 +191,7 @@ def test_save_and_load_change_nothing(name, trained, tmp_path):
     state, _ = step(state, batch)
     with claims.claim(tmp_path / "state", CONFIG) as (_, checkpoints):
         run_folder.write_config(tmp_path / "state", CONFIG)
-        checkpoints.save(1, state, Standing())
+        checkpoints.save(1, state, Progress())
     with claims.claim(tmp_path / "state", CONFIG) as (_, checkpoints):
         restored = checkpoints.restore(jax.tree.map(jnp.zeros_like, state))
     chex.assert_trees_all_equal(restored.replace(total_steps=state.total_steps), state)

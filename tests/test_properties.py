@@ -13,7 +13,7 @@ from lexax import data, zoo
 from lexax.data.batching.packing import pack
 from lexax.data.batching.streams import StreamBatches
 from lexax.data.io import files
-from lexax.data.tokenizers.gpt2 import RunningTokenizer
+from lexax.data.tokenizers.gpt2 import GPT2Tokenizer
 from lexax.zoo.decoding import Decoder, beam_search
 
 every_seed = pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 12))))
@@ -42,7 +42,7 @@ def texts(random, count, pieces=PIECES):
 
 
 @every_seed
-@pytest.mark.parametrize("family", [data.Tokenizer, RunningTokenizer])
+@pytest.mark.parametrize("family", [data.Tokenizer, GPT2Tokenizer])
 @pytest.mark.parametrize("kind", ["bpe", "char"])
 def test_tokenizers_round_trip(kind, family, seed):
     random = np.random.default_rng(seed)

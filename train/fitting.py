@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from ..data.errors import UserError
-from ..data.io.cache import leaving_nothing
+from ..data.io.cache import temporary_entries
 from ..data.io.paths import as_path
-from ..data.io.workers import among
+from ..data.io.workers import using_hosts
 from ..data.readers.sources import as_paths
 from ..data.readers.splits import spare_validation, take_split
-from ..data.readers.tabular.columns import noting_choices
+from ..data.readers.tabular.columns import recording_columns
 from ..zoo.formats import run_folder
 from ..zoo.loading import load
 from .distributed import cluster
@@ -67,7 +67,7 @@ def fit(
     return model
 
 
-@noting_choices()
+@recording_columns()
 def train_recipe(
     recipe: Recipe, data: Any, out: Path, valid: Any = None, on_metrics: OnMetrics | None = None
 ) -> dict[str, Any] | None:
@@ -92,7 +92,7 @@ def train_recipe(
     return scores
 
 
-@heap.collecting_rarely()
+@heap.infrequent_gc()
 def _train(
     recipe: Recipe,
     data: Any,
@@ -107,7 +107,7 @@ def _train(
     runtime.start(recipe)
     name = next((name for name, known in RECIPES.items() if type(known) is type(recipe)), type(recipe).__name__)
     config = {"recipe": name, "settings": _defining(recipe)}
-    with cluster.together(), among(cluster.hosts()), noting_choices() as chosen:
+    with cluster.together(), using_hosts(cluster.hosts()), recording_columns() as chosen:
         # A clash with the folder is found before any time goes to reading the data.
         resumed = out if claims.saved_config(out, config, _defining(RECIPES.get(name, recipe))) else None
         job = TASKS[recipe.task](recipe, data, valid, resumed)
@@ -126,7 +126,7 @@ def folder_or_temporary(out: str | os.PathLike | None) -> Iterator[Path]:
     if out is not None:
         yield as_path(out)
     else:
-        with tempfile.TemporaryDirectory() as folder, leaving_nothing():
+        with tempfile.TemporaryDirectory() as folder, temporary_entries():
             yield Path(folder)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from ..data.errors import UserError
 from ..data.io.paths import as_path
-from ..data.readers.corpus import read_running_text
+from ..data.readers.corpus import read_lines_or_documents
 from ..data.readers.pairs import read_pairs
 from ..data.readers.splits import take_split
 from ..data.readers.tokenized import save_tokenized
@@ -33,7 +33,7 @@ def tokenize(recipe: str | Recipe, data: Any, out: str | os.PathLike, **settings
     if folder.is_file() or (folder.exists() and any(folder.iterdir())):
         raise UserError(f"{folder} already holds something; choose another --out")
     runtime.set_up()
-    corpus = (read_pairs if pairs else read_running_text)(
+    corpus = (read_pairs if pairs else read_lines_or_documents)(
         take_split(data, "train") if isinstance(recipe, DenseOptions) else data, recipe.encoding, recipe.fields
     )
     # The settings may be those of the pod that will train.

@@ -47,7 +47,7 @@ def load(
         loaded.quantize()
     elif precision != "float32" and is_network(loaded):
         loaded.module = loaded.module.clone(dtype=precision)
-        loaded.params = _resolve("layers.basic.with_narrow_kernels")(loaded.params, precision)
+        loaded.params = _resolve("layers.basic.cast_matrices")(loaded.params, precision)
     return loaded
 
 

@@ -23,7 +23,7 @@ from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
 from word_vectors import lower_cased_lines
 
 from lexax import data, train, zoo
-from lexax.data.tokenizers.gpt2 import RunningTokenizer
+from lexax.data.tokenizers.gpt2 import GPT2Tokenizer
 from lexax.zoo import architectures
 
 SETTINGS = json.loads(sys.argv[1])
@@ -145,7 +145,7 @@ def generation() -> None:
     """Greedy, from text to text, in bfloat16. The peer is left the same weights and prompts."""
     report_device()
     captions = list(data.read_corpus(DATA / "multi30k/val.en.gz"))
-    tokenizer = RunningTokenizer.learn(captions)
+    tokenizer = GPT2Tokenizer.learn(captions)
     config = train.RECIPES["gpt2-small"].model
     module = zoo.build(type(config)(**TINY_MODEL) if TINY else config, len(tokenizer) if TINY else 50_257)
     params = jax.jit(module.init)(jax.random.key(0), jnp.ones((1, 1), jnp.int32))["params"]

@@ -3,7 +3,7 @@
 import numpy as np
 
 
-class Noise:
+class NegativeSampler:
     """Draws word `i` in proportion to `counts[i] ** power`."""
 
     def __init__(self, counts: np.ndarray, power: float = 0.75, seed: int = 0) -> None:

@@ -18,10 +18,10 @@ from ..errors import UserError
 from ..io.cache import entry_name, open_ragged, write_ragged
 from ..io.text import Text
 from ..io.threads import cores
-from ..io.workers import BYTES_A_PROCESS, Encode, current_hosts, on_all_cores, on_all_hosts, processes
+from ..io.workers import BYTES_PER_PROCESS, Encode, current_hosts, on_all_cores, on_all_hosts, processes
 from ..ragged import Ragged, ranges
-from ..tokenizers.base import Vocabulary
-from ..tokenizers.characters import LETTERS, Speller
+from ..tokenizers.base import BaseTokenizer
+from ..tokenizers.characters import WORD_LENGTH, CharacterTokenizer
 from ..tokenizers.learned import END, Tokenizer
 
 log = logging.getLogger("lexax")
@@ -54,7 +54,7 @@ def learn_tokenizer(texts: tuple[Text, ...], family: Any = Tokenizer, **settings
 
     def build(folder: Path) -> None:
         (sample := _Sample(folder / "sample")).write(texts)
-        if cores() > 1 and sample.path.stat().st_size > 2 * BYTES_A_PROCESS:
+        if cores() > 1 and sample.path.stat().st_size > 2 * BYTES_PER_PROCESS:
             with processes(1, threads=True) as process:
                 learned = process.submit(family.learn, sample, **settings).result()
         else:
@@ -66,12 +66,14 @@ def learn_tokenizer(texts: tuple[Text, ...], family: Any = Tokenizer, **settings
     return family.load(texts[0].cached(key, build) / "tokenizer.json")
 
 
-def encode_lines(text: Text, tokenizer: Vocabulary | Speller, after_end: bool = False) -> Ragged:
+def encode_lines(text: Text, tokenizer: BaseTokenizer | CharacterTokenizer, after_end: bool = False) -> Ragged:
     """A sequence for each line. `after_end` puts an end symbol first, so that there is something to predict from."""
     key, first = [type(tokenizer).__name__, text.digest, tokenizer.to_json(), after_end], [[END]] * after_end
     lines = encode_blocks(key, "lines", text, text.strings, partial(_encode_lines, tokenizer), Ragged.of(first))
     return (
-        Ragged(lines.values.reshape(-1, LETTERS), lines.offsets // LETTERS) if isinstance(tokenizer, Speller) else lines
+        Ragged(lines.values.reshape(-1, WORD_LENGTH), lines.offsets // WORD_LENGTH)
+        if isinstance(tokenizer, CharacterTokenizer)
+        else lines
     )
 
 
@@ -99,12 +101,12 @@ def encode_blocks(
     return open_ragged(text.cached(key, lambda folder: write(on_all_cores(encode, blocks(), size), folder)) / stem)
 
 
-def _encode_lines(tokenizer: Vocabulary | Speller, block: list[str]) -> Ragged:
+def _encode_lines(tokenizer: BaseTokenizer | CharacterTokenizer, block: list[str]) -> Ragged:
     lines: Any = tokenizer.encode([line.strip() for line in block])
-    return Ragged.of([line.ravel() for line in lines] if isinstance(tokenizer, Speller) else lines)
+    return Ragged.of([line.ravel() for line in lines] if isinstance(tokenizer, CharacterTokenizer) else lines)
 
 
-def cut_long(sequences: Ragged, most: int, what: str) -> Ragged:
+def truncate(sequences: Ragged, most: int, what: str) -> Ragged:
     """The first `most` tokens of each. Those that had more are counted."""
     if not (long := sequences.lengths > most).any():
         return sequences

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..batching.shares import WHOLE, Share
 from ..batching.streams import Batch, StreamBatches
-from ..tokenizers.bert import FramingTokenizer
+from ..tokenizers.bert import BertTokenizer
 
 _SHARE = 0.15
 _SENTENCE_ENDS = ".", "!", "?", "。", "।"
@@ -22,7 +22,7 @@ class MaskedBatches:
     def __init__(
         self,
         stream: np.ndarray,
-        tokenizer: FramingTokenizer,
+        tokenizer: BertTokenizer,
         length: int,
         tokens: int,
         next_sentence: bool = False,

@@ -8,21 +8,21 @@ import numpy as np
 
 from ..ragged import Ragged
 from ..readers.questions import Question
-from ..tokenizers.bert import Framed, FramingTokenizer
+from ..tokenizers.bert import BertInputs, BertTokenizer
 
 log = logging.getLogger("lexax")
 
 
-class Windows(NamedTuple):
-    framed: Framed
+class QuestionWindows(NamedTuple):
+    inputs: BertInputs
     question: np.ndarray
     """The question that each window belongs to."""
     offsets: Ragged
     """The characters that each of its context tokens covers, as (start, end)."""
 
 
-def windows_of(questions: Sequence[Question], tokenizer: FramingTokenizer, length: int) -> Windows:
-    """Windows of at most `length` tokens, the question's included. They overlap by a third of that."""
+def question_windows(questions: Sequence[Question], tokenizer: BertTokenizer, length: int) -> QuestionWindows:
+    """QuestionWindows of at most `length` tokens, the question's included. They overlap by a third of that."""
     room, contexts = tokenizer.room(length, pair=True), list(dict.fromkeys(each.context for each in questions))
     encodings = tokenizer.backend.encode_batch(contexts, add_special_tokens=False)
     encoded = {
@@ -41,10 +41,10 @@ def windows_of(questions: Sequence[Question], tokenizer: FramingTokenizer, lengt
             owners.append(number)
             offsets.append(places[top : top + size])
     spans = Ragged(np.concatenate([np.zeros((0, 2), np.int32), *offsets]), np.cumsum([0, *map(len, offsets)]))
-    return Windows(tokenizer.frame_all(examples, length, "windows"), np.array(owners, int), spans)
+    return QuestionWindows(tokenizer.build_inputs(examples, length, "windows"), np.array(owners, int), spans)
 
 
-def answer_tokens(questions: Sequence[Question], windows: Windows) -> np.ndarray:
+def answer_tokens(questions: Sequence[Question], windows: QuestionWindows) -> np.ndarray:
     """The first and last token of the answer in each window, or the window's first if it lacks the whole answer."""
     ends = np.zeros((len(windows.question), 2), np.int32)
     for window, number in enumerate(windows.question):
@@ -53,5 +53,5 @@ def answer_tokens(questions: Sequence[Question], windows: Windows) -> np.ndarray
         start, end = question.start + len(answer) - len(answer.lstrip()), question.start + len(answer.rstrip())
         inside = np.flatnonzero((offsets[:, 1] > start) & (offsets[:, 0] < end))
         if len(inside) and offsets[0, 0] <= start and end <= offsets[-1, 1]:
-            ends[window] = windows.framed.second[window] + inside[[0, -1]]
+            ends[window] = windows.inputs.second[window] + inside[[0, -1]]
     return ends

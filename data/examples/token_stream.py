@@ -7,15 +7,15 @@ import numpy as np
 
 from ..io.text import Text
 from ..ragged import Ragged
-from ..readers.corpus import RunningText
-from ..tokenizers.base import Vocabulary
-from ..tokenizers.gpt2 import RunningTokenizer
+from ..readers.corpus import Corpus
+from ..tokenizers.base import BaseTokenizer
+from ..tokenizers.gpt2 import GPT2Tokenizer
 from .encoding import encode_blocks, encode_lines
 
 
-def encode_stream(running: RunningText, tokenizer: Vocabulary) -> np.ndarray:
+def encode_stream(running: Corpus, tokenizer: BaseTokenizer) -> np.ndarray:
     """All the tokens, end to end. For GPT-2 they are those of the text taken whole."""
-    if not isinstance(tokenizer, RunningTokenizer):
+    if not isinstance(tokenizer, GPT2Tokenizer):
         return encode_lines(running.text, tokenizer, after_end=True).values
     key = ["stream", running.text.digest, running.documents, tokenizer.to_json()]
     blocks = running.text.strings if running.documents else partial(_pieces, running.text)
@@ -23,7 +23,7 @@ def encode_stream(running: RunningText, tokenizer: Vocabulary) -> np.ndarray:
     return encode_blocks(key, "stream", running.text, blocks, partial(_encode_texts, tokenizer, ending)).values
 
 
-def _encode_texts(tokenizer: Vocabulary, ending: list[int], texts: list[str]) -> Ragged:
+def _encode_texts(tokenizer: BaseTokenizer, ending: list[int], texts: list[str]) -> Ragged:
     return Ragged.of([ids + ending for ids in tokenizer.ids(texts)])
 
 

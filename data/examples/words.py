@@ -17,10 +17,10 @@ from ..io.cache import open_ragged, write_ragged
 from ..io.text import Text
 from ..io.threads import cores, map_ahead
 from ..ragged import Ragged
-from ..scripts import characters_apart, lower
+from ..scripts import lower, split_unspaced
 
 # Unlike the standard library's \w, this leaves combining marks with their letters.
-apart_from_punctuation = regex.compile(r"[\p{P}\p{S}]|[^\p{P}\p{S}]+").findall
+split_off_punctuation = regex.compile(r"[\p{P}\p{S}]|[^\p{P}\p{S}]+").findall
 
 
 @dataclass(frozen=True)
@@ -65,13 +65,13 @@ def _build(
     index = {word: number for number, word in enumerate(known)}
     counts = np.zeros(0, np.int64)
     blocks = 0
-    with open(folder / "draft", "w+b") as draft:
+    with open(folder / "hypothesis", "w+b") as hypothesis:
         for distinct, block in map_ahead(split, text.blocks(), cores()):
             numbers = np.array([index.setdefault(word, len(index)) for word in distinct], np.int32)
             counts = np.pad(counts, (0, len(index) - len(counts)))
             np.add.at(counts, numbers, np.bincount(block.values, minlength=len(numbers)))
-            np.save(draft, numbers.take(block.values))
-            np.save(draft, block.offsets)
+            np.save(hypothesis, numbers.take(block.values))
+            np.save(hypothesis, block.offsets)
             blocks += 1
         if "" in index:  # Arrow leaves an empty word where a line starts or ends with a space.
             counts[index[""]] = 0
@@ -86,11 +86,11 @@ def _build(
             )
         final = np.full(len(counts), -1, np.int32)
         final[ranked] = np.arange(len(ranked))
-        draft.seek(0)
+        hypothesis.seek(0)
         with write_ragged(folder / "lines") as append:
             for _ in range(blocks):
-                append(Ragged(final.take(np.load(draft)), np.load(draft)).without_negatives())
-    (folder / "draft").unlink()
+                append(Ragged(final.take(np.load(hypothesis)), np.load(hypothesis)).without_negatives())
+    (folder / "hypothesis").unlink()
     words = list(index)
     (folder / "words.json").write_text(json.dumps([words[number] for number in ranked]))
     np.save(folder / "counts.npy", counts[ranked])
@@ -109,10 +109,10 @@ def split_lines(
     distinct, indices, offsets = encoded.dictionary.to_pylist(), encoded.indices.to_numpy(), tokens.offsets.to_numpy()
     if (split_punctuation or split_characters) and not given:
         parts = [
-            apart_from_punctuation(word) if split_punctuation and not word.isalnum() else [word] for word in distinct
+            split_off_punctuation(word) if split_punctuation and not word.isalnum() else [word] for word in distinct
         ]
         if split_characters:
-            parts = [[piece for part in each for piece in characters_apart(part)] for each in parts]
+            parts = [[piece for part in each for piece in split_unspaced(part)] for each in parts]
         distinct = list(chain.from_iterable(parts))
         pieces = Ragged(np.arange(len(distinct), dtype=np.int32), np.cumsum([0, *map(len, parts)])).select(indices)
         indices, offsets = pieces.values, pieces.offsets[offsets]

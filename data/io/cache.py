@@ -43,7 +43,7 @@ def cache_folder(name: str) -> Path:
 
 
 @contextmanager
-def leaving_nothing() -> Iterator[None]:
+def temporary_entries() -> Iterator[None]:
     """Entries that are made within it are deleted at its end. Those that are there already are still used."""
     with tempfile.TemporaryDirectory(".scratch", dir=cache_folder("data"), ignore_cleanup_errors=True) as folder:
         token = _scratch.set(Path(folder))

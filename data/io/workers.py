@@ -13,7 +13,7 @@ import numpy as np
 from ..ragged import Ragged
 from .threads import cores, map_ahead
 
-BYTES_A_PROCESS = 2**22
+BYTES_PER_PROCESS = 2**22
 """Less text than this does not repay starting a process for it."""
 _BLOCKS_A_ROUND = 16  # from each host
 
@@ -36,7 +36,7 @@ _encode: Encode  # in a worker process
 
 
 @contextmanager
-def among(hosts: Hosts) -> Iterator[None]:
+def using_hosts(hosts: Hosts) -> Iterator[None]:
     token = current_hosts.set(hosts)
     try:
         yield
@@ -56,7 +56,7 @@ def processes(count: int, threads: bool, **options: Any) -> Executor:
 
 def on_all_cores(encode: Encode, blocks: Iterable[list[str]], size: int) -> Iterator[Ragged]:
     """`map`, for blocks of `size` bytes in all."""
-    if (count := min(cores(), size // BYTES_A_PROCESS)) < 2:
+    if (count := min(cores(), size // BYTES_PER_PROCESS)) < 2:
         yield from map(encode, blocks)
         return
     with processes(count, threads=False, initializer=_keep, initargs=(encode,)) as pool:

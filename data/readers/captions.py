@@ -18,11 +18,11 @@ from ..io.files import format_suffix, read_json_document
 from ..io.folders import is_collection, read_each
 from ..io.images import as_bytes, read_image
 from ..io.text import Text, in_blocks
-from .image_store import Album
+from .image_store import ImageStore
 from .labelled import shared_length
 from .sources import as_paths
 from .splits import Split
-from .tabular.columns import noting_choices
+from .tabular.columns import recording_columns
 from .tabular.forms import CAPTIONS
 from .tabular.records import has_records
 from .tabular.rows import Rows
@@ -39,10 +39,10 @@ _MOST_NAMED = 5
 
 
 class Captioned(NamedTuple):
-    album: Album
+    store: ImageStore
     captions: Text
     image: np.ndarray
-    """For each caption, its image's place in the album."""
+    """For each caption, its image's place in the store."""
 
     def references(self) -> dict[int, list[str]]:
         """The captions of each image."""
@@ -52,7 +52,7 @@ class Captioned(NamedTuple):
         return dict(found)
 
 
-@noting_choices()
+@recording_columns()
 def read_captioned(data: Any, encoding: str = "utf-8", fields: Sequence[str] = (), split: Split = "train") -> Captioned:
     """`fields` are the image's column and the caption's. Whatever is left out is counted and named.
 
@@ -60,28 +60,28 @@ def read_captioned(data: Any, encoding: str = "utf-8", fields: Sequence[str] = (
     """
     if len(fields) not in (0, 2):
         raise UserError("--fields takes the image's column, and then the caption's")
-    paths, album, rows = as_paths(data), Album(), Rows(CAPTIONS, encoding, fields)
+    paths, store, rows = as_paths(data), ImageStore(), Rows(CAPTIONS, encoding, fields)
     name = ", ".join(paths) or "the data"
     if not paths or all(has_records(path) or format_suffix(path) == ".parquet" for path in paths):
-        captions = _from_records(rows.of_paths(paths) if paths else rows.of_objects(data), album, name)
+        captions = _from_records(rows.of_paths(paths) if paths else rows.of_objects(data), store, name)
     elif len(paths) < 2 or is_collection(paths[0]):
         raise UserError("give the caption file, and then the folders or archives of images: --data CAPTIONS IMAGES")
     else:
-        captions = _from_files(paths[0], paths[1:], _caption_rows(paths[0], rows, split), album)
+        captions = _from_files(paths[0], paths[1:], _caption_rows(paths[0], rows, split), store)
 
-    faults = album.faults()
-    _report(name, "images cannot be read", [f"{album.names[index]} ({fault})" for index, fault in faults.items()])
-    _report(name, "captions are blank", [album.names[image] for image, caption in captions if not caption.strip()])
+    faults = store.faults()
+    _report(name, "images cannot be read", [f"{store.names[index]} ({fault})" for index, fault in faults.items()])
+    _report(name, "captions are blank", [store.names[image] for image, caption in captions if not caption.strip()])
     captions = [(image, caption.strip()) for image, caption in captions if caption.strip() and image not in faults]
     if not captions:
         raise UserError(f"{name}: no image that can be read has a caption")
     text = Text(name)
     for block in in_blocks(caption for _, caption in captions):
         text.append(block)
-    return Captioned(album, text, np.array([image for image, _ in captions]))
+    return Captioned(store, text, np.array([image for image, _ in captions]))
 
 
-def _from_records(records: Iterable[tuple[str | None, Any]], album: Album, name: str) -> list[tuple[int, str]]:
+def _from_records(records: Iterable[tuple[str | None, Any]], store: ImageStore, name: str) -> list[tuple[int, str]]:
     captions: list[tuple[int, str]] = []
     for number, (_, record) in enumerate(records, 1):
         if not (isinstance(record, tuple | list) and len(record) == 2):
@@ -90,12 +90,14 @@ def _from_records(records: Iterable[tuple[str | None, Any]], album: Album, name:
         if isinstance(image, dict) and image.get("bytes"):  # As `datasets` stores one.
             image = image["bytes"]
         label = os.fspath(image) if isinstance(image, str | os.PathLike) else f"number {number}"
-        index = album.add(label, as_bytes(image))
+        index = store.add(label, as_bytes(image))
         captions += [(index, text) for text in strings_in(texts, f"{name}, the image {label}")]
     return captions
 
 
-def _from_files(path: str, collections: list[str], named: list[tuple[str, str]], album: Album) -> list[tuple[int, str]]:
+def _from_files(
+    path: str, collections: list[str], named: list[tuple[str, str]], store: ImageStore
+) -> list[tuple[int, str]]:
     rows = [(_parts(name), caption) for name, caption in named]
     wanted, found, uncaptioned = {name[-1] for name, _ in rows}, defaultdict(list), []
 
@@ -108,7 +110,7 @@ def _from_files(path: str, collections: list[str], named: list[tuple[str, str]],
         for member, content in read_each(collection, lambda _, file: read_image(file), is_wanted):
             if content is not None:
                 parts = _parts(f"{collection}/{member}")
-                found[parts[-1]].append((parts, album.add(member, content)))
+                found[parts[-1]].append((parts, store.add(member, content)))
             elif re.search(f"{_SUFFIX}$", member, re.IGNORECASE):
                 uncaptioned.append(member)
 

@@ -12,19 +12,19 @@ from .tabular.tables import is_table
 from .tokenized import open_tokenized
 
 
-class RunningText(NamedTuple):
+class Corpus(NamedTuple):
     text: Text
     documents: bool
     """Whether its items are whole documents, not lines."""
 
 
-def read_running_text(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> RunningText:
+def read_lines_or_documents(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> Corpus:
     """A corpus; or documents, if they come as tables, JSON lines, folders or archives."""
-    if isinstance(data, RunningText):
+    if isinstance(data, Corpus):
         return data
     if tokenized := open_tokenized(data, "lines", "documents"):
         form, (text,) = tokenized
-        return RunningText(text, documents=form == "documents")
+        return Corpus(text, documents=form == "documents")
     if any(not has_records(path) and (is_table(path) or is_collection(path)) for path in as_paths(data)):
-        return RunningText(read_documents(data, encoding, fields, running=True).text, documents=True)
-    return RunningText(read_corpus(data, encoding, fields), documents=False)
+        return Corpus(read_documents(data, encoding, fields, running=True).text, documents=True)
+    return Corpus(read_corpus(data, encoding, fields), documents=False)

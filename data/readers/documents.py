@@ -10,7 +10,7 @@ from ..io.folders import is_collection, join_lines, read_each
 from ..io.paths import reading
 from ..io.text import Text
 from .sources import append_corpus, as_line, as_paths, not_empty
-from .tabular.columns import noting_choices
+from .tabular.columns import recording_columns
 from .tabular.forms import CORPUS, DOCUMENTS
 from .tabular.records import has_records
 from .tabular.rows import Row, Rows, contents
@@ -23,7 +23,7 @@ class Documents(NamedTuple):
     text: Text
 
 
-@noting_choices()
+@recording_columns()
 def read_documents(data: Any, encoding: str = "utf-8", fields: Sequence[str] = (), running: bool = False) -> Documents:
     """`fields` is the text's column, then the id's. A document that has no id gets its number, counted from 0.
 

@@ -20,7 +20,7 @@ from ..io.images import decode
 _AT_ONCE = 8  # images
 
 
-class Album:
+class ImageStore:
     """The files are held, still compressed, in a nameless temporary one, so that even an archive is read at random."""
 
     def __init__(self) -> None:

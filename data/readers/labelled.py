@@ -17,7 +17,7 @@ from ..io.files import format_suffix
 from ..io.folders import is_collection, read_each, text_of
 from ..io.text import Text, in_blocks
 from .sources import as_paths, not_empty
-from .tabular.columns import noting_choices
+from .tabular.columns import recording_columns
 from .tabular.forms import LABELLED
 from .tabular.records import has_records
 from .tabular.rows import Row, Rows, contents
@@ -53,7 +53,7 @@ class Labelled(NamedTuple):
         return first * np.uint64(31) + others[0] if others else first
 
 
-@noting_choices()
+@recording_columns()
 def read_labelled(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> Labelled:
     """`fields` are the text's column, or the two of a pair, and then the label's. Unlabelled rows are left out."""
     if len(fields) not in (0, 2, 3):

@@ -13,7 +13,7 @@ from ..io.folders import is_collection
 from ..io.text import Text, in_blocks
 from .sources import append_corpus, append_file, as_paths, not_empty
 from .splits import Unordered
-from .tabular.columns import noting_choices
+from .tabular.columns import recording_columns
 from .tabular.delimited import likeliest_separator
 from .tabular.forms import PAIRS
 from .tabular.records import has_records
@@ -39,7 +39,7 @@ class Examples(NamedTuple):
         return not_empty(sources), targets
 
 
-@noting_choices()
+@recording_columns()
 def read_pairs(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> tuple[Text, Text]:
     """Parallel text. The last of `fields` is the target, and those before it are joined into the source."""
     if isinstance(data, tuple) and [type(side) for side in data] == [Text, Text]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ..errors import UserError
 from ..io.bad_rows import BadRows
 from .sources import as_paths
-from .tabular.columns import noting_choices
+from .tabular.columns import recording_columns
 from .tabular.forms import QUESTIONS
 from .tabular.rows import Rows
 from .tabular.values import as_list, as_name, as_text, is_missing, is_numeric, strings_in
@@ -27,7 +27,7 @@ class Question(NamedTuple):
     """Of the first answer, in characters."""
 
 
-@noting_choices()
+@recording_columns()
 def read_questions(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> list[Question]:
     """SQuAD's JSON, or any table with a question, a context and answers. An answer's start is optional."""
     paths, rows = as_paths(data), Rows(QUESTIONS, encoding, fields)

@@ -10,7 +10,7 @@ from ..io.files import read_lines
 from ..io.paths import GCS_PREFIX
 from ..io.text import Text, in_blocks
 from ..scripts import has_unspaced_script
-from .tabular.columns import noting_choices
+from .tabular.columns import recording_columns
 from .tabular.forms import CORPUS
 from .tabular.rows import Rows
 from .tabular.tables import is_frame, is_table
@@ -18,7 +18,7 @@ from .tabular.tfds import TFDS_PREFIX
 from .tabular.values import as_text, is_missing
 
 
-@noting_choices()
+@recording_columns()
 def read_corpus(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> Text:
     """Running text: files, tables, `tfds:NAME[:SPLIT]`, or an iterable or dataset of lines or of token lists."""
     paths, rows = as_paths(data), Rows(CORPUS, encoding, fields)

@@ -10,7 +10,7 @@ import tokenizers
 from ..io.paths import reading
 
 
-class Vocabulary:
+class BaseTokenizer:
     """What all tokenizers share. `backend` is a tokenizer of the `tokenizers` library."""
 
     def __init__(self, backend: tokenizers.Tokenizer) -> None:

@@ -13,7 +13,7 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 from ..errors import UserError
 from ..io.text import in_blocks
 from ..ragged import Ragged
-from .base import Vocabulary
+from .base import BaseTokenizer
 from .learned import without_added_tokens
 
 log = logging.getLogger("lexax")
@@ -21,13 +21,13 @@ log = logging.getLogger("lexax")
 _SPECIAL = ["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]"]
 
 
-class Framed(NamedTuple):
+class BertInputs(NamedTuple):
     tokens: Ragged
     second: np.ndarray
     """Where each example's second text starts, or its length if it has none."""
 
 
-class FramingTokenizer(Vocabulary):
+class BertTokenizer(BaseTokenizer):
     def __init__(self, backend: tokenizers.Tokenizer) -> None:
         super().__init__(backend)
         self.mask_token = next((name for name in ("[MASK]", "<mask>") if backend.token_to_id(name) is not None), None)
@@ -72,7 +72,7 @@ class FramingTokenizer(Vocabulary):
         opening = [*self.before, *first, *(self.after if second is None else self.between)]
         return opening + ([] if second is None else [*second, *self.after]), len(opening)
 
-    def frame_all(self, examples: Iterable[Sequence[Sequence[int]]], max_length: int, name: str) -> Framed:
+    def build_inputs(self, examples: Iterable[Sequence[Sequence[int]]], max_length: int, name: str) -> BertInputs:
         """Each example is the ids of one text or two. What is too long loses the end of its longer text."""
         blocks, cut = [], []
         seconds: list[int] = []
@@ -94,4 +94,4 @@ class FramingTokenizer(Vocabulary):
                 f"{len(cut):,} of {len(seconds):,} {name} were cut to the model's {max_length} tokens, "
                 f"the first being number {cut[0]}"
             )
-        return Framed(Ragged.joined(blocks), np.array(seconds, np.int32))
+        return BertInputs(Ragged.joined(blocks), np.array(seconds, np.int32))

@@ -9,35 +9,35 @@ import regex
 
 from .learned import END, PAD, START, Tokenizer
 
-LETTERS = 16
+WORD_LENGTH = 16
 """Places in a spelling, two of which mark the word's ends. A longer word keeps its first seven and last seven."""
 _WORD = regex.compile(r"\w+|\S")
 _FIRST_CHARACTER = 4
 
 
 @dataclass(frozen=True)
-class Speller:
+class CharacterTokenizer:
     lowercases: bool = False
 
     def split(self, line: str) -> list[str]:
         return _WORD.findall(line.lower() if self.lowercases else line)
 
     def encode(self, lines: Sequence[str]) -> list[np.ndarray]:
-        """For each line, an array of shape (words + 1, LETTERS). The last row, an empty word, is the end symbol."""
+        """For each line, an array of shape (words + 1, WORD_LENGTH). The last row, an empty word, is the end symbol."""
         return [np.stack([_spell(word) for word in (*self.split(line), "")]) for line in lines]
 
     def to_json(self) -> str:
         return repr(self)
 
 
-def source_tokenizer(tokenizer: Tokenizer, embedding: str) -> Tokenizer | Speller:
+def source_tokenizer(tokenizer: Tokenizer, embedding: str) -> Tokenizer | CharacterTokenizer:
     """What an encoder with this kind of embedding reads with."""
-    return tokenizer if embedding == "table" else Speller(tokenizer.lowercases)
+    return tokenizer if embedding == "table" else CharacterTokenizer(tokenizer.lowercases)
 
 
 @functools.lru_cache(2**16)
 def _spell(word: str) -> np.ndarray:
-    half = LETTERS // 2 - 1
+    half = WORD_LENGTH // 2 - 1
     kept = word if len(word) <= 2 * half else word[:half] + word[-half:]
     codes = [START, *(ord(character) + _FIRST_CHARACTER for character in kept), END]
-    return np.array(codes + [PAD] * (LETTERS - len(codes)), np.int32)
+    return np.array(codes + [PAD] * (WORD_LENGTH - len(codes)), np.int32)

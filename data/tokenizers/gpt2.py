@@ -7,13 +7,13 @@ import tokenizers
 from tokenizers import decoders
 
 from ..errors import UserError
-from .base import Vocabulary
+from .base import BaseTokenizer
 from .learned import END, PAD, START, UNKNOWN, Kind, Tokenizer, has_reserved_ids, lower_casing
 
 _END_OF_TEXT = "<|endoftext|>"
 
 
-class RunningTokenizer(Vocabulary):
+class GPT2Tokenizer(BaseTokenizer):
     """A checkpoint's, or one that lexax learned, with its four reserved ids."""
 
     def __init__(self, backend: tokenizers.Tokenizer) -> None:

@@ -9,8 +9,8 @@ from typing import Any, Literal, Self
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
-from ..scripts import UNSPACED, characters_apart, first_words, lower, needs_segmenting
-from .base import Vocabulary
+from ..scripts import UNSPACED, first_words, lower, needs_segmenting, split_unspaced
+from .base import BaseTokenizer
 
 PAD, START, END, UNKNOWN = range(4)
 # No text can be split into a token with a space in it, so "<pad>" or "</s>" in a user's file stays text.
@@ -20,7 +20,7 @@ _BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 Kind = Literal["bpe", "char", "word"]
 
 
-class Tokenizer(Vocabulary):
+class Tokenizer(BaseTokenizer):
     """Text to token ids and back. `bpe` and `char` give back any text exactly; `word` has an unknown word."""
 
     end, never = END, (PAD, START)
@@ -113,7 +113,7 @@ def _learn_characters(lines: Iterable[str], size: int, min_count: int) -> tokeni
 def _learn_words(lines: Iterable[str], size: int, min_count: int) -> tokenizers.Tokenizer:
     counts = _counted(map(str.split, lines))
     if unspaced := needs_segmenting(counts):
-        counts = _counted(characters_apart(word) * count for word, count in counts.items())
+        counts = _counted(split_unspaced(word) * count for word, count in counts.items())
     backend = tokenizers.Tokenizer(models.WordLevel(_commonest(counts, _RESERVED, size, min_count), _RESERVED[UNKNOWN]))
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     if unspaced:

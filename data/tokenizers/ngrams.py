@@ -46,13 +46,13 @@ def _hash_ngrams(words: Sequence[str], min_n: int, max_n: int, buckets: int) -> 
 
 
 @dataclass(frozen=True)
-class Spellings:
+class NgramRows:
     """Each word's rows in fastText's input table: its own, then its n-grams'."""
 
     rows: Ragged
 
     @classmethod
-    def of(cls, ngrams: Ragged, buckets: np.ndarray) -> "Spellings":
+    def of(cls, ngrams: Ragged, buckets: np.ndarray) -> "NgramRows":
         """`buckets` is sorted, and holds those that have rows. They follow the words' own."""
         words = len(ngrams)
         rows = np.insert(words + np.searchsorted(buckets, ngrams.values), ngrams.offsets[:-1], np.arange(words))

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 
 from lexax import data
-from lexax.data.batching.negatives import Noise
+from lexax.data.batching.negatives import NegativeSampler
 from lexax.data.batching.shares import Share
 from lexax.data.batching.streams import StreamBatches
 from lexax.data.batching.windows import keep_probabilities
 from lexax.data.examples.masking import MaskedBatches
 from lexax.data.io import threads
-from lexax.data.tokenizers.bert import FramingTokenizer
+from lexax.data.tokenizers.bert import BertTokenizer
 
 
 def examples(count, longest=150):
@@ -79,7 +79,7 @@ def test_subsampling_formulas():
 
 
 def test_noise_follows_the_counts_to_the_three_quarters():
-    drawn = Noise(np.array([256, 81, 16, 1])).draw(3, (100, 1000))
+    drawn = NegativeSampler(np.array([256, 81, 16, 1])).draw(3, (100, 1000))
     np.testing.assert_allclose(np.bincount(drawn.ravel()) / drawn.size, np.array([64, 27, 8, 1]) / 100, atol=0.005)
 
 
@@ -128,7 +128,7 @@ def test_windows_subsample():
 def every_kind_of_batches(**options):
     random = np.random.default_rng(0)
     ragged = data.Ragged.of([np.full(random.integers(1, 30), number + 1) for number in range(300)])
-    tokenizer = FramingTokenizer.learn(["a b c . d"] * 3, size=200)
+    tokenizer = BertTokenizer.learn(["a b c . d"] * 3, size=200)
     stream = random.integers(5, len(tokenizer), 3000, np.int32)
     return [
         *(data.Batches({"x": ragged}, 512, batching, **options) for batching in ("packed", "bucketed")),

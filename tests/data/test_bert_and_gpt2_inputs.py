@@ -7,31 +7,31 @@ from toys import topic_lines, write_lines
 
 from lexax.data import UserError, read_labelled
 from lexax.data.examples.masking import MaskedBatches
-from lexax.data.examples.spans import answer_tokens, windows_of
+from lexax.data.examples.spans import answer_tokens, question_windows
 from lexax.data.examples.token_stream import encode_stream
-from lexax.data.readers.corpus import read_running_text
+from lexax.data.readers.corpus import read_lines_or_documents
 from lexax.data.readers.questions import Question, read_questions
 from lexax.data.readers.splits import take_split, task_metric
-from lexax.data.tokenizers.bert import FramingTokenizer
-from lexax.data.tokenizers.gpt2 import RunningTokenizer
+from lexax.data.tokenizers.bert import BertTokenizer
+from lexax.data.tokenizers.gpt2 import GPT2Tokenizer
 
 WORDS = [f"w{number}" for number in range(300)]
 
 
 @pytest.fixture(scope="module")
 def pieces():
-    return FramingTokenizer.learn([" ".join(WORDS), "[SEP] [MASK] . é"] * 2, size=2000)
+    return BertTokenizer.learn([" ".join(WORDS), "[SEP] [MASK] . é"] * 2, size=2000)
 
 
 def test_word_pieces_are_repeatable_and_special_names_stay_text(pieces):
-    assert FramingTokenizer.learn([" ".join(WORDS), "[SEP] [MASK] . é"] * 2, size=2000).to_json() == pieces.to_json()
+    assert BertTokenizer.learn([" ".join(WORDS), "[SEP] [MASK] . é"] * 2, size=2000).to_json() == pieces.to_json()
     assert min(pieces.ids(["[SEP] [MASK] É"])[0]) > pieces.mask
 
 
 @pytest.mark.parametrize("lengths", [(3, 4), (20, 2), (2, 20), (9, 20), (20, 9), (9, 9), (30,)])
 def test_a_pair_is_cut_as_tokenizers_cuts_it(pieces, lengths):
     texts = [" ".join(WORDS[index * 50 :][:length]) for index, length in enumerate(lengths)]
-    tokens, (second,) = pieces.frame_all([pieces.ids(texts)], 14, "inputs")
+    tokens, (second,) = pieces.build_inputs([pieces.ids(texts)], 14, "inputs")
     pieces.backend.enable_truncation(14)
     expected = pieces.backend.encode(*texts)
     pieces.backend.no_truncation()
@@ -65,14 +65,14 @@ def test_windows_cover_a_long_context_and_point_at_the_answer(pieces):
     questions = [
         Question("w1 w2", context, [f"w{n} w{n + 1}"], context.index(f"w{n} w{n + 1}")) for n in range(0, 99, 7)
     ]
-    windows = windows_of(questions, pieces, 24)
+    windows = question_windows(questions, pieces, 24)
     found = {
-        (windows.question[index], pieces.backend.decode(windows.framed.tokens[index][start : end + 1]))
+        (windows.question[index], pieces.backend.decode(windows.inputs.tokens[index][start : end + 1]))
         for index, (start, end) in enumerate(answer_tokens(questions, windows))
         if start
     }
     assert found == {(number, each.answers[0]) for number, each in enumerate(questions)}
-    assert windows.framed.tokens.lengths.max() == 24
+    assert windows.inputs.tokens.lengths.max() == 24
 
 
 def test_questions_in_each_format(tmp_path, messages):
@@ -92,13 +92,13 @@ def test_questions_in_each_format(tmp_path, messages):
 @pytest.mark.parametrize("kind", ["bpe", "char"])
 def test_a_stream_is_the_text_taken_whole(kind, tmp_path):
     lines = [text for line in topic_lines(300) for text in (f"  {line} ", "", "<|endoftext|> 天気")]
-    tokenizer = RunningTokenizer.learn(lines, kind)
-    stream = encode_stream(read_running_text(write_lines(tmp_path / "a.txt", lines)), tokenizer).tolist()
+    tokenizer = GPT2Tokenizer.learn(lines, kind)
+    stream = encode_stream(read_lines_or_documents(write_lines(tmp_path / "a.txt", lines)), tokenizer).tolist()
     whole = "\n".join(lines) + "\n"
     assert [stream] == tokenizer.ids([whole]) and tokenizer.decode([stream]) == [whole]
     documents = write_lines(tmp_path / "a.jsonl", [json.dumps({"id": 1, "text": text}) for text in ("a0\nb1", "c2")])
     first, second = tokenizer.ids(["a0\nb1", "c2"])
-    assert encode_stream(read_running_text(documents), tokenizer).tolist() == [
+    assert encode_stream(read_lines_or_documents(documents), tokenizer).tolist() == [
         *first,
         tokenizer.end,
         *second,

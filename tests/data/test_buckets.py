@@ -14,7 +14,7 @@ from fake_gcs import gcs  # noqa: F401
 from lexax import data
 from lexax.data.io.paths import as_path
 from lexax.data.io.tensorflow import import_tensorflow
-from lexax.data.readers.corpus import read_running_text
+from lexax.data.readers.corpus import read_lines_or_documents
 from lexax.data.readers.questions import read_questions
 from lexax.data.readers.ratings import read_ratings
 from lexax.data.readers.splits import take_split
@@ -53,7 +53,7 @@ def test_files(bucket):
     lines = [f"Größe {number}" for number in range(200_000)]
     content = "\n".join(lines).encode()
     paths = [bucket.put("a b [1]#?.txt", content), bucket.put("no suffix", gzip.compress(content))]
-    assert list(read_running_text(paths).text) == lines * 2
+    assert list(read_lines_or_documents(paths).text) == lines * 2
     assert [list(side) for side in data.read_pairs([as_path(path) for path in paths])] == [lines, lines]
 
 
@@ -94,7 +94,7 @@ def test_tfrecord_shards(bucket, tmp_path):
         with tf.io.TFRecordWriter(str(tmp_path / "shard"), compression) as writer:
             writer.write(example.SerializeToString())
         bucket.put(f"a.tfrecord-0000{number}-of-00002", (tmp_path / "shard").read_bytes())
-    assert list(read_running_text(f"{bucket.url}/a.tfrecord-*").text) == ["shard 0", "shard 1"]
+    assert list(read_lines_or_documents(f"{bucket.url}/a.tfrecord-*").text) == ["shard 0", "shard 1"]
 
 
 @pytest.mark.parametrize("read", [data.read_corpus, data.read_documents, data.read_labelled])

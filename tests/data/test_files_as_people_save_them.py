@@ -53,7 +53,7 @@ def captions(path):
     for shade in range(3):
         Image.new("L", (4, 4), shade).save(photos / f"{shade}.png")
     found = data.read_captioned([path, photos])
-    return [(found.album.names[image], text) for image, text in zip(found.image, found.captions, strict=True)]
+    return [(found.store.names[image], text) for image, text in zip(found.image, found.captions, strict=True)]
 
 
 def vectors(path):

@@ -85,7 +85,7 @@ def test_caption_files_and_collections(name, kind, tmp_path, messages):
                 (archive.add if kind == "tar" else archive.write)(file, f"inner/{file.name}")
     found = read_captioned([write_lines(tmp_path / name, FILES[name]), images])
     assert list(found.captions) == [text for _, text in ROWS]
-    assert [found.album[index] for index in found.image] == [photo(0), photo(0), photo(1)]
+    assert [found.store[index] for index in found.image] == [photo(0), photo(0), photo(1)]
     assert "WARNING" not in messages.text
 
 
@@ -118,7 +118,7 @@ def test_files_of_one_name_are_told_apart_by_their_folders(tmp_path):
         (tmp_path / "all" / name).mkdir(parents=True)
         (tmp_path / "all" / name / "1.png").write_bytes(photo(shade))
     found = read_captioned([write_lines(tmp_path / "a.csv", ["image,text", "dogs/1.png,A dog"]), tmp_path / "all"])
-    assert found.album[found.image[0]] == photo(1)
+    assert found.store[found.image[0]] == photo(1)
     with pytest.raises(UserError, match=r"2 different images are named 1\.png"):
         read_captioned([write_lines(tmp_path / "b.csv", ["image,text", "1.png,A dog"]), tmp_path / "all"])
     with pytest.raises(UserError, match="none of the images"):

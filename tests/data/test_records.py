@@ -9,7 +9,7 @@ import pytest
 from lexax import data
 from lexax.data.io.images import decode
 from lexax.data.io.tensorflow import import_tensorflow
-from lexax.data.readers.corpus import read_running_text
+from lexax.data.readers.corpus import read_lines_or_documents
 from lexax.data.readers.pairs import read_examples
 from lexax.data.readers.questions import Question, read_questions
 from lexax.data.readers.ratings import RatedPair, read_ratings
@@ -83,7 +83,7 @@ def test_translation_sets(name, example, tfds_set):
 def test_running_text_keeps_every_line_in_one_order_and_reports_a_damaged_set(tfds_set, tmp_path):
     lines = [f"line {number}" for number in range(300)]
     source = tfds_set("lm1b", *({"text": line} for line in lines))
-    found = list(read_running_text(source).text)
+    found = list(read_lines_or_documents(source).text)
     assert sorted(found) == sorted(lines)
     assert list(data.read_corpus(f"{source}:train[:10]")) == found[:10]
     (shard,) = tmp_path.rglob("*.tfrecord-*")
@@ -98,7 +98,7 @@ def test_summaries(tfds_set, capsys):
     assert pairs(source) == [(STORY, "Dog\nruns")]
     assert not capsys.readouterr().out
     assert data.read_documents(source).ids == ["f0"]
-    assert list(read_running_text(source).text) == [STORY]
+    assert list(read_lines_or_documents(source).text) == [STORY]
     assert list(data.read_prose(source).sentences) == ["A dog ran.", "It was fast.", "Then it slept."]
 
 
@@ -157,7 +157,7 @@ def write_tfrecord(path, *records, compression=""):
 def test_tfrecords_serve_every_reader(name, compression, tmp_path):
     record = {"text": STORY, "summary": "Zoë", "label": 1, "id": 7}
     path = write_tfrecord(tmp_path / name, record, compression=compression)
-    assert list(data.read_corpus(path)) == list(read_running_text(path).text) == [STORY]
+    assert list(data.read_corpus(path)) == list(read_lines_or_documents(path).text) == [STORY]
     assert data.read_documents(path).ids == ["7"]
     assert len(data.read_prose(path).sentences) == 3
     assert pairs(path) == [(STORY, "Zoë")]
@@ -240,4 +240,4 @@ def test_captions(tfds_set):
     example = {"image": pixels, "image/filename": "a.jpg", "image/id": 7, "captions": captions, "objects": []}
     found = data.read_captioned(tfds_set("coco_captions", example))
     assert found.references() == {0: captions["text"]}
-    np.testing.assert_allclose(decode(found.album[0], 8), pixels, atol=1)
+    np.testing.assert_allclose(decode(found.store[0], 8), pixels, atol=1)

@@ -11,7 +11,7 @@ from lexax.data.batching.streams import StreamBatches, strided
 from lexax.data.batching.sub_vocabularies import with_sub_vocabularies
 from lexax.data.examples.triples import encode_triples
 from lexax.data.readers.prose import LONGEST_PARAGRAPH
-from lexax.data.tokenizers.characters import LETTERS, Speller
+from lexax.data.tokenizers.characters import WORD_LENGTH, CharacterTokenizer
 
 
 def scored(batches):
@@ -41,8 +41,8 @@ def test_a_part_holds_its_batches_tokens_and_is_shared_by_its_steps():
 
 
 def test_spellings_tell_unseen_words_apart_and_keep_both_ends():
-    (spelled,) = Speller().encode([f"Größe größe, a{'x' * 40}y a{'x' * 40}z"])
-    assert spelled.shape == (6, LETTERS) and len(np.unique(spelled, axis=0)) == 6 and spelled[:, 0].all()
+    (spelled,) = CharacterTokenizer().encode([f"Größe größe, a{'x' * 40}y a{'x' * 40}z"])
+    assert spelled.shape == (6, WORD_LENGTH) and len(np.unique(spelled, axis=0)) == 6 and spelled[:, 0].all()
 
 
 def test_prose_is_unwrapped_and_no_triple_crosses_a_document(tmp_path):

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from lexax.zoo.decoding import Decoder, beam_search, greedy, partly_forced, sample
-from lexax.zoo.decoding.sampling import keep_likeliest
+from lexax.zoo.decoding import Decoder, beam_search, greedy, sample, scheduled_sampling
 
 VOCAB, START, END = 4, 1, 2
 
@@ -90,7 +89,7 @@ def test_samples_follow_the_distribution(temperature):
     [(2, None, [1, 3]), (99, None, [0, 1, 2, 3]), (None, 0.1, [1]), (None, 0.85, [1, 2, 3]), (2, 0.6, [1])],
 )
 def test_top_k_and_top_p(top_k, top_p, kept):
-    logits = keep_likeliest(jnp.log(jnp.array([[0.05, 0.5, 0.15, 0.3]])), top_k, top_p)
+    logits = top_k_top_p(jnp.log(jnp.array([[0.05, 0.5, 0.15, 0.3]])), top_k, top_p)
     assert np.flatnonzero(np.isfinite(logits[0])).tolist() == kept
 
 
@@ -111,7 +110,7 @@ def test_the_coverage_penalty_agrees_with_exhaustive_search():
 def test_partly_forced_reads_the_truth_or_its_own_choice():
     truth, forced = np.full((6, 4), 3), np.tile([True, False, True, False], (6, 1))
     truth[:, 0] = START
-    for row, read in enumerate(partly_forced(decoder(4), TABLES, ROWS, truth, forced).tolist()):
+    for row, read in enumerate(scheduled_sampling(decoder(4), TABLES, ROWS, truth, forced).tolist()):
         first = TABLES[row, 0, START].argmax()
         assert read == [START, first, 3, TABLES[row, first, 3].argmax()]
 

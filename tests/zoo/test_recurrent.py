@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from lexax import zoo
-from lexax.data.tokenizers.characters import Speller
+from lexax.data.tokenizers.characters import CharacterTokenizer
 from lexax.zoo import decoding
 from lexax.zoo.kernels import scores
 from lexax.zoo.kernels.cross_entropy import cross_entropy
@@ -110,7 +110,11 @@ SIZES = {"dim": 8, "hidden": 12}
     ids=lambda config: type(config).__name__,
 )
 def test_swapped_parts_ignore_padding_decode_alike_and_all_learn(config):
-    source = np.array([[4, 5, 6, 2]]) if config.embedding == "table" else np.array(Speller().encode(["Größe 中 x"]))
+    source = (
+        np.array([[4, 5, 6, 2]])
+        if config.embedding == "table"
+        else np.array(CharacterTokenizer().encode(["Größe 中 x"]))
+    )
     padded, target = np.concatenate([source, 0 * source], 1), np.array([[1, 7, 5]])
     module = zoo.build(config, 9)
 

@@ -11,7 +11,7 @@ from lexax import data, zoo
 
 
 def test_a_hole_in_a_mask_takes_up_a_position():
-    positions = zoo.layers.positions.positions_across_holes(np.array([[0, 1, 1, 0, 1, 2, 0, 2, 0]]))
+    positions = zoo.layers.positions.positions_with_gaps(np.array([[0, 1, 1, 0, 1, 2, 0, 2, 0]]))
     assert positions.tolist() == [[0, 0, 1, 0, 3, 0, 0, 2, 0]]
 
 

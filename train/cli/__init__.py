@@ -72,7 +72,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
 }
 
 
-@heap.collecting_rarely()
+@heap.infrequent_gc()
 def main(arguments: Sequence[str] | None = None) -> None:
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     atexit.register(gc.freeze)  # The last search for cycles would take a second.

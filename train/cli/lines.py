@@ -15,8 +15,8 @@ from .terminal import (
     Place,
     Precision,
     SearchFlags,
-    make_room,
     open_model,
+    prepare_output,
     print_result,
 )
 
@@ -166,7 +166,7 @@ def embed(
 
     from ...data.io.privacy import as_private_as
 
-    make_room(out, overwrite)
+    prepare_output(out, overwrite)
     encoder = open_model(model, "embed", encoding, precision, mesh)
     vectors = encoder.embed([line for lines in _inputs(encoder, input, "ONE_TEXT", encoding, fields) for line in lines])
     if blank := np.count_nonzero(~vectors.any(1)):
@@ -223,4 +223,4 @@ def _inputs(model: Any, path: str | None, form: str, encoding: str, fields: Sequ
         trained = trained[:-1]
     # Numbers would count other columns in a table that has no labels.
     named = not any(field.replace("+", "").isdecimal() for field in trained)
-    return inputs.read_inputs(path, getattr(forms, form), encoding, fields or columns.Remembered(trained * named))
+    return inputs.read_inputs(path, getattr(forms, form), encoding, fields or columns.SavedFields(trained * named))

@@ -15,8 +15,8 @@ from .terminal import (
     Precision,
     SearchFlags,
     as_places,
-    make_room,
     open_model,
+    prepare_output,
     print_scores,
 )
 
@@ -103,7 +103,7 @@ def export(
     from ...data.io.privacy import as_private_as
 
     if format != "hf" or not out.is_dir():
-        make_room(out, overwrite and format != "hf")
+        prepare_output(out, overwrite and format != "hf")
     elif any(out.iterdir()) and not overwrite:
         raise UserError(f"{out} already holds files; add --overwrite to replace those of the same names")
     with as_private_as(model):
@@ -127,6 +127,6 @@ def report(runs: list[Place], /, out: Path | None = None, overwrite: bool = Fals
     from ..reports import page
 
     if out:
-        make_room(out, overwrite)
+        prepare_output(out, overwrite)
     with as_private_as(*runs):
         print(page.report(*runs, out=out))

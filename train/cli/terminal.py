@@ -50,7 +50,7 @@ def as_places(names: list[str]) -> list[Path]:
     return list(map(as_path, names))
 
 
-def make_room(out: Path, overwrite: bool) -> None:
+def prepare_output(out: Path, overwrite: bool) -> None:
     if out.is_dir() or (out.exists() and not overwrite):
         raise UserError(f"{out} is a folder" if out.is_dir() else f"{out} exists; add --overwrite to replace it")
     out.parent.mkdir(parents=True, exist_ok=True)

@@ -117,12 +117,12 @@ def explaining_losses() -> Iterator[None]:
         raise
 
 
-def vote(mesh: Mesh, *wishes: bool) -> Any:
+def vote(mesh: Mesh, *flags: bool) -> Any:
     """For each wish, whether any host has it. The result is not waited for until it is read."""
     if jax.process_count() == 1:
-        return wishes
+        return flags
     by_device = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
-    ballots = jax.make_array_from_callback((mesh.size, len(wishes)), by_device, lambda _: np.array([wishes], np.int32))
+    ballots = jax.make_array_from_callback((mesh.size, len(flags)), by_device, lambda _: np.array([flags], np.int32))
     return jax.jit(_most, out_shardings=NamedSharding(mesh, PartitionSpec()))(ballots)
 
 

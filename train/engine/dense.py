@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from ...zoo.kernels.devices import in_pieces, row_parts
-from ...zoo.kernels.dropout import in_piece
+from ...zoo.kernels.devices import row_parts, split_rows
+from ...zoo.kernels.dropout import in_microbatch
 from ...zoo.layers.basic import WHOLE_BATCH
-from ...zoo.pipelines.placement import collect, spread
+from ...zoo.pipelines.placement import shard_batch, to_host
 from ..distributed import meshes
 from .job import Batch, Metrics, State, Step
 
@@ -65,12 +65,12 @@ def dense_step(
     def accumulated_sums(state: State, batch: Batch, key: PRNGKeyArray, pieces: int) -> tuple[PyTree, Any]:
         def add(carry: tuple[PyTree, Any], piece: tuple[Array, Batch, PRNGKeyArray]) -> tuple[Any, None]:
             index, rows, own_key = piece
-            with in_piece(index, pieces):
+            with in_microbatch(index, pieces):
                 collections, more = sums(state, carry[0], rows, {"dropout": own_key, WHOLE_BATCH: key})
             return (collections, jax.tree.map(jnp.add, carry[1], more)), None
 
         parts = row_parts(jax.sharding.get_abstract_mesh())
-        by_piece = jax.tree.map(lambda rows: in_pieces(rows, pieces, parts), batch)
+        by_piece = jax.tree.map(lambda rows: split_rows(rows, pieces, parts), batch)
         zeros = jnp.float32(0), jnp.float32(0), jax.tree.map(jnp.zeros_like, state.params)
         each = jnp.arange(pieces), by_piece, jax.random.split(key, pieces)
         return jax.lax.scan(add, (state.collections, zeros), each)[0]
@@ -123,7 +123,7 @@ def mean_loss(module: nn.Module, loss: Loss, pad: bool = True) -> Callable[[PyTr
     sums = jax.jit(lambda variables, batch: nn.apply(loss, module)(variables, batch, False))
 
     def evaluate(variables: PyTree, batches: Any) -> float:
-        parts = [collect(sums(variables, spread(variables, batch, pad))) for batch in batches]
+        parts = [to_host(sums(variables, shard_batch(variables, batch, pad))) for batch in batches]
         return sum(float(total) for total, _ in parts) / (sum(float(weight) for _, weight in parts) or 1)
 
     return evaluate

@@ -25,7 +25,7 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
-def collecting_rarely() -> Iterator[None]:
+def infrequent_gc() -> Iterator[None]:
     """Importing and tracing make millions of lasting objects, which Python would search for cycles again and again."""
     usual = gc.get_threshold()
     gc.set_threshold(usual[0] and max(usual[0], 50_000))
@@ -35,7 +35,7 @@ def collecting_rarely() -> Iterator[None]:
         gc.set_threshold(*usual)
 
 
-class Sweeper:
+class HeapTrimmer:
     """Call it after each step.
 
     A step's one large buffer must be aligned, so it often misses the hole that the last one left, and takes new memory.

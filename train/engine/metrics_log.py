@@ -22,7 +22,7 @@ log = logging.getLogger("lexax")
 OnMetrics = Callable[[dict[str, Any]], None]
 
 
-class SilentJournal:
+class NullLogger:
     """That of every host but the first."""
 
     def tick(self, count: float, flops: float) -> None: ...
@@ -32,7 +32,7 @@ class SilentJournal:
     def close(self) -> None: ...
 
 
-class Journal(SilentJournal):
+class MetricsLogger(NullLogger):
     def __init__(
         self, folder: Path, start: int, total: int | None, unit: str, peak_flops: float, on_metrics: OnMetrics | None
     ) -> None:

@@ -12,7 +12,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from ...data.batching.shares import WHOLE
 from ...data.errors import UserError
 from ...zoo.kernels.devices import ROW_AXES, row_parts
-from ...zoo.pipelines.placement import collect, device_memory, put
+from ...zoo.pipelines.placement import device_memory, put, to_host
 from ..distributed import meshes
 from ..recipes.base import DenseOptions, Options
 from . import memory, runtime
@@ -82,10 +82,10 @@ class ShardedJob:
             state = self._init(self._init_key)
         if (warm_start := self._job.warm_start) is None:
             return state
-        params = warm_start(collect(state.params))
+        params = warm_start(to_host(state.params))
         trained = {name: params for name in ("params", "average") if getattr(state, name) is not None}
         if "frozen" in state.collections:
-            collections = collect(state.collections)
+            collections = to_host(state.collections)
             trained["collections"] = collections | {"frozen": warm_start(collections["frozen"])}
         return state.replace(
             **{name: jax.tree.map(put, tree, getattr(self._shardings, name)) for name, tree in trained.items()}

@@ -10,10 +10,10 @@ from jax.sharding import PartitionSpec
 from jaxtyping import Array, PRNGKeyArray
 
 from ...zoo.kernels.negative_sampling import RowGradients, descend
-from ...zoo.layers.word_tables import Blocks, Moves, Tables
+from ...zoo.layers.word_tables import Blocks, RowUpdates, Tables
 from .job import Batch, Metrics, State, Step
 
-Gradients = Callable[[Tables, Blocks], tuple[Array, Moves]]
+Gradients = Callable[[Tables, Blocks], tuple[Array, RowUpdates]]
 Updates = Callable[[Tables], tuple[Tables, Array]]
 Around = Callable[[Tables, Batch, Array, Updates], tuple[Tables, Array]]
 """`(tables, batch, rate, updates) -> (tables, loss)`, for a model that runs its updates on tables that it derives."""
@@ -60,7 +60,7 @@ def _shared_out(blocks: Array) -> Array:
     return jax.lax.with_sharding_constraint(blocks, PartitionSpec("data")) if copies > 1 else blocks
 
 
-def _gathered(moves: Moves) -> Moves:
+def _gathered(moves: RowUpdates) -> RowUpdates:
     """Every copy then makes all the moves. Otherwise XLA would add up whole tables between devices."""
     if jax.sharding.get_abstract_mesh().shape.get("data", 1) == 1:
         return moves

@@ -20,10 +20,10 @@ from ...zoo.formats import run_folder
 from ..distributed import cluster, compilation_cache, meshes
 from ..recipes.base import DenseOptions, Options
 from ..storage import claims
-from ..storage.checkpoints import Checkpoints, Standing
+from ..storage.checkpoints import Checkpoints, Progress
 from . import budget, costs, heap
 from .job import Batch, Job, Metrics, State
-from .metrics_log import Journal, OnMetrics, SilentJournal
+from .metrics_log import MetricsLogger, NullLogger, OnMetrics
 from .sharded_job import ShardedJob
 
 log = logging.getLogger("lexax")
@@ -77,15 +77,15 @@ def train(job: Job, options: Options, out: Path, on_metrics: OnMetrics | None, s
         if saved:
             log.info(f"Resuming {out} from step {start:,}")
         state = sharded.with_total_steps(state or sharded.init(), total or budget.MOST_STEPS)
-        journal = SilentJournal()
+        logger = NullLogger()
         with cluster.together():
             if cluster.is_first():
                 run_folder.write_config(out, (saved or job.config) | {"budget": planned})
                 for name, text in ({} if saved else job.files).items():
                     run_folder.write_whole(out / name, text)
-                journal = Journal(out, start, total, job.unit, peak, on_metrics)
-        with _deferred_signals() as signals, closing(journal), cluster.explaining_losses():
-            _Loop(job, sharded, checkpoints, journal, options, dense, total).run(state, batches, signals)
+                logger = MetricsLogger(out, start, total, job.unit, peak, on_metrics)
+        with _deferred_signals() as signals, closing(logger), cluster.explaining_losses():
+            _Loop(job, sharded, checkpoints, logger, options, dense, total).run(state, batches, signals)
     return None
 
 
@@ -95,15 +95,15 @@ class _Loop:
         job: Job,
         sharded: ShardedJob,
         checkpoints: Checkpoints,
-        journal: SilentJournal,
+        logger: NullLogger,
         options: Options,
         dense: DenseOptions,
         total: int | None,
     ) -> None:
-        self.job, self.sharded, self.checkpoints, self.journal = job, sharded, checkpoints, journal
+        self.job, self.sharded, self.checkpoints, self.logger = job, sharded, checkpoints, logger
         self.options, self.total, self.patience = options, total, dense.patience
         self.eval_every = budget.validation_interval(dense.eval_every, total)
-        self.standing = checkpoints.standing()
+        self.progress = checkpoints.progress()
         self.known_flops: dict[tuple[Any, ...], int] = {}
 
     def run(self, state: State, batches: Iterator[Batch], signals: list[int]) -> None:
@@ -112,22 +112,22 @@ class _Loop:
         if batch is None and not step:
             raise UserError("there are no batches to train on")
         unread: tuple[int, Metrics, int] | None = None
-        first, sweep, wishes = step, heap.Sweeper(jax.default_backend() == "cpu"), (False, False)
+        first, sweep, flags = step, heap.HeapTrimmer(jax.default_backend() == "cpu"), (False, False)
         while batch is not None and not self.out_of_patience(step):
             if self.options.profile and step - first in _TRACED_STEPS:
                 jax.block_until_ready(state)
-                self.journal.trace(step - first == _TRACED_STEPS[0])
+                self.logger.trace(step - first == _TRACED_STEPS[0])
             flops = self.flops(batch)
             state, metrics = self.sharded.step(state, batch)
             step += 1
             batch = None if step == self.total else next(batches, None)
-            # Metrics, and the wishes of other hosts, are read a step late, so that the device always has work.
+            # Metrics, and the flags of other hosts, are read a step late, so that the device always has work.
             if unread:
                 self.record(*unread)
             unread = step, metrics, flops
             sweep()
-            earlier, wishes = wishes, cluster.vote(self.sharded.mesh, bool(signals), time.monotonic() > save_by)
-            stopping, overdue = np.asarray(earlier if jax.process_count() > 1 else wishes)
+            earlier, flags = flags, cluster.vote(self.sharded.mesh, bool(signals), time.monotonic() > save_by)
+            stopping, overdue = np.asarray(earlier if jax.process_count() > 1 else flags)
 
             validating = self.job.validate is not None and (batch is None or step % self.eval_every == 0)
             if validating or overdue or stopping or batch is None or step % (self.options.save_every or math.inf) == 0:
@@ -135,9 +135,9 @@ class _Loop:
                 if self.checkpoints.latest_step == first or batch is None:
                     compilation_cache.share()
                 self.checkpoints.check_held()
-                self.journal.flush()
-                self.checkpoints.save(step, state, self.standing)
-                unread, wishes, save_by = None, (False, False), time.monotonic() + budget.SECONDS_BETWEEN_SAVES
+                self.logger.flush()
+                self.checkpoints.save(step, state, self.progress)
+                unread, flags, save_by = None, (False, False), time.monotonic() + budget.SECONDS_BETWEEN_SAVES
             if stopping:
                 self.checkpoints.wait()
                 log.info(f"Saved step {step:,}. Train into the same folder to go on")
@@ -148,7 +148,7 @@ class _Loop:
             log.warning(f"The batches ran out at step {step:,} of {self.total:,}. Repeat them, or give a function")
         if batch is not None:
             log.info(
-                f"Stopped early at step {step:,}: the best score is still that of step {self.standing.best_step:,}"
+                f"Stopped early at step {step:,}: the best score is still that of step {self.progress.best_step:,}"
             )
 
     def flops(self, batch: Batch) -> int:
@@ -162,24 +162,24 @@ class _Loop:
         figures = {name: float(value) for name, value in jax.device_get(metrics).items()}
         if not math.isfinite(figures["loss"]):
             raise self.checkpoints.diverged(step, "the loss")
-        self.journal.tick(figures.pop("count"), flops)
+        self.logger.tick(figures.pop("count"), flops)
         validation = {}
-        self.standing = self.standing._replace(score=Standing().score, loss=figures["loss"])
+        self.progress = self.progress._replace(score=Progress().score, loss=figures["loss"])
         if to_validate is not None and self.job.validate:
             validation = cluster.exchange(self.job.validate(self.sharded.variables(to_validate)))[0]
             score = self.job.score(validation)
             if not math.isfinite(score):
                 raise self.checkpoints.diverged(step, "the validation score")
-            self.standing = self.standing._replace(score=score)
-            if score > self.standing.best_score:
-                self.standing = self.standing._replace(best_score=score, best_step=step)
+            self.progress = self.progress._replace(score=score)
+            if score > self.progress.best_score:
+                self.progress = self.progress._replace(best_score=score, best_step=step)
         if validation or last or step == 1 or step % self.options.log_every == 0:
-            self.journal.write(step, figures, validation)
+            self.logger.write(step, figures, validation)
 
     def out_of_patience(self, step: int) -> bool:
-        if not (self.patience and self.standing.best_step):
+        if not (self.patience and self.progress.best_step):
             return False
-        return step // self.eval_every - self.standing.best_step // self.eval_every >= self.patience
+        return step // self.eval_every - self.progress.best_step // self.eval_every >= self.patience
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from ...data.readers.labelled import Labelled
 from ...zoo.loading import load
 from ..metrics.label_scores import full_label_scores, label_scores
 from ..recipes.labels import LabelRecipe
-from ..tasks.labels import learn_targets, take, truth_for
+from ..tasks.labels import learn_targets, take, true_labels
 
 log = logging.getLogger("lexax")
 
@@ -36,7 +36,7 @@ def cross_validate(
 ) -> dict[str, Any]:
     """Each fold is predicted by a run that saw only the others, for its vocabulary and its choice of checkpoint too."""
     known = learn_targets(labelled, recipe.predict)[0]
-    everything, predicted = np.array(truth_for(known, labelled), object), np.empty(len(fold), object)
+    everything, predicted = np.array(true_labels(known, labelled), object), np.empty(len(fold), object)
     one_run, by_fold = dataclasses.replace(recipe, folds=None, predict="class" if known else "number"), []
     for number in range(fold.max() + 1):
         test, others = np.flatnonzero(fold == number), np.flatnonzero(fold != number)

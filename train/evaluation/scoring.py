@@ -16,17 +16,17 @@ from ...data.batching.streams import strided
 from ...data.errors import UserError
 from ...data.examples.masking import MaskedBatches
 from ...data.examples.token_stream import encode_stream
-from ...data.io.cache import leaving_nothing
+from ...data.io.cache import temporary_entries
 from ...data.readers.captions import read_captioned
-from ...data.readers.corpus import RunningText, read_running_text
+from ...data.readers.corpus import Corpus, read_lines_or_documents
 from ...data.readers.pairs import read_examples
 from ...data.readers.questions import read_questions
 from ...data.readers.ratings import Analogy, read_ratings
 from ...data.readers.splits import take_split
-from ...data.readers.tabular.columns import Remembered
+from ...data.readers.tabular.columns import SavedFields
 from ...data.tokenizers.learned import UNKNOWN, Tokenizer
 from ...zoo.loading import load
-from ...zoo.pipelines.classification import Labeller
+from ...zoo.pipelines.classification import BaseClassifier
 from ...zoo.pipelines.encoders.filler import Filler
 from ...zoo.pipelines.encoders.reader import Reader
 from ...zoo.pipelines.generation.captioner import Captioner
@@ -39,7 +39,7 @@ from ..engine import runtime
 from ..engine.dense import evaluation_tokens, mean_loss
 from ..metrics import text_scores, vector_scores
 from ..metrics.label_scores import full_label_scores
-from ..tasks.labels import read_split, truth_for
+from ..tasks.labels import read_split, true_labels
 from ..tasks.language_modelling import next_token_loss
 from ..tasks.masked_lm import masked_scorer
 from ..tasks.prompted import encode_prompted, target_loss
@@ -58,7 +58,7 @@ class _Options:
     search: dict[str, Any]
 
 
-@leaving_nothing()
+@temporary_entries()
 def evaluate(
     model: Any,
     data: Any,
@@ -87,8 +87,8 @@ def evaluate(
     if probe is None:
         if train is not None:
             raise UserError("--train is for a probe; add --probe classification or --probe relatedness")
-        if isinstance(model, Labeller | Reader | Generator | Filler):
-            data, fields = take_split(data, "test"), fields or Remembered(getattr(model, "fields", ()))
+        if isinstance(model, BaseClassifier | Reader | Generator | Filler):
+            data, fields = take_split(data, "test"), fields or SavedFields(getattr(model, "fields", ()))
         return _score(model, data, _Options(encoding, fields, bleu_tokenizer, stride, search))
     if not hasattr(model, "embed"):
         raise UserError(f"a probe needs sentence vectors, which a {type(model).__name__} does not give")
@@ -101,7 +101,7 @@ def evaluate(
 def _score(model: Any, path: Any, options: _Options) -> dict[str, Any]:
     if not isinstance(path, str | os.PathLike):
         raise UserError("vectors are scored on one file at a time; give its path")
-    fields = () if isinstance(options.fields, Remembered) else options.fields
+    fields = () if isinstance(options.fields, SavedFields) else options.fields
     items: Any = read_ratings(path, options.encoding, fields)
     words = getattr(model, "words", model)
     if isinstance(items[0], Analogy):
@@ -142,7 +142,7 @@ def _translations(model: Translator | GPT2Translator, data: Any, options: _Optio
 def _captions(model: Captioner, data: Any, options: _Options) -> dict[str, Any]:
     captioned = read_captioned(data, options.encoding, options.fields, "test")
     images, references = zip(*captioned.references().items(), strict=True)
-    outputs = model.generate([captioned.album[image] for image in images], **options.search)
+    outputs = model.generate([captioned.store[image] for image in images], **options.search)
     scores = text_scores.overlap_scores(
         outputs, references, model.tokenizer.lowercases, _bleu_tokenizer(references, options)
     )
@@ -151,7 +151,7 @@ def _captions(model: Captioner, data: Any, options: _Options) -> dict[str, Any]:
 
 @_score.register
 def _perplexity(model: LanguageModel, data: Any, options: _Options) -> dict[str, Any]:
-    running, window = read_running_text(data, options.encoding, options.fields), model.module.config.window
+    running, window = read_lines_or_documents(data, options.encoding, options.fields), model.module.config.window
     stride = -(-window // 2) if options.stride is None else options.stride
     if not 0 < stride <= window:
         raise UserError(f"--stride must be from 1 to the model's window of {window} tokens, not {stride}")
@@ -169,16 +169,16 @@ def _masked_words(model: Filler, data: Any, options: _Options) -> dict[str, Any]
     if isinstance(data, str | os.PathLike) and os.path.isfile(data):
         with contextlib.suppress(UserError):  # Whatever is not a file of rated pairs is text.
             return _score.dispatch(object)(model, data, options)
-    stream = _stream(read_running_text(data, options.encoding, options.fields), model)
+    stream = _stream(read_lines_or_documents(data, options.encoding, options.fields), model)
     batches = MaskedBatches(stream, model.tokenizer, model.module.config.max_length, 2048)
     figures = masked_scorer(model.module)(model.params, batches)
     return figures | {"perplexity": math.exp(figures["loss"])}
 
 
 @_score.register
-def _labels(model: Labeller, data: Any, options: _Options) -> dict[str, Any]:
+def _labels(model: BaseClassifier, data: Any, options: _Options) -> dict[str, Any]:
     labelled = read_split(data, "dev", options.encoding, options.fields)
-    truth = truth_for(model.labels, labelled, model.numbered)
+    truth = true_labels(model.labels, labelled, model.numbered)
     predicted = model.classify(zip(*labelled.parts, strict=True))
     return full_label_scores(model.labels, predicted, truth)
 
@@ -196,7 +196,7 @@ def _bleu_tokenizer(references: text_scores.References, options: _Options) -> st
     return chosen
 
 
-def _stream(running: RunningText, model: Any) -> np.ndarray:
+def _stream(running: Corpus, model: Any) -> np.ndarray:
     if len(stream := encode_stream(running, model.tokenizer)) < 2:
         raise UserError(f"{running.text.name} has too little text to score")
     return stream

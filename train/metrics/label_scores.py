@@ -13,7 +13,7 @@ import regex
 
 from ...data.errors import UserError
 from ...data.readers.labelled import whole_number
-from ...data.scripts import characters_apart, has_unspaced_script
+from ...data.scripts import has_unspaced_script, split_unspaced
 from .vector_scores import correlations
 
 log = logging.getLogger("lexax")
@@ -33,7 +33,7 @@ def is_number(label: str) -> bool:
     return bool(re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", label, re.ASCII)) and math.isfinite(float(label))
 
 
-def in_terms_of(known: Sequence[str], labels: Sequence[str], name: str, numbered: bool = False) -> list[str]:
+def match_labels(known: Sequence[str], labels: Sequence[str], name: str, numbered: bool = False) -> list[str]:
     """`labels` as the model spells them. 0, 1... stand for its classes if those are `numbered`, or no and yes."""
     spelling = {whole_number(label).casefold(): label for label in known} | {label: label for label in known}
     numbers = {str(index): label for index, label in enumerate(known)}
@@ -109,7 +109,7 @@ def answer_scores(answers: Sequence[str], references: Sequence[Sequence[str]]) -
     def words(text: str) -> list[str]:
         text = text.lower().translate(dict.fromkeys(map(ord, string.punctuation)))
         text = regex.sub(r"\p{P}", "", text) if has_unspaced_script(text) else text
-        return [piece for word in re.sub(r"\b(a|an|the)\b", " ", text).split() for piece in characters_apart(word)]
+        return [piece for word in re.sub(r"\b(a|an|the)\b", " ", text).split() for piece in split_unspaced(word)]
 
     def compare(ours: list[str], theirs: list[str]) -> tuple[bool, float]:
         shared = (Counter(ours) & Counter(theirs)).total()

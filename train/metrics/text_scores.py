@@ -9,7 +9,7 @@ import numpy as np
 import regex
 import sacrebleu
 
-from ...data.scripts import UNSPACED, characters_apart
+from ...data.scripts import UNSPACED, split_unspaced
 
 References = Sequence[Sequence[str]]
 """For each output, one or more, as they were written."""
@@ -76,9 +76,7 @@ class _WordsOfAnyScript:
         self._stem = functools.cache(PorterStemmer().stem)
 
     def tokenize(self, text: str) -> list[str]:
-        words = [
-            piece for word in regex.findall(r"[\p{L}\p{M}\p{N}]+", text.lower()) for piece in characters_apart(word)
-        ]
+        words = [piece for word in regex.findall(r"[\p{L}\p{M}\p{N}]+", text.lower()) for piece in split_unspaced(word)]
         return [self._stem(word) if len(word) > 3 and word.isascii() else word for word in words]
 
 

@@ -34,7 +34,7 @@ def choose(recipe: NetworkRecipe, tokens_per_epoch: int, devices: int) -> tuple[
     return growth * recipe.cpu_batch_tokens, round(recipe.default_epochs * (1 + (growth - 1) / (critical + 2)))
 
 
-def settle[Settled: NetworkRecipe](
+def resolve_batch_size[Settled: NetworkRecipe](
     recipe: Settled, config: Any, tokens_per_epoch: int, devices: int, saved: dict[str, Any] | None
 ) -> Settled:
     """`recipe` with no setting of its batch or its optimizer left open. `saved` is the config of a run that resumes."""

@@ -89,7 +89,7 @@ class BertRecipe(EncoderRecipe):
     """Also learn whether the second of two texts follows the first."""
 
 
-class Unchosen(float):
+class TaskDefault(float):
     """A default that the task may change, unlike the same number from the user."""
 
 
@@ -103,7 +103,7 @@ class BertClassifyRecipe(EncoderRecipe, LabelRecipe):
     fewest_steps = 60
     cpu_batch_tokens = 1024
 
-    model: BertConfig = field(default_factory=lambda: BertConfig(dropout=Unchosen(BertConfig.dropout)))
+    model: BertConfig = field(default_factory=lambda: BertConfig(dropout=TaskDefault(BertConfig.dropout)))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ from PIL import Image
 
 from ...data.io.images import as_base64
 from ...zoo.inspection import Inspection
-from ...zoo.pipelines.generation.captioner import Gaze
+from ...zoo.pipelines.generation.captioner import ImageAttention
 from ...zoo.pipelines.generation.translator import Alignment
 
 _MOST_TOKENS = 40
@@ -99,10 +99,10 @@ def confusion_matrix(confusion: Mapping[str, Mapping[str, int]]) -> Figure:
     return figure
 
 
-def overlays(gaze: Gaze) -> list[tuple[str, str]]:
+def overlays(attention: ImageAttention) -> list[tuple[str, str]]:
     """Each word with a JPEG in base64: the image, dark where the model did not look."""
-    photo, shown = Image.fromarray(gaze.pixels).resize((_OVERLAY, _OVERLAY)), []
-    for word, weights in zip(gaze.words, gaze.weights, strict=True):
+    photo, shown = Image.fromarray(attention.pixels).resize((_OVERLAY, _OVERLAY)), []
+    for word, weights in zip(attention.words, attention.weights, strict=True):
         light = Image.fromarray(np.uint8(30 + 225 * weights / weights.max())).resize(
             photo.size, Image.Resampling.BICUBIC
         )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...zoo.configs.search import Search
-from ...zoo.pipelines.classification import Labeller
+from ...zoo.pipelines.classification import BaseClassifier
 from ...zoo.pipelines.encoders.filler import Filler
 from ...zoo.pipelines.encoders.reader import Reader
 from ...zoo.pipelines.generation.captioner import Captioner
@@ -19,7 +19,7 @@ from ...zoo.pipelines.skip_thought import ThoughtVectors
 from ...zoo.vectors.documents import DocumentVectors
 from ...zoo.vectors.sentences import SentenceVectors
 from ...zoo.vectors.words import WordVectors
-from ..metrics.label_scores import full_label_scores, in_terms_of
+from ..metrics.label_scores import full_label_scores, match_labels
 from ..recipes.settings import as_cell
 from . import figures
 
@@ -74,9 +74,9 @@ def _masked_words(model: Filler, samples: Samples) -> list[Panel]:
 
 
 @panels.register
-def _predictions(model: Labeller | Reader, samples: Samples) -> list[Panel]:
+def _predictions(model: BaseClassifier | Reader, samples: Samples) -> list[Panel]:
     inputs: list[Any] = [sample[:-1] for sample in samples]
-    outputs = model.classify(inputs) if isinstance(model, Labeller) else model.answer(inputs)
+    outputs = model.classify(inputs) if isinstance(model, BaseClassifier) else model.answer(inputs)
     rows = [
         (" ¶ ".join(sample[:-1]), as_cell(output), sample[-1]) for sample, output in zip(samples, outputs, strict=True)
     ]
@@ -105,7 +105,7 @@ def _phrases(model: PhraseClassifier, samples: Samples) -> list[Panel]:
     shown, (texts, labels) = _predictions(model, samples[:: len(samples) // _ROWS + 1]), zip(*samples, strict=True)
     if model.labels:
         scores = full_label_scores(
-            model.labels, model.classify(texts), in_terms_of(model.labels, labels, "the samples")
+            model.labels, model.classify(texts), match_labels(model.labels, labels, "the samples")
         )
         shown += class_panels(f"the run's {len(samples):,} samples", scores["per_class"], scores["confusion"])
     rows = []
@@ -128,7 +128,7 @@ def _captions(model: Captioner, samples: Samples) -> list[Panel]:
             "image": base64.b64encode(image).decode(),
             "caption": caption,
             "references": sample[1:],
-            "gaze": figures.overlays(model.align(image, caption)) if model.module.config.attends else [],
+            "attention": figures.overlays(model.align(image, caption)) if model.module.config.attends else [],
         }
         for sample, image, caption in zip(samples, images, model.generate(images), strict=True)
     ]

@@ -33,7 +33,7 @@ log = logging.getLogger("lexax")
 _REHEARSAL = ".rehearsal"
 
 
-class Standing(NamedTuple):
+class Progress(NamedTuple):
     """How training has gone. It is saved with each checkpoint."""
 
     score: float = -1e30
@@ -81,29 +81,29 @@ class Checkpoints:
         clear()
         with closing(Checkpoints(scratch, self._lease)) as trial:
             started = time.monotonic()
-            trial._write(1, state, Standing())
+            trial._write(1, state, Progress())
             blocked = time.monotonic() - started
         seconds = blocked, time.monotonic() - started
         clear()
         return seconds
 
-    def standing(self) -> Standing:
-        return Standing(**self._manager.metrics(self.latest_step)) if self.latest_step else Standing()
+    def progress(self) -> Progress:
+        return Progress(**self._manager.metrics(self.latest_step)) if self.latest_step else Progress()
 
-    def save(self, step: int, state: State, standing: Standing) -> None:
+    def save(self, step: int, state: State, progress: Progress) -> None:
         """It returns once the state is in the host's memory, and writes while training goes on."""
         self.wait()
         # A loss is computed before its update, so a finite loss does not vouch for the weights.
         if not _all_finite(state.params):
             raise self.diverged(step, "a weight")
-        self._write(step, state, standing)
+        self._write(step, state, progress)
 
-    def _write(self, step: int, state: State, standing: Standing) -> None:
+    def _write(self, step: int, state: State, progress: Progress) -> None:
         items = {name: ocp.args.StandardSave(tree) for name, tree in _items(state).items()}
         self.latest_step, sums = step, {CHECKSUMS: _checksums(state)}
         with self._explaining_failures():
             self._writer.save(
-                step, args=ocp.args.Composite(**items), metrics=standing._asdict(), custom_metadata=sums, force=True
+                step, args=ocp.args.Composite(**items), metrics=progress._asdict(), custom_metadata=sums, force=True
             )
 
     def restore(self, abstract: State) -> State:
@@ -161,8 +161,8 @@ class Checkpoints:
 
 def _merit(metrics: dict[str, Any]) -> tuple[float, float]:
     """The score. With no scores, the lowest loss, which a run that diverges and stays finite would replace."""
-    standing = Standing(**metrics)
-    return standing.score, 0 if standing.best_step else -standing.loss
+    progress = Progress(**metrics)
+    return progress.score, 0 if progress.best_step else -progress.loss
 
 
 def _manager(folder: Path) -> ocp.CheckpointManager:
@@ -195,7 +195,7 @@ def set_aside_unlisted(folder: Path) -> None:
     for path in steps:
         try:
             run_folder.read_json(path / "_CHECKPOINT_METADATA")
-            Standing(**run_folder.read_json(path / run_folder.STANDING))
+            Progress(**run_folder.read_json(path / run_folder.PROGRESS))
         except (UserError, TypeError) as error:
             faults[path] = f"the checkpoint {path} is damaged: {error}"
     if steps and len(faults) == len(steps):

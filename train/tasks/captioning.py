@@ -33,9 +33,9 @@ from ...zoo.pipelines.image_encoder import ImageEncoder
 from ..engine.job import Batch, Job, State
 from ..metrics.text_scores import overlap_scores
 from ..recipes.captions import SMALL, CaptionRecipe
-from .networks import Beginning, begin, hold_out, network_job, row_multiple, settle
+from .networks import StartingPoint, hold_out, network_job, resolve_batch_size, row_multiple, starting_point
 from .softmax import exact_loss
-from .translation import one_token_late
+from .translation import shift_right
 
 log = logging.getLogger("lexax")
 
@@ -47,7 +47,7 @@ def caption_loss(
     model: Any, batch: Batch, train: bool, smoothing: float = 0.0, doubly_stochastic: float = 0.0
 ) -> tuple[Array, Array]:
     target, real = batch["target"], batch["target_segments"] != 0
-    inputs = *model.encode(batch["images"], train), one_token_late(target, batch["target_segments"]), train
+    inputs = *model.encode(batch["images"], train), shift_right(target, batch["target_segments"]), train
     if doubly_stochastic:
         features, _, weights = model.attend(*inputs)
         # The paper's sum of (1 - received)^2, less the part that the caption's length alone fixes.
@@ -61,8 +61,8 @@ def caption_loss(
 def prepare(recipe: CaptionRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
     captioned = read_captioned(data, recipe.encoding, recipe.fields)
     checked = captioned if valid is None else read_captioned(valid, recipe.encoding, recipe.fields, "dev")
-    beginning = _with_encoder(begin(recipe, (captioned.captions,), resumed), recipe)
-    module, tokenizer = beginning.module, beginning.tokenizer
+    initial = _with_encoder(starting_point(recipe, (captioned.captions,), resumed), recipe)
+    module, tokenizer = initial.module, initial.tokenizer
     size, most = module.config.image_size, module.config.max_length
 
     tokens = encode_lines(captioned.captions, tokenizer)
@@ -76,12 +76,12 @@ def prepare(recipe: CaptionRecipe, data: Any, valid: Any, resumed: Path | None) 
     images = len(np.unique(captioned.image[examples]))
     log.info(f"{len(examples):,} captions of {images:,} images to train on, {len(held_out):,} images to validate on")
     order: dict[str, Any] = {"examples": examples, "seed": recipe.seed, "row_multiple": row_multiple(recipe)}
-    recipe, batch_tokens = settle(recipe, beginning, len(tokens.values), resumed)
+    recipe, batch_tokens = resolve_batch_size(recipe, initial, len(tokens.values), resumed)
     plain = Batches({"target": tokens}, batch_tokens, "bucketed", values={"images": captioned.image}, **order)
 
-    frozen = _frozen_encoder(beginning, resumed) if module.resnet and not recipe.tune_encoder else None
+    frozen = _frozen_encoder(initial, resumed) if module.resnet and not recipe.tune_encoder else None
     if frozen:
-        features = _features(frozen, captioned, np.arange(len(captioned.album)), module.config.attends)
+        features = _features(frozen, captioned, np.arange(len(captioned.store)), module.config.attends)
         valid_features = (
             features[held_out] if valid is None else _features(frozen, checked, held_out, module.config.attends)
         )
@@ -94,24 +94,24 @@ def prepare(recipe: CaptionRecipe, data: Any, valid: Any, resumed: Path | None) 
         pixels = np.zeros((len(indices), size, size, 3), np.uint8)
         for row in np.flatnonzero(chosen["target_segments"][:, 0]):
             box = random_box(np.random.default_rng([recipe.seed, step, indices[row]]))
-            pixels[row] = decode(captioned.album[indices[row]], size, box)
+            pixels[row] = decode(captioned.store[indices[row]], size, box)
         return chosen | {"images": pixels}
 
-    references, captioner = checked.references(), Captioner(beginning.exact, None, tokenizer)
+    references, captioner = checked.references(), Captioner(initial.exact, None, tokenizer)
 
     def validate(params: PyTree) -> dict[str, float]:
         captioner.params = params
-        maps = valid_features if frozen else captioner.encoder.feature_maps([checked.album[i] for i in held_out])
+        maps = valid_features if frozen else captioner.encoder.feature_maps([checked.store[i] for i in held_out])
         outputs = [found[0].text for found in captioner.search_features(maps, Search())]
         scores = overlap_scores(outputs, [references[image] for image in held_out], tokenizer.lowercases)
         return {"bleu": scores["bleu"], "chrf": scores["chrf"]}
 
     shown = (held_out if len(held_out) else np.unique(checked.image))[:_SAMPLES]
-    samples = [[as_base64(decode(checked.album[image], size)), *references[image]] for image in shown]
+    samples = [[as_base64(decode(checked.store[image], size)), *references[image]] for image in shown]
     penalty = getattr(recipe, "doubly_stochastic", 0.0)
     job = network_job(
         recipe,
-        beginning,
+        initial,
         partial(caption_loss, smoothing=recipe.label_smoothing, doubly_stochastic=penalty),
         batch,
         plain.steps_per_epoch,
@@ -125,44 +125,44 @@ def prepare(recipe: CaptionRecipe, data: Any, valid: Any, resumed: Path | None) 
     return dataclasses.replace(job, init=partial(_init_beside, job.init, frozen.params)) if frozen else job
 
 
-def _with_encoder(beginning: Beginning, recipe: CaptionRecipe) -> Beginning:
+def _with_encoder(initial: StartingPoint, recipe: CaptionRecipe) -> StartingPoint:
     """A new captioner gets the ResNet of --encoder. One that has been trained keeps its own."""
-    if beginning.inherited:
-        if recipe.tune_encoder and not beginning.module.resnet:
+    if initial.inherited:
+        if recipe.tune_encoder and not initial.module.resnet:
             raise UserError("--tune-encoder is for a ResNet, and --init has the small encoder, which always trains")
-        return beginning
+        return initial
     if recipe.encoder == SMALL:
-        return beginning
+        return initial
     try:
         encoder = load(recipe.encoder)
     except UserError as error:
         raise UserError(f"--encoder: {error}") from error
     if not isinstance(encoder, ImageEncoder):
         raise UserError(f"--encoder must be a ResNet or {SMALL}, not a {type(encoder).__name__}")
-    embeddings = beginning.warm_start or (lambda params: params)
+    embeddings = initial.warm_start or (lambda params: params)
 
     def warm_start(params: PyTree) -> PyTree:
         return params | embeddings(_without_vision(params)) | ({"vision": encoder.params} if "vision" in params else {})
 
-    return beginning._replace(module=beginning.module.clone(resnet=encoder.module.config), warm_start=warm_start)
+    return initial._replace(module=initial.module.clone(resnet=encoder.module.config), warm_start=warm_start)
 
 
-def _frozen_encoder(beginning: Beginning, resumed: Path | None) -> ImageEncoder:
-    vision, size = vision_of(beginning.module), beginning.module.config.image_size
+def _frozen_encoder(initial: StartingPoint, resumed: Path | None) -> ImageEncoder:
+    vision, size = vision_of(initial.module), initial.module.config.image_size
     if resumed:
         *newer, oldest = reversed(run_folder.saved_steps(resumed))
         for step in newer:  # Every checkpoint has the same encoder, and some may be damaged.
             with suppress(UserError):
                 return ImageEncoder(vision, load_variables(resumed, step)["frozen"]["vision"], size)
         return ImageEncoder(vision, load_variables(resumed, oldest)["frozen"]["vision"], size)
-    assert beginning.warm_start
+    assert initial.warm_start
     shapes = jax.eval_shape(vision.init, jax.random.key(0), np.zeros((1, 32, 32, 3)))["params"]
-    return ImageEncoder(vision, beginning.warm_start({"vision": shapes})["vision"], size)
+    return ImageEncoder(vision, initial.warm_start({"vision": shapes})["vision"], size)
 
 
 def _features(encoder: ImageEncoder, captioned: Captioned, images: np.ndarray, attends: bool) -> np.ndarray:
     weights = [xxhash.xxh3_64_hexdigest(np.asarray(leaf).tobytes()) for leaf in jax.tree.leaves(encoder.params)]
-    maps = captioned.album.features(images, encoder.size, encoder.encode, [repr(encoder.module), weights])
+    maps = captioned.store.features(images, encoder.size, encoder.encode, [repr(encoder.module), weights])
     # A model that does not attend reads only the mean, and its batches are then far smaller.
     return maps if attends else np.stack([each.astype(np.float32).mean(0, keepdims=True) for each in maps])
 
@@ -182,4 +182,4 @@ def _without_vision(params: PyTree) -> PyTree:
 
 
 def _digest(captioned: Captioned) -> list[str]:
-    return [captioned.captions.digest, captioned.album.digest(captioned.image)]
+    return [captioned.captions.digest, captioned.store.digest(captioned.image)]

@@ -18,9 +18,9 @@ from ...data.readers.labelled import Labelled, read_labelled
 from ...data.readers.splits import Split, take_split, task_metric
 from ...zoo.formats import run_folder
 from ...zoo.layers.positions import positions_in_segments
-from ...zoo.pipelines.classification import Labeller, in_own_units
+from ...zoo.pipelines.classification import BaseClassifier, unstandardized
 from ..engine.job import Batch
-from ..metrics.label_scores import as_numbers, in_terms_of, is_number, label_scores
+from ..metrics.label_scores import as_numbers, is_number, label_scores, match_labels
 from ..recipes.labels import LabelRecipe
 from .networks import hold_out
 
@@ -43,14 +43,14 @@ def read_split(data: Any, split: Split, encoding: str, fields: Any) -> Labelled:
     return data if isinstance(data, Labelled) else read_labelled(take_split(data, split), encoding, fields)
 
 
-def truth_for(known: Any, labelled: Labelled, numbered: bool = False) -> Any:
+def true_labels(known: Any, labelled: Labelled, numbered: bool = False) -> Any:
     """The labels as a model with the classes `known` would predict them."""
     if known is None:
         return as_numbers(labelled.labels, labelled.name)
-    return in_terms_of(known, labelled.labels, labelled.name, numbered)
+    return match_labels(known, labelled.labels, labelled.name, numbered)
 
 
-class LabelledSets:
+class LabelledSplits:
     """The examples to train on, `chosen` from `labelled`, and those to validate on, `held_out` from `checked`."""
 
     def __init__(self, recipe: LabelRecipe, data: Any, valid: Any, resumed: Path | None) -> None:
@@ -77,14 +77,14 @@ class LabelledSets:
                 f"{name}: {blank.sum():,} examples have a blank text, the first being number {blank.argmax() + 1}"
             )
 
-    def job_options(self, labeller: Callable[[PyTree], Labeller], samples: int) -> dict[str, Any]:
+    def job_options(self, classifier: Callable[[PyTree], BaseClassifier], samples: int) -> dict[str, Any]:
         """Keywords of `network_job`. The run folder quotes up to `samples` examples, for the report."""
         saved = {"labels": self.known, "scale": self.scale, "pairs": len(self.labelled.parts) == 2}
         examples = take(self.checked, self.held_out)
-        truth = np.array(truth_for(self.known, self.checked))[self.held_out].tolist()
+        truth = np.array(true_labels(self.known, self.checked))[self.held_out].tolist()
 
         def validate(params: PyTree) -> dict[str, float]:
-            predicted = labeller(in_own_units(params, saved)).classify([example[:-1] for example in examples])
+            predicted = classifier(unstandardized(params, saved)).classify([example[:-1] for example in examples])
             return {name: value or 0.0 for name, value in label_scores(self.known, predicted, truth).items()}
 
         shown = examples or take(self.labelled, self.chosen)

@@ -16,10 +16,10 @@ from ...data.errors import UserError
 from ...data.examples.token_stream import encode_stream
 from ...data.io.files import read_lines
 from ...data.io.paths import as_path
-from ...data.readers.corpus import read_running_text
+from ...data.readers.corpus import read_lines_or_documents
 from ...data.readers.sources import as_paths
 from ...data.readers.tabular.tables import is_table
-from ...data.tokenizers.gpt2 import RunningTokenizer
+from ...data.tokenizers.gpt2 import GPT2Tokenizer
 from ...data.tokenizers.learned import Tokenizer
 from ...zoo.formats import run_folder
 from ..engine.dense import evaluation_tokens, mean_loss
@@ -28,7 +28,7 @@ from ..recipes.base import NetworkRecipe
 from ..recipes.pretrained import GPT2Recipe
 from ..recipes.text import TextRecipe
 from . import prompted
-from .networks import Beginning, begin, network_job, row_multiple, settle, training_length
+from .networks import StartingPoint, network_job, resolve_batch_size, row_multiple, starting_point, training_length
 from .softmax import OutputLoss, choose_softmax, exact_loss
 
 log = logging.getLogger("lexax")
@@ -38,7 +38,7 @@ _SAMPLES = 8  # for the report
 
 
 class Streams(NamedTuple):
-    beginning: Beginning
+    initial: StartingPoint
     training: np.ndarray
     held_out: np.ndarray
     record: dict[str, Any]
@@ -53,10 +53,10 @@ def next_token_loss(model: Any, batch: Batch, train: bool, output_loss: OutputLo
 def read_streams(
     recipe: NetworkRecipe, data: Any, valid: Any, resumed: Path | None, family: type, **attributes: Any
 ) -> Streams:
-    running = read_running_text(data, recipe.encoding, recipe.fields)
-    valid_running = None if valid is None else read_running_text(valid, recipe.encoding, recipe.fields)
-    beginning = begin(recipe, (running.text,), resumed, family, **attributes)
-    stream = encode_stream(running, beginning.tokenizer)
+    running = read_lines_or_documents(data, recipe.encoding, recipe.fields)
+    valid_running = None if valid is None else read_lines_or_documents(valid, recipe.encoding, recipe.fields)
+    initial = starting_point(recipe, (running.text,), resumed, family, **attributes)
+    stream = encode_stream(running, initial.tokenizer)
     if len(stream) < 3:
         raise UserError(f"{running.text.name} has too little text to learn from")
     if valid_running is None:
@@ -64,8 +64,8 @@ def read_streams(
         count = min(len(stream) // 20, _MOST_HELD_OUT) if len(stream) >= _FEWEST_TO_HOLD_OUT_FROM else 0
         stream, held_out = stream[: len(stream) - count], stream[len(stream) - count - 1 :]
     else:
-        held_out = encode_stream(valid_running, beginning.tokenizer)[: _MOST_VALIDATED + 1]
-    kinds = len(beginning.tokenizer)
+        held_out = encode_stream(valid_running, initial.tokenizer)[: _MOST_VALIDATED + 1]
+    kinds = len(initial.tokenizer)
     log.info(f"{len(stream) - 1:,} tokens to train on, {len(held_out) - 1:,} to validate on, of {kinds:,} kinds")
 
     lines = islice((words for line in (valid_running or running).text if len(words := line.split()) > 5), _SAMPLES)
@@ -73,7 +73,7 @@ def read_streams(
         "data": {"data": running.text.digest, "valid": valid_running and valid_running.text.digest},
         "files": {run_folder.SAMPLES: json.dumps([[" ".join(words[:4]), " ".join(words[4:30])] for words in lines])},
     }
-    return Streams(beginning, stream, held_out, record)
+    return Streams(initial, stream, held_out, record)
 
 
 def prepare(recipe: TextRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
@@ -82,11 +82,11 @@ def prepare(recipe: TextRecipe, data: Any, valid: Any, resumed: Path | None) -> 
             return prompted.prepare(recipe, data, valid, resumed)
         if recipe.learn is None and _look_parallel(as_paths(data), recipe.encoding):
             raise UserError("the two files are equally long. Add --learn pairs if they are aligned, or --learn text")
-    family = RunningTokenizer if isinstance(recipe, GPT2Recipe) else Tokenizer
-    beginning, stream, held_out, record = read_streams(recipe, data, valid, resumed, family)
-    exact = beginning.exact
+    family = GPT2Tokenizer if isinstance(recipe, GPT2Recipe) else Tokenizer
+    initial, stream, held_out, record = read_streams(recipe, data, valid, resumed, family)
+    exact = initial.exact
     length = training_length(recipe, exact.config.context)
-    recipe, batch_tokens = settle(recipe, beginning, len(stream), resumed)
+    recipe, batch_tokens = resolve_batch_size(recipe, initial, len(stream), resumed)
     plain = StreamBatches(stream, length, batch_tokens, recipe.seed, row_multiple(recipe))
     output_loss, batches = choose_softmax(recipe, exact, stream, plain, ["target"])
     evaluate, window = mean_loss(exact, next_token_loss), training_length(recipe, exact.config.window)
@@ -96,7 +96,7 @@ def prepare(recipe: TextRecipe, data: Any, valid: Any, resumed: Path | None) -> 
         return {"loss": loss, "perplexity": math.exp(min(loss, 80))}
 
     loss, validating = partial(next_token_loss, output_loss=output_loss), validate if len(held_out) > 1 else None
-    return network_job(recipe, beginning, loss, batches, plain.steps_per_epoch, validate=validating, **record)
+    return network_job(recipe, initial, loss, batches, plain.steps_per_epoch, validate=validating, **record)
 
 
 def _look_parallel(paths: list[str], encoding: str) -> bool:

@@ -13,15 +13,15 @@ from jaxtyping import Array, PyTree
 
 from ...data.errors import UserError
 from ...data.examples.masking import MaskedBatches
-from ...data.tokenizers.bert import FramingTokenizer
+from ...data.tokenizers.bert import BertTokenizer
 from ...zoo.kernels.cross_entropy import summed_cross_entropy
 from ...zoo.kernels.devices import as_activations
 from ...zoo.kernels.matmul import matmul
-from ...zoo.pipelines.placement import collect, spread
+from ...zoo.pipelines.placement import shard_batch, to_host
 from ..engine.job import Batch, Job
 from ..recipes.pretrained import BertRecipe
 from .language_modelling import read_streams
-from .networks import network_job, row_multiple, settle, training_length
+from .networks import network_job, resolve_batch_size, row_multiple, training_length
 
 
 def masked_loss(model: Any, batch: Batch, train: bool) -> tuple[Array, Array]:
@@ -57,20 +57,20 @@ def masked_scorer(module: Any) -> Callable[[PyTree, MaskedBatches], dict[str, fl
     apply = jax.jit(nn.apply(sums, module))
 
     def score(params: PyTree, batches: MaskedBatches) -> dict[str, float]:
-        placed = (spread(params, batches(step)) for step in range(batches.steps_per_epoch))
-        parts = [collect(apply({"params": params}, batch)) for batch in placed]
+        placed = (shard_batch(params, batches(step)) for step in range(batches.steps_per_epoch))
+        parts = [to_host(apply({"params": params}, batch)) for batch in placed]
         return {name: float(np.divide(*np.sum([part[name] for part in parts], 0))) for name in parts[0]}
 
     return score
 
 
 def prepare(recipe: BertRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
-    beginning, stream, held_out, record = read_streams(recipe, data, valid, resumed, FramingTokenizer, head="words")
-    exact, tokenizer = beginning.exact, beginning.tokenizer
+    initial, stream, held_out, record = read_streams(recipe, data, valid, resumed, BertTokenizer, head="words")
+    exact, tokenizer = initial.exact, initial.tokenizer
     if recipe.next_sentence and exact.config.token_types < 2:
         raise UserError("--next-sentence needs a model with two token types")
     shape = tokenizer, training_length(recipe, exact.config.max_length)
-    recipe, batch_tokens = settle(recipe, beginning, len(stream), resumed)
+    recipe, batch_tokens = resolve_batch_size(recipe, initial, len(stream), resumed)
     batches = MaskedBatches(stream, *shape, batch_tokens, recipe.next_sentence, recipe.seed, row_multiple(recipe))
     score = masked_scorer(exact)
 
@@ -79,4 +79,4 @@ def prepare(recipe: BertRecipe, data: Any, valid: Any, resumed: Path | None) -> 
 
     validating = validate if len(held_out) > 1 else None
     options = {"unit": "masked_tokens", **record}
-    return network_job(recipe, beginning, masked_loss, batches, batches.steps_per_epoch, validate=validating, **options)
+    return network_job(recipe, initial, masked_loss, batches, batches.steps_per_epoch, validate=validating, **options)

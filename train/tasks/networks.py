@@ -32,7 +32,7 @@ from ..optim.optimizers import build_optimizer, build_schedule
 from ..recipes.base import NetworkRecipe
 from ..recipes.pretrained import GPT2Recipe, TunableRecipe
 from .initialization import embeddings
-from .initialization.local_attention import looking_nearby
+from .initialization.local_attention import local_attention_init
 from .initialization.pretrained import adopt, load_init, word_vectors_of
 from .lora import adapted_init, adapted_loss
 
@@ -41,7 +41,7 @@ log = logging.getLogger("lexax")
 _MOST_HELD_OUT = 1000
 
 
-class Beginning(NamedTuple):
+class StartingPoint(NamedTuple):
     """What a run starts from: nothing, `--init`, or its own folder."""
 
     module: Any
@@ -62,24 +62,24 @@ class Beginning(NamedTuple):
         return self.module.clone(dtype=np.float32)
 
 
-def begin(
+def starting_point(
     recipe: NetworkRecipe,
     texts: tuple[Text, ...],
     resumed: Path | None,
     family: Any = Tokenizer,
-    make_room: Callable[[Any, Any, WordVectors], tuple[Any, Any]] | None = None,
+    extend_vocabulary: Callable[[Any, Any, WordVectors], tuple[Any, Any]] | None = None,
     **attributes: Any,
-) -> Beginning:
+) -> StartingPoint:
     """A new run learns a vocabulary of the class `family` from `texts`. `attributes` are the module's own.
 
-    `make_room` fits the recipe and that vocabulary to the word vectors in --init.
+    `extend_vocabulary` fits the recipe and that vocabulary to the word vectors in --init.
     """
     attributes["dtype"] = runtime.operand_type(recipe.precision)
     if resumed:
         saved, tokenizer = run_folder.read_config(resumed), family.load(resumed / run_folder.TOKENIZER)
         module = architectures.described(saved["model"]).clone(**attributes)
         frozen, word_head = saved["chosen"]["frozen"], saved["chosen"].get("adapts_word_head", False)
-        return Beginning(module, tokenizer, frozen=frozen, inherited=True, adapts_word_head=word_head)
+        return StartingPoint(module, tokenizer, frozen=frozen, inherited=True, adapts_word_head=word_head)
     start = load_init(recipe)
     if hasattr(start, "tokenizer"):
         if recipe.freeze or type(start.module.config) is not type(recipe.model):
@@ -94,24 +94,24 @@ def begin(
         if revision := getattr(start, "revision", None):
             log.info(f"Starting from {revision}")
         warm_start = partial(_overlaid, flatten_dict(trained))
-        return Beginning(module, start.tokenizer, warm_start, inherited=True, revision=revision)
+        return StartingPoint(module, start.tokenizer, warm_start, inherited=True, revision=revision)
     if start is not None and isinstance(recipe, TunableRecipe):
         raise UserError("--init must be a model of this recipe's architecture, not word vectors")
     if getattr(recipe.model, "variant", None) in ("roberta", "distilbert"):
         raise UserError(f"the variant {recipe.model.variant} comes with a checkpoint; name one with --init")
     vectors = None if start is None else word_vectors_of(start)
     tokenizer = learn_tokenizer(texts, family, **dataclasses.asdict(recipe.vocab))
-    if vectors is not None and make_room:
-        recipe, tokenizer = make_room(recipe, tokenizer, vectors)
+    if vectors is not None and extend_vocabulary:
+        recipe, tokenizer = extend_vocabulary(recipe, tokenizer, vectors)
     module = architectures.build(recipe.model, len(tokenizer), **attributes)
     if isinstance(recipe, TunableRecipe):
         causal = isinstance(recipe, GPT2Recipe)
-        return Beginning(module, tokenizer, partial(looking_nearby, heads=recipe.model.heads, causal=causal))
+        return StartingPoint(module, tokenizer, partial(local_attention_init, heads=recipe.model.heads, causal=causal))
     if vectors is None:
-        return Beginning(module, tokenizer)
+        return StartingPoint(module, tokenizer)
     tokens, rows = embeddings.starting_rows(vectors, tokenizer, recipe.model.dim)
     warm_start = partial(embeddings.with_rows, vocab_size=len(tokenizer), tokens=tokens, rows=rows)
-    return Beginning(module, tokenizer, warm_start, tokens * recipe.freeze)
+    return StartingPoint(module, tokenizer, warm_start, tokens * recipe.freeze)
 
 
 def _overlaid(trained: dict[tuple[str, ...], Any], fresh: PyTree) -> PyTree:
@@ -124,12 +124,12 @@ def training_length(recipe: NetworkRecipe, most: int) -> int:
     return length
 
 
-def settle[Settled: NetworkRecipe](
-    recipe: Settled, beginning: Beginning, tokens_per_epoch: int, resumed: Path | None
+def resolve_batch_size[Settled: NetworkRecipe](
+    recipe: Settled, initial: StartingPoint, tokens_per_epoch: int, resumed: Path | None
 ) -> tuple[Settled, int]:
     """The recipe with its batch and its optimizer decided, and the tokens in that batch."""
     saved = run_folder.read_config(resumed) if resumed else None
-    recipe = batch_size.settle(recipe, beginning.module.config, tokens_per_epoch, _row_parts(recipe), saved)
+    recipe = batch_size.resolve_batch_size(recipe, initial.module.config, tokens_per_epoch, _row_parts(recipe), saved)
     assert recipe.batch_tokens
     return recipe, recipe.batch_tokens
 
@@ -158,7 +158,7 @@ def hold_out(usable: np.ndarray, fingerprints: np.ndarray | None = None) -> tupl
 
 def network_job(
     recipe: NetworkRecipe,
-    beginning: Beginning,
+    initial: StartingPoint,
     loss: Loss,
     batches: Callable[..., Batch],
     steps_per_epoch: int,
@@ -173,24 +173,24 @@ def network_job(
 ) -> Job:
     """`data` has the digests that a resumed run must match, and `model` what else its wrapper needs to know.
 
-    `recipe` has been through `settle`. `batches` takes a step and a host's `share`, `restrain` follows the optimizer,
+    `recipe` has its batch size. `batches` takes a step and a host's `share`, `restrain` follows the optimizer,
     and `validate` takes the parameters.
     """
-    module, tokenizer, settings = beginning.module, beginning.tokenizer, recipe.optimizer
+    module, tokenizer, settings = initial.module, initial.tokenizer, recipe.optimizer
     if module.dtype == np.float32:  # A registered model may use layers that leave the precision to JAX.
         loss = jax.default_matmul_precision("highest")(loss)
     optimizer = build_optimizer(settings, module.dtype)
     if restrain:
         optimizer = optax.chain(optimizer, restrain)
-    if beginning.frozen:
-        optimizer = optax.chain(optimizer, embeddings.freeze_rows(len(tokenizer), beginning.frozen))
+    if initial.frozen:
+        optimizer = optax.chain(optimizer, embeddings.freeze_rows(len(tokenizer), initial.frozen))
     init = dense_init(module, loss, batches(0), optimizer, averaged=bool(settings.average))
     if rank := getattr(recipe, "lora", 0):
-        init, loss = adapted_init(init, optimizer, rank, beginning.adapts_word_head), adapted_loss(loss)
+        init, loss = adapted_init(init, optimizer, rank, initial.adapts_word_head), adapted_loss(loss)
     return Job(
         init=init,
         validate=validate and (lambda variables: validate(merged(variables))),
-        warm_start=beginning.warm_start,
+        warm_start=initial.warm_start,
         step=dense_step(
             module,
             loss,
@@ -206,10 +206,10 @@ def network_job(
         default_steps=recipe.epochs * steps_per_epoch if recipe.epochs else recipe.default_steps(steps_per_epoch),
         config={
             "data": data,
-            "revision": beginning.revision,
+            "revision": initial.revision,
             "chosen": {
-                "frozen": list(beginning.frozen),
-                "adapts_word_head": beginning.adapts_word_head,
+                "frozen": list(initial.frozen),
+                "adapts_word_head": initial.adapts_word_head,
                 "batch_tokens": recipe.batch_tokens,
                 "optimizer.kind": settings.kind,
                 "optimizer.learning_rate": settings.learning_rate,

@@ -15,19 +15,19 @@ from ...data.io.cache import open_ragged, write_ragged
 from ...data.io.text import Text
 from ...data.ragged import Ragged
 from ...data.readers.pairs import read_pairs
-from ...data.tokenizers.gpt2 import RunningTokenizer
+from ...data.tokenizers.gpt2 import GPT2Tokenizer
 from ...zoo.layers.positions import positions_in_segments
 from ..engine.dense import evaluation_tokens, mean_loss
 from ..engine.job import Batch, Job
 from ..recipes.pretrained import GPT2Recipe
-from .networks import begin, hold_out, network_job, row_multiple, settle, training_length
+from .networks import hold_out, network_job, resolve_batch_size, row_multiple, starting_point, training_length
 from .softmax import OutputLoss, choose_softmax, exact_loss
 from .translation import pairs_record
 
 log = logging.getLogger("lexax")
 
 
-class Prompted(NamedTuple):
+class PromptedPairs(NamedTuple):
     tokens: Ragged
     prompts: np.ndarray
     """Tokens in each that are read and not predicted."""
@@ -44,7 +44,7 @@ def target_loss(model: Any, batch: Batch, train: bool, output_loss: OutputLoss =
     return output_loss(model, features, tokens[:, 1:], scored, batch), scored.sum()
 
 
-def encode_prompted(texts: tuple[Text, Text], tokenizer: RunningTokenizer, length: int, purpose: str) -> Prompted:
+def encode_prompted(texts: tuple[Text, Text], tokenizer: GPT2Tokenizer, length: int, purpose: str) -> PromptedPairs:
     source, target = (encode_lines(text, tokenizer) for text in texts)
 
     def build(folder: Path) -> None:
@@ -59,17 +59,15 @@ def encode_prompted(texts: tuple[Text, Text], tokenizer: RunningTokenizer, lengt
         "a blank side": (source.lengths == 0) | (target.lengths == 0),
         f"over {length} tokens in all (--model.context)": tokens.lengths > length,
     }
-    return Prompted(tokens, source.lengths + len(tokenizer.line_end), usable_pairs(texts[0].name, faults, purpose))
+    return PromptedPairs(tokens, source.lengths + len(tokenizer.line_end), usable_pairs(texts[0].name, faults, purpose))
 
 
 def prepare(recipe: GPT2Recipe, data: Any, valid: Any, resumed: Path | None) -> Job:
     texts = read_pairs(data, recipe.encoding, recipe.fields)
     valid_texts = None if valid is None else read_pairs(valid, recipe.encoding, recipe.fields)
-    beginning = begin(recipe, texts, resumed, RunningTokenizer)
-    exact = beginning.exact
-    encode = partial(
-        encode_prompted, tokenizer=beginning.tokenizer, length=training_length(recipe, exact.config.context)
-    )
+    initial = starting_point(recipe, texts, resumed, GPT2Tokenizer)
+    exact = initial.exact
+    encode = partial(encode_prompted, tokenizer=initial.tokenizer, length=training_length(recipe, exact.config.context))
     pairs = encode(texts, purpose="training")
     valid_pairs = encode(valid_texts, purpose="validation") if valid_texts else pairs
     examples, held_out = (
@@ -77,7 +75,7 @@ def prepare(recipe: GPT2Recipe, data: Any, valid: Any, resumed: Path | None) -> 
     )
     log.info(f"{len(examples):,} pairs to train on, {len(held_out):,} to validate on")
 
-    recipe, batch_tokens = settle(recipe, beginning, len(pairs.tokens.values), resumed)
+    recipe, batch_tokens = resolve_batch_size(recipe, initial, len(pairs.tokens.values), resumed)
     plain = pairs.batches(batch_tokens, examples, seed=recipe.seed, row_multiple=row_multiple(recipe))
     output_loss, batches = choose_softmax(recipe, exact, pairs.tokens.values, plain, ["tokens"])
     evaluate, tokens = mean_loss(exact, target_loss), evaluation_tokens(exact.vocab_size)
@@ -88,7 +86,7 @@ def prepare(recipe: GPT2Recipe, data: Any, valid: Any, resumed: Path | None) -> 
 
     return network_job(
         recipe,
-        beginning,
+        initial,
         partial(target_loss, output_loss=output_loss),
         batches,
         plain.steps_per_epoch,

@@ -11,10 +11,10 @@ import numpy as np
 import xxhash
 from jaxtyping import Array, PyTree
 
-from ...data.examples.spans import answer_tokens, windows_of
+from ...data.examples.spans import answer_tokens, question_windows
 from ...data.io.text import Text
 from ...data.readers.questions import Question, read_questions
-from ...data.tokenizers.bert import FramingTokenizer
+from ...data.tokenizers.bert import BertTokenizer
 from ...zoo.formats import run_folder
 from ...zoo.layers.positions import positions_in_segments
 from ...zoo.pipelines.encoders.encoder import encode_packed, packed
@@ -22,7 +22,7 @@ from ...zoo.pipelines.encoders.reader import WINDOW, Reader
 from ..engine.job import Batch, Job
 from ..metrics.label_scores import answer_scores
 from ..recipes.pretrained import BertQARecipe
-from .networks import begin, hold_out, network_job, row_multiple, settle, training_length
+from .networks import hold_out, network_job, resolve_batch_size, row_multiple, starting_point, training_length
 
 log = logging.getLogger("lexax")
 
@@ -59,14 +59,16 @@ def prepare(recipe: BertQARecipe, data: Any, valid: Any, resumed: Path | None) -
 
     text = Text("the questions")
     text.append(list(dict.fromkeys(part for question in questions for part in question[:2])))
-    beginning = begin(recipe, (text,), resumed, FramingTokenizer, head="spans")
-    exact, tokenizer = beginning.exact, beginning.tokenizer
+    initial = starting_point(recipe, (text,), resumed, BertTokenizer, head="spans")
+    exact, tokenizer = initial.exact, initial.tokenizer
     most = exact.config.max_length
-    windows = windows_of(questions, tokenizer, training_length(recipe, most) if recipe.length else min(WINDOW, most))
+    windows = question_windows(
+        questions, tokenizer, training_length(recipe, most) if recipe.length else min(WINDOW, most)
+    )
     log.info(f"{len(questions):,} questions to train on, {len(held_out):,} to validate on")
     ends = dict(zip(("start", "end"), answer_tokens(questions, windows).T, strict=True))
-    recipe, batch_tokens = settle(recipe, beginning, len(windows.framed.tokens.values), resumed)
-    batches = packed(windows.framed, batch_tokens, ends, seed=recipe.seed, row_multiple=row_multiple(recipe))
+    recipe, batch_tokens = resolve_batch_size(recipe, initial, len(windows.inputs.tokens.values), resumed)
+    batches = packed(windows.inputs, batch_tokens, ends, seed=recipe.seed, row_multiple=row_multiple(recipe))
 
     def validate(params: PyTree) -> dict[str, float]:
         return score_reader(Reader(exact, params, tokenizer), held_out)
@@ -75,7 +77,7 @@ def prepare(recipe: BertQARecipe, data: Any, valid: Any, resumed: Path | None) -
     samples = [[each.question, each.context, each.answers[0]] for each in shown[:: len(shown) // _SAMPLES + 1]]
     return network_job(
         recipe,
-        beginning,
+        initial,
         span_loss,
         batches,
         batches.steps_per_epoch,

@@ -17,9 +17,9 @@ from ...zoo.formats import run_folder
 from ..engine.dense import evaluation_tokens, mean_loss
 from ..engine.job import Batch, Job
 from ..recipes.recurrent import SkipThoughtRecipe
-from .networks import begin, hold_out, network_job, row_multiple, settle
+from .networks import hold_out, network_job, resolve_batch_size, row_multiple, starting_point
 from .softmax import OutputLoss, choose_softmax, exact_loss
-from .translation import one_token_late
+from .translation import shift_right
 
 log = logging.getLogger("lexax")
 
@@ -28,7 +28,7 @@ _SAMPLES, _MOST_VALIDATED = 1500, 2000
 
 
 def neighbours_loss(model: Any, batch: Batch, train: bool, output_loss: OutputLoss = exact_loss) -> tuple[Array, Array]:
-    inputs = [one_token_late(batch[side], batch[f"{side}_segments"]) for side in _SIDES]
+    inputs = [shift_right(batch[side], batch[f"{side}_segments"]) for side in _SIDES]
     features = jnp.concatenate(model.features(batch["sentence"], *inputs, train), axis=1)
     labels = jnp.concatenate([batch[side] for side in _SIDES], axis=1)
     return output_loss(model, features, labels, labels != 0, batch), (labels != 0).sum()
@@ -41,8 +41,8 @@ def prepare(recipe: SkipThoughtRecipe, data: Any, valid: Any, resumed: Path | No
         read_prose, encoding=recipe.encoding, fields=recipe.fields, language=recipe.language, longest_paragraph=longest
     )
     prose, valid_prose = read(data), None if valid is None else read(valid)
-    beginning = begin(recipe, (prose.sentences,), resumed)
-    exact, tokenizer = beginning.exact, beginning.tokenizer
+    initial = starting_point(recipe, (prose.sentences,), resumed)
+    exact, tokenizer = initial.exact, initial.tokenizer
 
     def encode(prose: Prose) -> Triples:
         return encode_triples(prose, tokenizer, exact.config.max_length, exact.config.embedding)
@@ -57,7 +57,7 @@ def prepare(recipe: SkipThoughtRecipe, data: Any, valid: Any, resumed: Path | No
     log.info(f"{len(examples):,} sentences to train on, {len(held_out):,} to validate on, {len(tokenizer):,} tokens")
 
     options: dict[str, Any] = {"seed": recipe.seed, "examples": examples, "row_multiple": row_multiple(recipe)}
-    recipe, batch_tokens = settle(recipe, beginning, len(triples.sequences["sentence"].values), resumed)
+    recipe, batch_tokens = resolve_batch_size(recipe, initial, len(triples.sequences["sentence"].values), resumed)
     plain = Batches(triples.sequences, batch_tokens, "bucketed", **options)
     output_loss, batches = choose_softmax(recipe, exact, triples.sequences["previous"].values, plain, _SIDES)
     evaluate, tokens = mean_loss(exact, neighbours_loss), evaluation_tokens(len(tokenizer))
@@ -70,7 +70,7 @@ def prepare(recipe: SkipThoughtRecipe, data: Any, valid: Any, resumed: Path | No
     samples = [[str(number), text[:200]] for number, text in zip(shown, prose.sentences.take(shown), strict=True)]
     return network_job(
         recipe,
-        beginning,
+        initial,
         partial(neighbours_loss, output_loss=output_loss),
         batches,
         plain.steps_per_epoch,

@@ -12,26 +12,26 @@ from ...data.examples.encoding import encode_lines
 from ...data.tokenizers.learned import END, UNKNOWN, Tokenizer
 from ...zoo.kernels.dropout import dropout
 from ...zoo.layers.basic import batch_key
-from ...zoo.pipelines.phrase_classifier import PhraseClassifier, after_start, packed
+from ...zoo.pipelines.phrase_classifier import PhraseClassifier, packed, prepend_start
 from ...zoo.vectors.words import WordVectors
 from ..engine.job import Batch, Job
 from ..recipes.labels import TextCNNRecipe
 from .initialization.pretrained import adopt
-from .labels import LabelledSets, first_token_loss
-from .networks import begin, network_job, row_multiple, settle
+from .labels import LabelledSplits, first_token_loss
+from .networks import network_job, resolve_batch_size, row_multiple, starting_point
 
 
 def prepare(recipe: TextCNNRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
-    sets = LabelledSets(recipe, data, valid, resumed)
+    sets = LabelledSplits(recipe, data, valid, resumed)
     text, *others = sets.labelled.parts
     if others:
         raise UserError(f"{text.name} holds pairs, which bert-classify takes; or choose one text with --fields")
-    beginning = begin(recipe, (text,), resumed, make_room=_make_room, classes=sets.classes)
-    exact, tokenizer = beginning.exact, beginning.tokenizer
-    tokens = after_start(encode_lines(text, tokenizer), exact.config.max_length, "examples")
+    initial = starting_point(recipe, (text,), resumed, extend_vocabulary=_make_room, classes=sets.classes)
+    exact, tokenizer = initial.exact, initial.tokenizer
+    tokens = prepend_start(encode_lines(text, tokenizer), exact.config.max_length, "examples")
     sets.report_blanks(tokens.lengths == 1)
     order: dict[str, Any] = {"examples": sets.chosen, "seed": recipe.seed, "row_multiple": row_multiple(recipe)}
-    recipe, batch_tokens = settle(recipe, beginning, len(tokens.values), resumed)
+    recipe, batch_tokens = resolve_batch_size(recipe, initial, len(tokens.values), resumed)
     batches = packed(tokens, batch_tokens, {"label": sets.targets}, **order)
 
     def loss(model: Any, batch: Batch, train: bool) -> tuple[Array, Array]:
@@ -43,7 +43,7 @@ def prepare(recipe: TextCNNRecipe, data: Any, valid: Any, resumed: Path | None) 
         return first_token_loss(jnp.take_along_axis(logits, jnp.maximum(segments - 1, 0)[..., None], axis=1), batch)
 
     options = sets.job_options(lambda params: PhraseClassifier(exact, params, tokenizer, sets.known), samples=1000)
-    return network_job(recipe, beginning, loss, batches, batches.steps_per_epoch, **options)
+    return network_job(recipe, initial, loss, batches, batches.steps_per_epoch, **options)
 
 
 def _make_room(recipe: TextCNNRecipe, tokenizer: Tokenizer, vectors: WordVectors) -> tuple[TextCNNRecipe, Tokenizer]:

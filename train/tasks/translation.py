@@ -24,7 +24,7 @@ from ..engine.dense import evaluation_tokens, mean_loss
 from ..engine.job import Batch, Job
 from ..metrics.text_scores import overlap_scores
 from ..recipes.translation import TranslationRecipe
-from .networks import begin, hold_out, network_job, row_multiple, settle
+from .networks import hold_out, network_job, resolve_batch_size, row_multiple, starting_point
 from .softmax import OutputLoss, choose_softmax, exact_loss
 
 log = logging.getLogger("lexax")
@@ -38,18 +38,18 @@ def translation_loss(
 ) -> tuple[Array, Array]:
     """The decoder reads each true target one token late, after a start symbol, and is scored on the next token."""
     source, target, segments = batch["source"], batch["target"], batch["target_segments"]
-    inputs = one_token_late(target, segments)
+    inputs = shift_right(target, segments)
     if train and teacher_forcing < 1:
         module, variables = model.unbind()
         forced = jax.random.bernoulli(model.make_rng("dropout"), teacher_forcing, inputs.shape)
         decoder = decoding.decoder_of(module, inputs.shape[1], START, END)
-        inputs = decoding.partly_forced(decoder, variables["params"], source, inputs, forced)
+        inputs = decoding.scheduled_sampling(decoder, variables["params"], source, inputs, forced)
     packing = (batch["source_segments"], segments) if model.config.packs else ()
     features, scored = model.features(source, inputs, *packing, train), segments != 0
     return output_loss(model, features, target, scored, batch), scored.sum()
 
 
-def one_token_late(target: Array, segments: Array) -> Array:
+def shift_right(target: Array, segments: Array) -> Array:
     follows = segments == jnp.pad(segments[:, :-1], ((0, 0), (1, 0)))
     return jnp.where(follows, jnp.roll(target, 1, axis=1), START)
 
@@ -67,8 +67,8 @@ def one_epoch(module: Any, pairs: Pairs, examples: np.ndarray) -> list[Batch]:
 def prepare(recipe: TranslationRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
     texts = read_pairs(data, recipe.encoding, recipe.fields)
     valid_texts = texts if valid is None else read_pairs(valid, recipe.encoding, recipe.fields)
-    beginning = begin(recipe, texts if recipe.model.embedding == "table" else texts[1:], resumed)
-    exact, tokenizer = beginning.exact, beginning.tokenizer
+    initial = starting_point(recipe, texts if recipe.model.embedding == "table" else texts[1:], resumed)
+    exact, tokenizer = initial.exact, initial.tokenizer
     pairs = pairs_for(exact, tokenizer, texts, "training")
     if valid is None:
         valid_pairs, (examples, held_out) = pairs, hold_out(pairs.usable, texts[0].fingerprints())
@@ -80,8 +80,8 @@ def prepare(recipe: TranslationRecipe, data: Any, valid: Any, resumed: Path | No
     # A decoder that reads its own outputs writes one example a row.
     batching = "bucketed" if recipe.batching == "packed" and recipe.teacher_forcing < 1 else recipe.batching
     options: dict[str, Any] = {"seed": recipe.seed, "examples": examples, "row_multiple": row_multiple(recipe)}
-    recipe, batch_tokens = settle(
-        recipe, beginning, max(len(side.values) for side in pairs.sequences.values()), resumed
+    recipe, batch_tokens = resolve_batch_size(
+        recipe, initial, max(len(side.values) for side in pairs.sequences.values()), resumed
     )
     plain = Batches(pairs.sequences, batch_tokens, batching, **options)
     labels = pairs.sequences["target"].values
@@ -102,7 +102,7 @@ def prepare(recipe: TranslationRecipe, data: Any, valid: Any, resumed: Path | No
 
     return network_job(
         recipe,
-        beginning,
+        initial,
         partial(translation_loss, output_loss=output_loss, teacher_forcing=recipe.teacher_forcing),
         batches,
         plain.steps_per_epoch,

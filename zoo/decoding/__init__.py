@@ -2,6 +2,15 @@
 
 from .beam import beam_search
 from .decoder import Decoder, Hypotheses, decoder_of, source_weights
-from .sampling import greedy, partly_forced, sample
+from .sampling import greedy, sample, scheduled_sampling
 
-__all__ = ["Decoder", "Hypotheses", "beam_search", "decoder_of", "greedy", "partly_forced", "sample", "source_weights"]
+__all__ = [
+    "Decoder",
+    "Hypotheses",
+    "beam_search",
+    "decoder_of",
+    "greedy",
+    "sample",
+    "scheduled_sampling",
+    "source_weights",
+]

@@ -16,7 +16,7 @@ Choose = Callable[[Logits, Int[Array, ""]], Int[Array, " batch"]]
 
 def greedy(decoder: Decoder, params: PyTree, inputs: Any, limits: Int[Array, " batch"] | None = None) -> Hypotheses:
     """`limits` is the most tokens for each row, `decoder.steps` by default."""
-    return follow(decoder, params, *begin(decoder, params, inputs, limits), likeliest).hypotheses()
+    return follow(decoder, params, *begin(decoder, params, inputs, limits), argmax).hypotheses()
 
 
 def sample(
@@ -35,7 +35,7 @@ def sample(
     return follow(decoder, params, *begin(decoder, params, inputs, limits), choose).hypotheses()
 
 
-def likeliest(logits: Logits, step: Array) -> Array:
+def argmax(logits: Logits, step: Array) -> Array:
     """`argmax`, as two plain reductions, which a CPU runs several times as fast."""
     tokens = jnp.arange(logits.shape[-1], dtype=jnp.float32)
     return jnp.where(logits == logits.max(-1, keepdims=True), tokens, tokens[-1]).min(-1).astype(jnp.int32)
@@ -43,13 +43,13 @@ def likeliest(logits: Logits, step: Array) -> Array:
 
 def at_random(keys: PRNGKeyArray, temperature: float | Array, top_k: int | None, top_p: float | None) -> Choose:
     def draw(logits: Logits, step: Array) -> Array:
-        logits = keep_likeliest(logits / temperature, top_k, top_p)
+        logits = top_k_top_p(logits / temperature, top_k, top_p)
         return jax.vmap(lambda key, row: jax.random.categorical(jax.random.fold_in(key, step), row))(keys, logits)
 
     return draw
 
 
-def partly_forced(
+def scheduled_sampling(
     decoder: Decoder, params: PyTree, inputs: Any, truth: Int[Array, "batch steps"], forced: Bool[Array, "batch steps"]
 ) -> Int[Array, "batch steps"]:
     """What a decoder reads if it is given `truth` where `forced`, and elsewhere its own last choice.
@@ -68,7 +68,7 @@ def partly_forced(
     return jax.lax.scan(feed, (carry, truth[:, 0]), (truth.T, forced.T))[1].T
 
 
-def keep_likeliest(logits: Logits, top_k: int | None, top_p: float | None) -> Logits:
+def top_k_top_p(logits: Logits, top_k: int | None, top_p: float | None) -> Logits:
     """Rule out all but the `top_k` likeliest tokens, then all but the fewest of those that hold `top_p` of the mass."""
     if top_k is None and top_p is None:
         return logits

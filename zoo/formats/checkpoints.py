@@ -14,7 +14,7 @@ import tensorstore
 
 from ...data.errors import UserError
 from ...data.io.paths import as_path, is_remote
-from .run_folder import CHECKPOINTS, STANDING, Checkpoint, read_config, read_json, saved_steps
+from .run_folder import CHECKPOINTS, PROGRESS, Checkpoint, read_config, read_json, saved_steps
 
 CHECKSUMS = "checksums"
 _INDEX = 1  # Orbax's type for a key that is a place in a list
@@ -47,12 +47,12 @@ def saved_checksums(checkpoint: Path) -> dict[str, int]:
 def _best(newest_first: list[Path]) -> Path:
     """The newest knows the best score, so others need not be whole: a kill can leave one half deleted."""
     with _naming_damage(newest_first[0]):
-        best = float(read_json(newest_first[0] / STANDING)["best_score"])
+        best = float(read_json(newest_first[0] / PROGRESS)["best_score"])
     scores, faults = {}, []
     for path in newest_first:
         try:
             with _naming_damage(path):
-                scores[path] = float(read_json(path / STANDING)["score"])
+                scores[path] = float(read_json(path / PROGRESS)["score"])
         except UserError as fault:
             faults.append(fault)
     if faults and best not in scores.values():

@@ -12,7 +12,7 @@ from ...data.io.paths import is_remote, replacing
 FORMAT_VERSION = 1
 CONFIG, CHECKPOINTS, TOKENIZER, WORDS = "config.json", "checkpoints", "tokenizer.json", "words.json"
 DOCUMENTS, SAMPLES, METRICS, SCORES = "documents.json", "samples.json", "metrics.jsonl", "scores.jsonl"
-STANDING, COMMIT = "metrics/metrics", "commit_success.txt"  # in a checkpoint
+PROGRESS, COMMIT = "metrics/metrics", "commit_success.txt"  # in a checkpoint
 
 Checkpoint = Literal["best", "latest"] | int
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...data.errors import UserError
 from ...data.io.paths import replacing
-from ...data.tokenizers.characters import LETTERS
+from ...data.tokenizers.characters import WORD_LENGTH
 from ..architectures import is_network
 from ..kernels import fused_attention
 from ..vectors.words import WordVectors
@@ -46,7 +46,7 @@ def _forward(model: Any, length: int | None) -> tuple[Any, list[tuple[tuple[int,
     if not 0 < (length := min(most, 128) if length is None else length) <= most:
         raise UserError(f"--length must be from 1 to the model's {most} tokens, not {length}")
     tokens = (length,), np.int32
-    source = ((length, LETTERS), np.int32) if getattr(config, "embedding", None) == "char-cnn" else tokens
+    source = ((length, WORD_LENGTH), np.int32) if getattr(config, "embedding", None) == "char-cnn" else tokens
     side = getattr(config, "image_size", None) or getattr(model, "size", None)
     inputs: list[Any] = [((side, side, 3), np.uint8) if side else source]
     if hasattr(config, "variant"):  # BERT's mask and types, and GPT-2's mask

@@ -73,7 +73,7 @@ def attention(
     segments: tuple[Int[Array, "batch queries"], Int[Array, "batch keys"]] | None = None,
     query_start: Int[Array, " batch"] | None = None,
     return_weights: bool = False,
-    zero_unseeing: bool = True,
+    zero_masked_rows: bool = True,
     backend: Backend | None = None,
     mask: Bool[Array, "batch 1 queries keys"] | None = None,
     dropout_rate: float = 0.0,
@@ -88,7 +88,7 @@ def attention(
         segments: For packed rows, the example that each query and each key belongs to, with 0 at padding.
         query_start: The position of each row's first query among the keys: a cache's length before `append`.
         return_weights: Return `(output, weights)`, with weights of shape (batch, heads, queries, keys).
-        zero_unseeing: If False, a query that may see no key gives some finite output. That saves a GPU two passes.
+        zero_masked_rows: If False, a query that may see no key gives some finite output. That saves a GPU two passes.
         backend: Insist on one. By default it follows from the device, the shapes and the type.
         mask: What each query may see, as Flax gives it to an `attention_fn`. It may differ by head.
         dropout_rate: Flax's. There is no dropout of weights here, so it is refused unless `deterministic`.
@@ -101,7 +101,7 @@ def attention(
         backend = "xla"
     backend = backend or fused_attention.choose(query, key, value, causal, key_mask is not None or segments is not None)
     masks = key_lengths, key_mask, segments, query_start, mask
-    output, weights = _attend(backend, causal, zero_unseeing, query, key, value, *masks)
+    output, weights = _attend(backend, causal, zero_masked_rows, query, key, value, *masks)
     return (output, weights) if return_weights else output
 
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from .devices import activation_type, in_pieces, mesh_of, row_parts
+from .devices import activation_type, mesh_of, row_parts, split_rows
 from .matmul import product, sum_of_outer_products
 
 MOST_LOGITS = 2**29
@@ -47,7 +47,7 @@ def summed_cross_entropy(
     pieces = 1 << ((len(rows) * len(table) - 1) // (parts * most_logits)).bit_length()
     if pieces == 1:
         return (weights * cross_entropy(features, table, labels, smoothing, dtype, bias)).sum()
-    by_piece = (in_pieces(array, pieces, parts) for array in (rows, weights.ravel()))
+    by_piece = (split_rows(array, pieces, parts) for array in (rows, weights.ravel()))
     *output, offset = _prepared(features, table, bias)
     target = _target_logit(features, table, labels, smoothing, bias)
     return _summed_normalizers(dtype, *by_piece, *output) + (weights * (offset - target)).sum()

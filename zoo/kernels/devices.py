@@ -36,7 +36,7 @@ def row_parts(mesh: Mesh | AbstractMesh) -> int:
     return math.prod(mesh.shape[axis] for axis in row_axes(mesh))
 
 
-def in_pieces(rows: jax.Array, pieces: int, parts: int = 1) -> jax.Array:
+def split_rows(rows: jax.Array, pieces: int, parts: int = 1) -> jax.Array:
     """A new first axis, of the pieces. Rows of zeros are added until each piece divides into `parts`.
 
     Piece `i` has rows `i`, `i + pieces`..., so it takes from every device's share, and no rows move between devices.

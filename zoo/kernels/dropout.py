@@ -17,7 +17,7 @@ _piece = ContextVar[tuple[Array | int, int]]("piece", default=(0, 1))
 
 
 @contextmanager
-def in_piece(index: Array, pieces: int) -> Iterator[None]:
+def in_microbatch(index: Array, pieces: int) -> Iterator[None]:
     """Within it, an array's rows are masked as rows `index`, `index + pieces`... of the whole batch."""
     token = _piece.set((index, pieces))
     try:

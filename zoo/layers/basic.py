@@ -63,7 +63,7 @@ class LayerNorm(nn.Module):
         return layer_norm(inputs, scale, self.param("bias", nn.initializers.zeros, inputs.shape[-1:]), self.epsilon)
 
 
-def with_narrow_kernels(params: PyTree, precision: str) -> PyTree:
+def cast_matrices(params: PyTree, precision: str) -> PyTree:
     """Round the layers' matrices once, for a model that will only be used."""
     return jax.tree.map_with_path(
         lambda path, leaf: leaf.astype(precision) if path[-1].key == "kernel" else leaf, params

@@ -11,8 +11,8 @@ from .basic import Dense
 from .convolution import MaxOverTime
 
 Tokens = Int[Array, "batch length"]
-Spellings = Int[Array, "batch length letters"]
-Source = Tokens | Spellings
+CharacterIds = Int[Array, "batch length letters"]
+Source = Tokens | CharacterIds
 
 _ALPHABET = 2048  # Characters beyond Latin, Greek, Cyrillic, Hebrew and Arabic share rows.
 
@@ -40,7 +40,7 @@ class CharacterCNN(nn.Module):
     dtype: DTypeLike = jnp.float32
 
     @nn.compact
-    def __call__(self, spellings: Spellings) -> Float[Array, "batch length dim"]:
+    def __call__(self, spellings: CharacterIds) -> Float[Array, "batch length dim"]:
         letters = look_up(new_table(self, "letters", _ALPHABET, 16), spellings % _ALPHABET)
         found = MaxOverTime((2, 3, 4, 5), self.dim // 2, self.dtype, name="convolutions")(letters, spellings != 0)
         words = Dense(self.dim, self.dtype, name="projection")(nn.LayerNorm(name="norm")(found))

@@ -13,7 +13,7 @@ def positions_in_segments(segments: Int[Array, "batch length"]) -> Int[Array, "b
     return jnp.where(segments != 0, index - starts, 0)
 
 
-def positions_across_holes(segments: Int[Array, "batch length"]) -> Int[Array, "batch length"]:
+def positions_with_gaps(segments: Int[Array, "batch length"]) -> Int[Array, "batch length"]:
     """The same where a mask may have holes: a token that is masked within an example still takes up a position."""
     last_token = jax.lax.cummax(jnp.where(segments != 0, jnp.arange(segments.shape[1]), 0), axis=1)
     filled = jnp.take_along_axis(segments, last_token, axis=1)

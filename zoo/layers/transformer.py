@@ -50,7 +50,7 @@ class MultiHeadAttention(nn.Module):
     def __call__(self, states: States, padding: Padding, memory: Memory, start: Array | None = None) -> States:
         dtype = activation_type(self.dtype)
         operands = [x.astype(dtype) for x in (self._split_heads(self.query(states)), memory.key, memory.value)]
-        options: dict[str, Any] = {"causal": self.causal, "query_start": start, "zero_unseeing": False}
+        options: dict[str, Any] = {"causal": self.causal, "query_start": start, "zero_masked_rows": False}
         if memory.padding is not None and memory.padding.ndim == 1:
             options["key_lengths"] = memory.padding
         elif memory.padding is not None:

@@ -21,7 +21,7 @@ _SHARING = 128  # Centres that share a draw of noise, where each makes one predi
 
 Tables = dict[str, Float[Array, "rows dim"]]
 Blocks = dict[str, Array]
-Moves = dict[str, tuple[Int[Array, "*rows"], RowGradients]]
+RowUpdates = dict[str, tuple[Int[Array, "*rows"], RowGradients]]
 """For each table, the rows to move and their gradients."""
 
 

@@ -17,7 +17,7 @@ from ..kernels.devices import as_activations
 from ..kernels.matmul import matmul
 from ..layers.basic import Dense, Dropout, LayerNorm
 from ..layers.embeddings import Tokens, new_table
-from ..layers.positions import positions_across_holes
+from ..layers.positions import positions_with_gaps
 from ..layers.transformer import Padding, States, layer_stack, record_states
 
 
@@ -65,7 +65,7 @@ class Bert(nn.Module):
     ) -> States:
         segments = jnp.asarray(tokens != self.config.padding if segments is None else segments, jnp.int32)
         states = jnp.take(self.output_embedding, tokens, axis=0)
-        positions = jnp.arange(tokens.shape[1]) if segments.ndim == 1 else positions_across_holes(segments)
+        positions = jnp.arange(tokens.shape[1]) if segments.ndim == 1 else positions_with_gaps(segments)
         states += jnp.take(self.positions, positions, axis=0)
         if self.config.token_types > 2 and types is not None:
             states += jnp.take(self.types, types.astype(jnp.int32), axis=0)

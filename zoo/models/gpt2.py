@@ -17,7 +17,7 @@ from ..kernels.devices import activation_type
 from ..kernels.matmul import matmul
 from ..layers.basic import Dropout, LayerNorm
 from ..layers.embeddings import Tokens, new_table
-from ..layers.positions import positions_across_holes
+from ..layers.positions import positions_with_gaps
 from ..layers.transformer import Padding, Segments, States, layer_stack, record_states
 
 
@@ -46,7 +46,7 @@ class GPT2(nn.Module):
         if segments is None:
             positions = jnp.arange(tokens.shape[1])
         else:
-            positions = positions_across_holes(segments := jnp.asarray(segments, jnp.int32))
+            positions = positions_with_gaps(segments := jnp.asarray(segments, jnp.int32))
         return self._read(tokens, segments, positions, [None] * len(self.layers), train)[0]
 
     def logits(self, features: Float[Array, "*batch dim"]) -> Float[Array, "*batch vocab"]:

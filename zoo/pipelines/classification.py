@@ -15,7 +15,7 @@ from ...data.readers.tabular.tables import is_frame
 _MOST_LOGITS = 2**26
 
 
-class Labeller:
+class BaseClassifier:
     labels: Sequence[str] | None
     """None if it predicts a number."""
     pairs: bool | None
@@ -60,7 +60,7 @@ class Labeller:
         return [text.strip() for text in as_strings(texts)]
 
 
-def in_own_units(params: PyTree, saved: dict[str, Any]) -> PyTree:
+def unstandardized(params: PyTree, saved: dict[str, Any]) -> PyTree:
     """Training predicts standardized numbers. Folded into the last layer, their scale goes wherever the weights go."""
     if saved["labels"] is not None:
         return params

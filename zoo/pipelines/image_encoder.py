@@ -14,7 +14,7 @@ from jaxtyping import Array, PyTree
 from ...data.errors import UserError
 from ...data.io.images import as_bytes, decode
 from ...data.io.threads import map_ahead
-from .placement import collect, spread
+from .placement import shard_batch, to_host
 
 log = logging.getLogger("lexax")
 
@@ -59,7 +59,7 @@ class ImageEncoder:
             log.warning(problem)
 
     def encode(self, pixels: np.ndarray) -> np.ndarray:
-        return collect(_places(self.module, self.params, spread(self.params, pixels)))[: len(pixels)]
+        return to_host(_places(self.module, self.params, shard_batch(self.params, pixels)))[: len(pixels)]
 
 
 def as_images(images: Iterable[Any]) -> list[Any]:

@@ -11,14 +11,14 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from ...data.batching.batches import Batches
-from ...data.examples.encoding import cut_long
+from ...data.examples.encoding import truncate
 from ...data.ragged import Ragged
 from ...data.readers.sources import as_strings
 from ...data.tokenizers.learned import START, Tokenizer
 from ..formats import run_folder
 from .batching import in_few_heights
-from .classification import Labeller, in_own_units
-from .placement import collect, spread
+from .classification import BaseClassifier, unstandardized
+from .placement import shard_batch, to_host
 
 
 class Filter(NamedTuple):
@@ -29,7 +29,7 @@ class Filter(NamedTuple):
     """The windows that excite it most, with its response to each."""
 
 
-class PhraseClassifier(Labeller):
+class PhraseClassifier(BaseClassifier):
     """`module.apply({"params": params}, ids)` is the pure function underneath. A start symbol leads the ids."""
 
     pairs = False
@@ -39,7 +39,9 @@ class PhraseClassifier(Labeller):
 
     @classmethod
     def from_run(cls, folder: Path, saved: dict[str, Any], module: Any, params: PyTree) -> Self:
-        return cls(module, in_own_units(params, saved), Tokenizer.load(folder / run_folder.TOKENIZER), saved["labels"])
+        return cls(
+            module, unstandardized(params, saved), Tokenizer.load(folder / run_folder.TOKENIZER), saved["labels"]
+        )
 
     def logits(self, inputs: Iterable[Any]) -> np.ndarray:
         texts = as_strings(inputs if isinstance(inputs, str) else [self._texts(each)[0] for each in inputs])
@@ -74,19 +76,19 @@ class PhraseClassifier(Labeller):
     def _read(self, texts: list[str], method: str) -> Iterator[tuple[dict[str, np.ndarray], np.ndarray]]:
         if not texts:
             return
-        tokens = after_start(Ragged.of(self.tokenizer.encode(texts)), self.module.config.max_length, "inputs")
+        tokens = prepend_start(Ragged.of(self.tokenizer.encode(texts)), self.module.config.max_length, "inputs")
         room = 4096 if jax.default_backend() == "cpu" else 65536
         room = max(min(room, 2**26 // self.module.classes), 64)  # Any place in a row may get logits.
         for batch in in_few_heights(packed(tokens, room, {"number": np.arange(len(texts))})):
-            inputs = spread(self.params, [batch["tokens"], batch["tokens_segments"]])
-            yield batch, collect(_apply(self.module, method, self.params, *inputs))[: len(batch["tokens"])]
+            inputs = shard_batch(self.params, [batch["tokens"], batch["tokens_segments"]])
+            yield batch, to_host(_apply(self.module, method, self.params, *inputs))[: len(batch["tokens"])]
 
 
-def after_start(encoded: Ragged, most: int, what: str) -> Ragged:
+def prepend_start(encoded: Ragged, most: int, what: str) -> Ragged:
     """Each text with a start symbol in place of its end symbol. Filters see an end by the zeros that follow it."""
     values = np.roll(encoded.values, 1)
     values[encoded.offsets[:-1]] = START
-    return cut_long(Ragged(values, encoded.offsets), most, what)
+    return truncate(Ragged(values, encoded.offsets), most, what)
 
 
 def packed(tokens: Ragged, room: int, values: dict[str, np.ndarray], **options: Any) -> Batches:

@@ -21,7 +21,7 @@ def device_memory() -> int:
     return min(psutil.virtual_memory().total, _CPU_MEMORY)
 
 
-def spread(params: PyTree, batch: PyTree, pad: bool = True) -> PyTree:
+def shard_batch(params: PyTree, batch: PyTree, pad: bool = True) -> PyTree:
     """Split the rows among the devices of `params`, after adding rows of zeros if they do not divide.
 
     Without `pad`, every device gets the whole of such a batch.
@@ -44,7 +44,7 @@ def put(array: Any, sharding: jax.sharding.Sharding) -> jax.Array:
     return jax.make_array_from_callback(array.shape, sharding, lambda part: np.array(array[part]))
 
 
-def collect(tree: PyTree) -> PyTree:
+def to_host(tree: PyTree) -> PyTree:
     """NumPy arrays. With several hosts, all must call it together."""
 
     def whole(leaf: Any) -> Any:

@@ -13,7 +13,7 @@ from ...data.tokenizers.characters import source_tokenizer
 from ...data.tokenizers.learned import Tokenizer
 from ..formats import run_folder
 from .batching import padded_batches
-from .placement import collect, spread
+from .placement import shard_batch, to_host
 
 
 class ThoughtVectors:
@@ -30,7 +30,7 @@ class ThoughtVectors:
         encoded = reader.encode([line.strip() for line in as_strings(lines)])
         vectors = np.zeros((len(encoded), self.module.config.hidden), np.float32)
         for chosen, tokens, _ in padded_batches([each if len(each) > 1 else [] for each in encoded], narrowest=16):
-            vectors[chosen] = collect(_apply(self.module, self.params, spread(self.params, tokens)))[: len(chosen)]
+            vectors[chosen] = to_host(_apply(self.module, self.params, shard_batch(self.params, tokens)))[: len(chosen)]
         return vectors
 
 

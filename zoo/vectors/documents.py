@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from ...data.batching.negatives import Noise
+from ...data.batching.negatives import NegativeSampler
 from ...data.batching.windows import keep_probabilities, side_by_side
 from ...data.errors import UserError
 from ...data.examples.words import split_lines
@@ -66,7 +66,7 @@ class DocumentVectors(WordVectors):
         epochs = epochs or settings["epochs"]
         assert self.words.counts is not None
         keep = keep_probabilities(self.words.counts, settings["threshold"], settings["subsampling"]).astype(np.float32)
-        noise = Noise(self.words.counts)
+        noise = NegativeSampler(self.words.counts)
         tables = jax.device_put({name: table for name, table in self.params.items() if name != "documents"})
         rows = 128 if len(documents) > 32 else 8
 

@@ -11,9 +11,9 @@ from typing import Any, Literal
 import numpy as np
 
 from ...data.errors import UserError
-from ...data.examples.words import apart_from_punctuation
+from ...data.examples.words import split_off_punctuation
 from ...data.ragged import Ragged
-from ...data.scripts import characters_apart, lower
+from ...data.scripts import lower, split_unspaced
 from ..formats import run_folder
 from .search import nearest, normalized
 
@@ -174,8 +174,8 @@ class WordVectors:
             for form in self._key(token), token.lower(), lower(token):
                 if form in index:
                     return [index[form]]
-            parts = apart_from_punctuation(token)
-            parts = parts if len(parts) > 1 else characters_apart(token)
+            parts = split_off_punctuation(token)
+            parts = parts if len(parts) > 1 else split_unspaced(token)
             return [number for part in parts for number in look_up(part)] if len(parts) > 1 else []
 
         def numbers(token: str) -> list[int]:

@@ -28,7 +28,7 @@ class NoColumnsError(UserError):
     pass
 
 
-class Remembered(tuple[str, ...]):
+class SavedFields(tuple[str, ...]):
     """The fields that a run was trained on. They apply to a table that has them, and any other is looked at afresh."""
 
 
@@ -119,14 +119,14 @@ def recognizer(form: Form, fields: Sequence[str]) -> Recognizes:
         named = [field for field in fields if not field.replace("+", "").isdecimal()]
         if named and all(plain(field) in present or set(map(plain, field.split("+"))) <= present for field in named):
             return True
-        return (not named or isinstance(fields, Remembered)) and all(present & names for names in usual)
+        return (not named or isinstance(fields, SavedFields)) and all(present & names for names in usual)
 
     return recognizes
 
 
 def choose_columns(table: Table, form: Form, fields: Sequence[str] = ()) -> Reading:
     """`fields` are names, or numbers from 1. `a+b` joins two columns into one text."""
-    given = [_group(table, field, isinstance(fields, Remembered)) for field in fields]
+    given = [_group(table, field, isinstance(fields, SavedFields)) for field in fields]
     if given and all(given):
         if (reading := form.given(given)) is None:
             raise UserError(f"--fields takes {form.usage} here, and + joins columns, as in title+body")
@@ -136,7 +136,7 @@ def choose_columns(table: Table, form: Form, fields: Sequence[str] = ()) -> Read
                 f"--fields takes {form.usage} here, but {fields[-1]!r} holds longer texts than {fields[0]!r}. "
                 f"To join them, write --fields {shlex.quote('+'.join(fields))}"
             )
-    elif given and not isinstance(fields, Remembered):
+    elif given and not isinstance(fields, SavedFields):
         raise NoColumnsError(f"{table.name} has no column {fields[given.index([])]!r}; {_listing(table)}")
     else:
         reading = _only_reading(table, form)
@@ -162,7 +162,7 @@ def read_columns(
 
 
 @contextmanager
-def noting_choices() -> Iterator[list[list[str]]]:
+def recording_columns() -> Iterator[list[list[str]]]:
     """Gives a list that gains the fields of each table that is read within it. Later tables follow the first."""
     token = _chosen.set(chosen := [] if (outer := _chosen.get()) is None else outer)
     try:
@@ -173,7 +173,7 @@ def noting_choices() -> Iterator[list[list[str]]]:
 
 def or_as_before(fields: Sequence[str]) -> Sequence[str]:
     """So that shards and a validation set are read alike, even if their columns are in another order."""
-    return fields or Remembered((_chosen.get() or [[]])[0])
+    return fields or SavedFields((_chosen.get() or [[]])[0])
 
 
 def as_flag(table: Table, reading: Reading) -> str:

@@ -11,7 +11,7 @@ from ...io.archives import is_archive, split_member
 from ...io.files import read_lines, seekable_copy
 from ...io.folders import inside, is_collection, names_in, read_each
 from ...io.text import Text
-from .columns import Form, NoColumnsError, Remembered, or_as_before, read_columns, recognizer
+from .columns import Form, NoColumnsError, SavedFields, or_as_before, read_columns, recognizer
 from .records import has_records
 from .tables import Table, in_memory, is_table, open_table, spool, table_of_file, table_of_text
 
@@ -27,11 +27,11 @@ _ABOUT = re.compile(
 
 
 class Rows:
-    """Reads one form from tables. Within `noting_choices`, the first table's choice holds for the others."""
+    """Reads one form from tables. Within `recording_columns`, the first table's choice holds for the others."""
 
     def __init__(self, form: Form, encoding: str, fields: Sequence[str], every_row: bool = False) -> None:
         self._form, self.encoding, self._fields, self._every_row = form, encoding, fields, every_row
-        self.asked = bool(fields) and not isinstance(fields, Remembered)
+        self.asked = bool(fields) and not isinstance(fields, SavedFields)
         """Whether the user has named fields."""
 
     def of_paths(self, paths: Iterable[str]) -> Iterator[Row]:

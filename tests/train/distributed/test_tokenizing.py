@@ -13,7 +13,7 @@ from lexax import data, train
 from lexax.data.examples import encoding, token_stream
 from lexax.data.io import workers
 from lexax.data.io.text import Text
-from lexax.data.tokenizers.base import Vocabulary
+from lexax.data.tokenizers.base import BaseTokenizer
 
 SMALL = {"dim": 16, "heads": 2}
 RUNS = {
@@ -30,12 +30,10 @@ def test_worker_processes_give_the_tokens_of_one(tmp_path, monkeypatch):
     for name, size in ("alone", 2**30), ("shared", 100):
         monkeypatch.setenv("LEXAX_CACHE", str(tmp_path / name))
         for module in workers, encoding:
-            monkeypatch.setattr(module, "BYTES_A_PROCESS", size)
+            monkeypatch.setattr(module, "BYTES_PER_PROCESS", size)
             monkeypatch.setattr(module, "cores", lambda: 3)
-        tokenizer = encoding.learn_tokenizer((text,), token_stream.RunningTokenizer, size=300)
-        results.append(
-            (tokenizer.to_json(), token_stream.encode_stream(token_stream.RunningText(text, False), tokenizer))
-        )
+        tokenizer = encoding.learn_tokenizer((text,), token_stream.GPT2Tokenizer, size=300)
+        results.append((tokenizer.to_json(), token_stream.encode_stream(token_stream.Corpus(text, False), tokenizer)))
     assert results[0][0] == results[1][0]
     np.testing.assert_array_equal(results[0][1], results[1][1])
 
@@ -48,7 +46,7 @@ def test_a_tokenized_corpus_trains_as_its_text_does(name, remote, tmp_path, monk
     expected = train.fit(name, corpus, steps=4, devices=1, **settings)
 
     monkeypatch.setenv("LEXAX_CACHE", str(tmp_path / "empty cache"))
-    monkeypatch.setattr(Vocabulary, "ids", lambda *_: pytest.fail("tokenized again") if len(_[1]) > 1 else [[4]])
+    monkeypatch.setattr(BaseTokenizer, "ids", lambda *_: pytest.fail("tokenized again") if len(_[1]) > 1 else [[4]])
     monkeypatch.setattr("lexax.data.examples.words.split_lines", lambda *_, **__: pytest.fail("split again"))
     chex.assert_trees_all_equal(train.fit(name, folder, steps=4, devices=1, **settings).params, expected.params)
     train.fit(name, folder, tmp_path / "run", steps=3, devices=1, **settings)  # A run may move from one to the other.
@@ -91,7 +89,7 @@ def test_each_host_tokenizes_its_own_blocks_and_gets_all(caches, tmp_path, monke
 
     def run(host, total=3):
         own.host = host
-        with workers.among(workers.Hosts(host, 3, exchange, exchange) if total > 1 else workers.Hosts()):
+        with workers.using_hosts(workers.Hosts(host, 3, exchange, exchange) if total > 1 else workers.Hosts()):
             return encoding.encode_blocks("key", "lines", texts[host], lambda: blocks, encode)
 
     texts = [Text("text") for _ in range(3)]

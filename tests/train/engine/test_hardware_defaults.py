@@ -59,7 +59,7 @@ def test_a_chosen_batch_is_printed_and_stored_and_gives_the_same_run_anywhere(tm
 def test_a_learning_rate_that_is_given_stays(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     recipe = train.TransformerRecipe(optimizer=train.Optimizer(learning_rate=4e-3))
-    settled = batch_size.settle(recipe, recipe.model, 10**9, 1, None)
+    settled = batch_size.resolve_batch_size(recipe, recipe.model, 10**9, 1, None)
     assert (settled.batch_tokens, settled.optimizer.learning_rate, settled.epochs) == (32_768, 4e-3, 13)
 
 

@@ -9,7 +9,7 @@ from toys import capital_questions, labelled_lines, reversal_pairs, topic_lines,
 
 from lexax import train, zoo
 from lexax.data import UserError
-from lexax.train.metrics.label_scores import answer_scores, in_terms_of, label_scores
+from lexax.train.metrics.label_scores import answer_scores, label_scores, match_labels
 
 SIZES = {"model.dim": 32, "model.heads": 2, "model.layers": 2}
 QUICK = {"model.dropout": 0.0, "batch_tokens": 512, "devices": 1, "eval_every": 1000, "precision": "float32"}
@@ -155,11 +155,11 @@ def test_label_and_answer_scores():
     )
     assert scores == pytest.approx({"accuracy": 0.75, "f1": 0.8, "macro_f1": (0.8 + 2 / 3) / 2, "matthews": 3**-0.5})
     assert (
-        in_terms_of(["NEG", "POS"], ["1", "0"], "x")
-        == in_terms_of(["NEG", "POS"], ["pos", "NEG"], "x")
+        match_labels(["NEG", "POS"], ["1", "0"], "x")
+        == match_labels(["NEG", "POS"], ["pos", "NEG"], "x")
         == ["POS", "NEG"]
     )
     with pytest.raises(UserError, match="labels that the model lacks"):
-        in_terms_of(["NEG", "POS"], ["good"], "x")
+        match_labels(["NEG", "POS"], ["good"], "x")
     answers = answer_scores(["The  Denver Broncos!", "a red car"], [["x", "denver broncos"], ["car"]])
     assert answers == pytest.approx({"exact_match": 50, "f1": 100 * (1 + 2 / 3) / 2})

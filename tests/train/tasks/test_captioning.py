@@ -40,7 +40,9 @@ def test_attention_falls_on_the_thing_named(attention):
     gazes = [model.align(*example) for example in zip(IMAGES, CAPTIONS, strict=True)]
     assert gazes[0].words == CAPTIONS[0].split()
     brightest = [image.reshape(2, 32, 2, 32, 3).sum((1, 3, 4)).argmax() for image in IMAGES]
-    assert np.mean([gaze.weights[1].ravel()[place] for gaze, place in zip(gazes, brightest, strict=True)]) > 0.5
+    assert (
+        np.mean([attention.weights[1].ravel()[place] for attention, place in zip(gazes, brightest, strict=True)]) > 0.5
+    )
 
 
 def test_a_frozen_encoder_is_run_once_kept_in_the_run_and_can_be_tuned_later(

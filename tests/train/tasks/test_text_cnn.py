@@ -8,7 +8,7 @@ from lexax import train, zoo
 from lexax.data import UserError
 from lexax.data.batching.shares import WHOLE
 from lexax.data.tokenizers.learned import START
-from lexax.train.metrics.label_scores import full_label_scores, in_terms_of
+from lexax.train.metrics.label_scores import full_label_scores, match_labels
 from lexax.train.tasks.text_cnn import prepare
 
 SMALL = {"steps": 60, "model.filters": 8, "optimizer.learning_rate": 0.01, "devices": 1}
@@ -99,8 +99,8 @@ def test_mistakes_are_named():
 def test_numbers_are_not_guessed_to_mean_classes_that_are_merely_in_alphabetical_order(run):
     with pytest.raises(UserError, match="labels that the model lacks"):
         train.evaluate(run, [("a0 a1", "0"), ("b0 b1", "1")])
-    assert in_terms_of(["negative", "positive"], ["1", "0"], "test") == ["positive", "negative"]
-    assert in_terms_of(["fresh", "rotten"], ["1"], "test", numbered=True) == ["rotten"]
+    assert match_labels(["negative", "positive"], ["1", "0"], "test") == ["positive", "negative"]
+    assert match_labels(["fresh", "rotten"], ["1"], "test", numbered=True) == ["rotten"]
 
 
 def test_a_file_sorted_by_label_is_shuffled_as_a_whole():

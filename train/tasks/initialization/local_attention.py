@@ -11,7 +11,7 @@ from jaxtyping import PyTree
 _SHARPNESS = 2.0
 
 
-def looking_nearby(params: PyTree, heads: int, causal: bool) -> PyTree:
+def local_attention_init(params: PyTree, heads: int, causal: bool) -> PyTree:
     params = jax.tree.map(np.array, params)
     positions, attention = params["position_embedding"], params["layers_0"]["self_attention"]
     length, dim = positions.shape

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ....data.ragged import Ragged
-from ....data.readers.corpus import read_running_text
-from ....data.tokenizers.ngrams import Spellings, ngram_buckets
+from ....data.readers.corpus import read_lines_or_documents
+from ....data.tokenizers.ngrams import NgramRows, ngram_buckets
 from ....zoo.configs.vectors import FastTextConfig
 from ....zoo.vectors.subwords import SubwordVectors
 from ....zoo.vectors.words import WordVectors, sum_rows
@@ -21,7 +21,7 @@ from .words import WordTask
 
 
 def prepare(recipe: FastTextRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
-    return SubwordTask(recipe, read_running_text(data, recipe.encoding, recipe.fields).text, resumed).job()
+    return SubwordTask(recipe, read_lines_or_documents(data, recipe.encoding, recipe.fields).text, resumed).job()
 
 
 class SubwordTask(WordTask):
@@ -36,8 +36,8 @@ class SubwordTask(WordTask):
         return super().build(config, ngrams=len(self.vocabulary["buckets"]))
 
     @cached_property
-    def spellings(self) -> Spellings:
-        return Spellings.of(self._ngrams(self.module.config), np.array(self.vocabulary["buckets"], np.int32))
+    def spellings(self) -> NgramRows:
+        return NgramRows.of(self._ngrams(self.module.config), np.array(self.vocabulary["buckets"], np.int32))
 
     def step(self) -> Step:
         self.spellings  # noqa: B018  Made now, before the threads that build batches race to.

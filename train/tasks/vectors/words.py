@@ -10,13 +10,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from ....data.batching.negatives import Noise
+from ....data.batching.negatives import NegativeSampler
 from ....data.batching.windows import Windows, keep_probabilities
 from ....data.errors import UserError
 from ....data.examples.words import encode_words
 from ....data.io.text import Text
 from ....data.io.threads import map_ahead
-from ....data.readers.corpus import read_running_text
+from ....data.readers.corpus import read_lines_or_documents
 from ....data.scripts import first_words, needs_segmenting
 from ....zoo import architectures
 from ....zoo.formats import run_folder
@@ -33,7 +33,7 @@ _LARGEST_SOFTMAX = 20_000
 
 
 def prepare(recipe: WindowRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
-    return WordTask(recipe, read_running_text(data, recipe.encoding, recipe.fields).text, resumed).job()
+    return WordTask(recipe, read_lines_or_documents(data, recipe.encoding, recipe.fields).text, resumed).job()
 
 
 class WordTask:
@@ -113,7 +113,7 @@ class WordTask:
             align=self.module.run if documents else 1,
             seed=recipe.seed,
         )
-        noise = Noise(corpus.counts, seed=recipe.seed)
+        noise = NegativeSampler(corpus.counts, seed=recipe.seed)
 
         def batch(step: int) -> Batch:
             blocks = windows(step)

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ....data.errors import UserError
-from ....data.tokenizers.bert import FramingTokenizer
-from ....data.tokenizers.gpt2 import RunningTokenizer
+from ....data.tokenizers.bert import BertTokenizer
+from ....data.tokenizers.gpt2 import GPT2Tokenizer
 from ...configs.checks import SettingError
 from ...pipelines.encoders.classifier import Classifier
 from ...pipelines.encoders.encoder import Pooling
@@ -15,7 +15,7 @@ from ...pipelines.encoders.heads import WRAPPERS
 from ...pipelines.generation.language_model import GPT2Model, GPT2Translator
 from ..run_folder import read_json
 from . import files, settings
-from .generation_config import Habits
+from .generation_config import GenerationConfig
 from .resnet import open_resnet
 from .tokenizer import gives_token_types, read_tokenizer
 from .weights import params_from
@@ -49,16 +49,18 @@ def _open(folder: Path, whole: Callable[[], Path]) -> Any:
     if module.config.variant == "gpt2":
         if pooling:
             raise UserError("sentence-transformers pooling is not supported on GPT-2")
-        writer = (GPT2Translator if theirs.get("lexax_pairs") else GPT2Model)(module, params, RunningTokenizer(backend))
-        writer.habits = Habits.of(files.read_settings(folder / "generation_config.json") or theirs, module.vocab_size)
+        writer = (GPT2Translator if theirs.get("lexax_pairs") else GPT2Model)(module, params, GPT2Tokenizer(backend))
+        writer.generation_config = GenerationConfig.of(
+            files.read_settings(folder / "generation_config.json") or theirs, module.vocab_size
+        )
         return writer
     if module.config.token_types > 1 and not gives_token_types(folder):
         # A second text then has the first's type. In the weights, that goes into runs and exports too.
         params["types"] = params["types"][[0] * module.config.token_types]
     if module.head != "classes":
-        return WRAPPERS[module.head](module, params, FramingTokenizer(backend), pooling)
+        return WRAPPERS[module.head](module, params, BertTokenizer(backend), pooling)
     labels = settings.labels_of(theirs) if module.classes > 1 else None
-    classifier = Classifier(module, params, FramingTokenizer(backend), labels, theirs.get("lexax_pairs"))
+    classifier = Classifier(module, params, BertTokenizer(backend), labels, theirs.get("lexax_pairs"))
     classifier.numbered, classifier.sigmoid = "lexax_pairs" not in theirs, not labels and _has_sigmoid(folder, theirs)
     return classifier
 

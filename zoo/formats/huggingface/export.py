@@ -65,7 +65,7 @@ def _describe_gpt2(model: Any) -> dict[str, Any]:
         "config.json": settings_of(model.module) | ends | {"lexax_pairs": model.pairs},
         "generation_config.json": ends
         | ({"suppress_tokens": tokenizer.never} if tokenizer.never else {})
-        | model.habits.theirs,
+        | model.generation_config.theirs,
         "tokenizer_config.json": {
             "tokenizer_class": "PreTrainedTokenizerFast",
             "model_max_length": model.module.config.context,

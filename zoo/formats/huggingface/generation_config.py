@@ -24,7 +24,7 @@ _UNSUPPORTED: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class Habits:
+class GenerationConfig:
     theirs: dict[str, Any] = field(default_factory=dict)
     """The settings that change what is written, under the names that transformers has for them."""
 

@@ -7,7 +7,7 @@ import tokenizers
 from tokenizers import normalizers, pre_tokenizers
 
 from ....data.errors import UserError
-from ....data.tokenizers.base import Vocabulary
+from ....data.tokenizers.base import BaseTokenizer
 from .files import read_settings
 
 _FROM_VOCABULARIES = "Bert", "DistilBert", "Electra", "MobileBert", "Roberta", "GPT2"
@@ -36,7 +36,7 @@ def read_tokenizer(folder: Path, model_type: str) -> tokenizers.Tokenizer:
     settings = read_settings(folder / "tokenizer_config.json")
     _check(settings, described := (folder / "tokenizer.json").exists(), model_type)
     if described:
-        backend = Vocabulary.load(folder / "tokenizer.json").backend
+        backend = BaseTokenizer.load(folder / "tokenizer.json").backend
     elif (folder / "vocab.txt").exists():
         backend = _rebuilt(tokenizers.BertWordPieceTokenizer(str(folder / "vocab.txt")))
     elif (folder / "vocab.json").exists() and (folder / "merges.txt").exists():

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from ...kernels.matmul import matmul
 from ...kernels.negative_sampling import negative_sampling_targets
-from ...layers.word_tables import Blocks, Moves, Tables, WordTables, gather, share_with_contexts, window_sum
+from ...layers.word_tables import Blocks, RowUpdates, Tables, WordTables, gather, share_with_contexts, window_sum
 
 
 class CBOW(WordTables):
@@ -22,7 +22,7 @@ class CBOW(WordTables):
         return matmul(self.inputs[contexts].mean(-2), self.outputs.T, self.dtype)
 
     @nn.nowrap
-    def gradients(self, tables: Tables, blocks: Blocks) -> tuple[Array, Moves]:
+    def gradients(self, tables: Tables, blocks: Blocks) -> tuple[Array, RowUpdates]:
         words, lines = blocks["words"], blocks["lines"]
         sizes = jnp.maximum(window_sum(jnp.ones(lines.shape), lines, self.window), 1e-6)
         means = window_sum(gather(tables["inputs"], words), lines, self.window) * (1 / sizes)[..., None]

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from ...kernels.matmul import matmul
 from ...kernels.negative_sampling import RowGradients, negative_sampling_targets
-from ...layers.word_tables import Blocks, Moves, Tables, WordTables, gather, share_with_contexts, window_sum
+from ...layers.word_tables import Blocks, RowUpdates, Tables, WordTables, gather, share_with_contexts, window_sum
 
 
 class Doc2Vec(WordTables):
@@ -41,7 +41,7 @@ class Doc2Vec(WordTables):
         return matmul(hidden, self.outputs.T, self.dtype)
 
     @nn.nowrap
-    def gradients(self, tables: Tables, blocks: Blocks) -> tuple[Array, Moves]:
+    def gradients(self, tables: Tables, blocks: Blocks) -> tuple[Array, RowUpdates]:
         """`blocks["documents"]` has each word's document."""
         words, lines, documents = blocks["words"], blocks["lines"], self.centres(blocks["documents"])[:, :: self.run]
         document = gather(tables["documents"], documents)

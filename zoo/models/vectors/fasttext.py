@@ -40,7 +40,7 @@ class FastText(SkipGram):
     def through_words(
         self, tables: Tables, spellings: dict[str, Array], rate: Array, train: Callable[[Tables], tuple[Tables, Array]]
     ) -> tuple[Tables, Array]:
-        """Call `train` on a table of a step's distinct words, as `data.subwords.Spellings` lists them."""
+        """Call `train` on a table of a step's distinct words, as `data.subwords.NgramRows` lists them."""
         rows, owners, share = spellings["rows"], spellings["owners"], spellings["shares"]
         corrected = -jnp.expm1(-_GAIN * rate * spellings["counts"])
         trusted = "promise_in_bounds"

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 
 from ...kernels.matmul import matmul
 from ...kernels.negative_sampling import negative_sampling_blocks, softmax_blocks
-from ...layers.word_tables import Blocks, Moves, Tables, WordTables, gather, window_weights
+from ...layers.word_tables import Blocks, RowUpdates, Tables, WordTables, gather, window_weights
 
 
 class SkipGram(WordTables):
@@ -36,7 +36,7 @@ class SkipGram(WordTables):
         return blocks, 4 * self.negatives + -(self.block_centres + 2 * self.window + 4 * self.negatives) % 8
 
     @nn.nowrap
-    def gradients(self, tables: Tables, blocks: Blocks) -> tuple[Array, Moves]:
+    def gradients(self, tables: Tables, blocks: Blocks) -> tuple[Array, RowUpdates]:
         """By negative sampling. `blocks["centres"]`, if given, holds the centres' rows in the input table."""
         words, noise = blocks["words"], blocks["noise"]
         centres, outputs = blocks.get("centres", self.centres(words)), jnp.concatenate([words, noise], axis=1)
@@ -51,7 +51,7 @@ class SkipGram(WordTables):
         return loss / jnp.maximum(pairs.sum(), 1e-6), moves
 
     @nn.nowrap
-    def softmax_gradients(self, tables: Tables, blocks: Blocks) -> tuple[Array, Moves]:
+    def softmax_gradients(self, tables: Tables, blocks: Blocks) -> tuple[Array, RowUpdates]:
         """By the exact softmax, which moves every output row."""
         centres, pairs = self.centres(blocks["words"]), window_weights(blocks["lines"], self.window)
         loss, for_centres, for_outputs = softmax_blocks(

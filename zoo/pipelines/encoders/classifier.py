@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 from jaxtyping import PyTree
 
-from ....data.tokenizers.bert import FramingTokenizer
-from ..classification import Labeller
+from ....data.tokenizers.bert import BertTokenizer
+from ..classification import BaseClassifier
 from .encoder import Encoder, Input
 
 
-class Classifier(Encoder, Labeller):
+class Classifier(Encoder, BaseClassifier):
     def __init__(
         self,
         module: Any,
         params: PyTree,
-        tokenizer: FramingTokenizer,
+        tokenizer: BertTokenizer,
         labels: Sequence[str] | None,
         pairs: bool | None = None,
     ) -> None:

@@ -14,11 +14,11 @@ from jaxtyping import Array, PyTree
 from ....data.batching.batches import Batches
 from ....data.errors import UserError
 from ....data.readers.sources import as_strings
-from ....data.tokenizers.bert import Framed, FramingTokenizer
+from ....data.tokenizers.bert import BertInputs, BertTokenizer
 from ...inspection import Inspection, inspect_row
 from ...layers.positions import positions_in_segments
 from ..batching import in_few_heights, overlapped
-from ..placement import collect, spread
+from ..placement import shard_batch, to_host
 
 Input = str | tuple[str, str]
 
@@ -49,9 +49,7 @@ class Pooling:
 class Encoder:
     """`module.apply({"params": params}, ids, mask, types)` is the pure function underneath."""
 
-    def __init__(
-        self, module: Any, params: PyTree, tokenizer: FramingTokenizer, pooling: Pooling | None = None
-    ) -> None:
+    def __init__(self, module: Any, params: PyTree, tokenizer: BertTokenizer, pooling: Pooling | None = None) -> None:
         self.module, self.params, self.tokenizer, self.pooling = module, jax.device_put(params), tokenizer, pooling
 
     def embed(self, lines: Iterable[str]) -> np.ndarray:
@@ -79,7 +77,7 @@ class Encoder:
 
         export(self, path, format)
 
-    def frame(self, inputs: Iterable[Input], max_length: int | None = None) -> Framed:
+    def frame(self, inputs: Iterable[Input], max_length: int | None = None) -> BertInputs:
         examples = [[each] if isinstance(each, str) else each for each in ([] if isinstance(inputs, str) else inputs)]
         if isinstance(inputs, str) or not all(
             isinstance(each, list | tuple) and len(each) in (1, 2) for each in examples
@@ -87,9 +85,9 @@ class Encoder:
             raise UserError("give a list with a string, or a pair of strings, for each input")
         encoded = iter(self.tokenizer.ids(as_strings([text for example in examples for text in example])))
         limit = min(max_length or math.inf, self.module.config.max_length)
-        return self.tokenizer.frame_all(([next(encoded) for _ in each] for each in examples), int(limit), "inputs")
+        return self.tokenizer.build_inputs(([next(encoded) for _ in each] for each in examples), int(limit), "inputs")
 
-    def read(self, framed: Framed, head: str | None = None) -> Iterator[tuple[int, np.ndarray]]:
+    def read(self, framed: BertInputs, head: str | None = None) -> Iterator[tuple[int, np.ndarray]]:
         """Each example's number and last states, or what the method `head` makes of them, in no particular order."""
         if not len(framed.second):
             return
@@ -98,7 +96,7 @@ class Encoder:
         batches = packed(framed, room, {"number": numbers}, narrowest=32 if few else None)
 
         def run(batch: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], np.ndarray]:
-            return batch, collect(_apply(self.module, head, self.params, spread(self.params, batch)))
+            return batch, to_host(_apply(self.module, head, self.params, shard_batch(self.params, batch)))
 
         for batch, outputs in overlapped(run, in_few_heights(batches), self.params):
             segments = batch["tokens_segments"]
@@ -108,7 +106,7 @@ class Encoder:
 
 
 def packed(
-    framed: Framed, tokens: int, values: dict[str, np.ndarray], narrowest: int | None = None, **options: Any
+    framed: BertInputs, tokens: int, values: dict[str, np.ndarray], narrowest: int | None = None, **options: Any
 ) -> Batches:
     """Rows of about four examples each: in narrower ones too little fits, and in wider ones attention costs more."""
     narrowest = narrowest or min(4 * int(framed.tokens.lengths.mean()), tokens // 4, 512)

@@ -12,13 +12,13 @@ from scipy.special import softmax
 
 from ....data.errors import UserError
 from ....data.readers.sources import as_strings
-from ....data.tokenizers.base import Vocabulary
+from ....data.tokenizers.base import BaseTokenizer
 from .encoder import Encoder
 
 log = logging.getLogger("lexax")
 
 
-class Guess(NamedTuple):
+class MaskPrediction(NamedTuple):
     word: str
     probability: float
 
@@ -28,20 +28,20 @@ class Filler(Encoder):
         """For each line, the likeliest word for each `[MASK]` or `<mask>` in it."""
         return [[guesses[0].word for guesses in masks] for masks in self.guesses(lines, 1)]
 
-    def guesses(self, lines: Iterable[str], top: int = 5) -> list[list[list[Guess]]]:
+    def guesses(self, lines: Iterable[str], top: int = 5) -> list[list[list[MaskPrediction]]]:
         """For each line and each of its masks, the `top` likeliest words. A long line is read in windows."""
         if top < 1:
             raise UserError(f"top must be at least 1, not {top}")
         encoded = self._with_masks(as_strings(lines))
         table, bias = (np.asarray(self.params[name])[: len(self.tokenizer)] for name in ("embedding", "words_bias"))
 
-        def likeliest(logits: np.ndarray) -> list[Guess]:
+        def top_words(logits: np.ndarray) -> list[MaskPrediction]:
             chances, best = softmax(logits), np.argsort(-logits)[:top].tolist()
-            return [Guess(self.tokenizer.backend.decode([i], False).strip(), float(chances[i])) for i in best]
+            return [MaskPrediction(self.tokenizer.backend.decode([i], False).strip(), float(chances[i])) for i in best]
 
         features = self._features(encoded)
         blocks = np.array_split(features, len(features) // 256 + 1)
-        found = (likeliest(logits) for block in blocks for logits in block @ table.T + bias)
+        found = (top_words(logits) for block in blocks for logits in block @ table.T + bias)
         return [list(islice(found, ids.count(self.tokenizer.mask))) for ids in encoded]
 
     def _with_masks(self, lines: list[str]) -> list[list[int]]:
@@ -54,7 +54,7 @@ class Filler(Encoder):
         texts = [line.replace("<mask>", mask).replace("[MASK]", mask) for line in lines]
         if lacking := sum(mask not in text for text in texts if text.strip()):
             log.warning(f"{lacking} of {len(texts)} lines have no {mask}")
-        return Vocabulary(backend).ids(texts)
+        return BaseTokenizer(backend).ids(texts)
 
     def _features(self, encoded: list[list[int]]) -> np.ndarray:
         """A row for each mask, in order, from a window with the mask as near its middle as the line allows."""
@@ -67,6 +67,6 @@ class Filler(Encoder):
                 masks[line, start][next(rows)] = len(self.tokenizer.before) + place - start
         windows = ([encoded[line][start : start + room]] for line, start in masks)
         features, places = np.zeros((next(rows), self.module.config.dim), np.float32), list(masks.values())
-        for window, outputs in self.read(self.tokenizer.frame_all(windows, length, "windows"), "word_features"):
+        for window, outputs in self.read(self.tokenizer.build_inputs(windows, length, "windows"), "word_features"):
             features[list(places[window])] = outputs[list(places[window].values())]
         return features

@@ -5,9 +5,9 @@ from typing import Any
 
 from jaxtyping import PyTree
 
-from ....data.tokenizers.bert import FramingTokenizer
+from ....data.tokenizers.bert import BertTokenizer
 from ...formats import run_folder
-from ..classification import in_own_units
+from ..classification import unstandardized
 from .classifier import Classifier
 from .encoder import Encoder
 from .filler import Filler
@@ -17,7 +17,7 @@ WRAPPERS: dict[str, type[Encoder]] = {"none": Encoder, "words": Filler, "spans":
 
 
 def from_run(folder: Path, saved: dict[str, Any], module: Any, params: PyTree) -> Encoder:
-    tokenizer = FramingTokenizer.load(folder / run_folder.TOKENIZER)
+    tokenizer = BertTokenizer.load(folder / run_folder.TOKENIZER)
     if module.head != "classes":
         return WRAPPERS[module.head](module, params, tokenizer)
-    return Classifier(module, in_own_units(params, saved), tokenizer, saved["labels"], saved["pairs"])
+    return Classifier(module, unstandardized(params, saved), tokenizer, saved["labels"], saved["pairs"])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....data.errors import UserError
-from ....data.examples.spans import windows_of
+from ....data.examples.spans import question_windows
 from ....data.readers.questions import Question
 from .encoder import Encoder, Input
 
@@ -31,11 +31,11 @@ class Reader(Encoder):
     def spans(self, inputs: Iterable[Input]) -> list[Span]:
         """Each input's best span over all the windows of its context."""
         questions = [_question(each) for each in ([None] if isinstance(inputs, str) else inputs)]
-        windows = windows_of(questions, self.tokenizer, min(WINDOW, self.module.config.max_length))
+        windows = question_windows(questions, self.tokenizer, min(WINDOW, self.module.config.max_length))
         best: dict[int, Span] = {}
-        for window, logits in self.read(windows.framed, "span_logits"):
+        for window, logits in self.read(windows.inputs, "span_logits"):
             number, offsets = windows.question[window], windows.offsets[window]
-            starts, ends = logits[windows.framed.second[window] :][: len(offsets)].T
+            starts, ends = logits[windows.inputs.second[window] :][: len(offsets)].T
             reach = np.lib.stride_tricks.sliding_window_view(
                 np.append(ends, [-math.inf] * _LONGEST_ANSWER), _LONGEST_ANSWER
             )

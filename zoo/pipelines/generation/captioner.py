@@ -20,12 +20,12 @@ from ...formats import run_folder
 from ...models.recurrent.captioning import vision_of
 from ..batching import Padded, padded_batches
 from ..image_encoder import ImageEncoder
-from .generator import Draft, Generator, Memory, Output, check_new_tokens
+from .generator import Generator, Hypothesis, Memory, Output, check_new_tokens
 
 _HELD_AT_ONCE = 256  # feature maps
 
 
-class Gaze(NamedTuple):
+class ImageAttention(NamedTuple):
     pixels: np.ndarray
     """The image as the model sees it."""
     words: list[str]
@@ -62,7 +62,7 @@ class Captioner(Generator):
     def stream(self, line: Any, *, first_line: int = 0, **search: Any) -> Iterator[str]:
         yield self.n_best([line], 1, first_line=first_line, **search)[0][0].text
 
-    def align(self, image: Any, caption: str) -> Gaze:
+    def align(self, image: Any, caption: str) -> ImageAttention:
         """Where the model looks in `image` as it writes `caption`."""
         if not self.module.config.attends:
             raise UserError("this model has no attention to show")
@@ -74,7 +74,7 @@ class Captioner(Generator):
         words = texts[-1].split()
         starts = np.searchsorted([len(text.split()) for text in texts[1:]], np.arange(1, len(words) + 1))
         side = round(weights.shape[1] ** 0.5)
-        return Gaze(pixels, words, weights[starts].reshape(-1, side, side))
+        return ImageAttention(pixels, words, weights[starts].reshape(-1, side, side))
 
     def _settle(self, search: Search) -> Search:
         check_new_tokens(search, self.module.config.max_length)
@@ -95,8 +95,8 @@ class Captioner(Generator):
     def _batches(self, inputs: list[Any], copies: int, memory: Memory) -> Iterator[Padded]:
         return padded_batches(inputs, 1, 16 * copies, np.float32, memory)
 
-    def _output(self, tokens: Any, draft: Draft) -> Output:
-        return Output(self.tokenizer.decode([draft.tokens])[0], draft.score, END not in draft.tokens)
+    def _output(self, tokens: Any, hypothesis: Hypothesis) -> Output:
+        return Output(self.tokenizer.decode([hypothesis.tokens])[0], hypothesis.score, END not in hypothesis.tokens)
 
 
 @partial(jax.jit, static_argnums=0)

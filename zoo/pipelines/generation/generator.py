@@ -17,7 +17,7 @@ from ... import decoding
 from ...configs.search import Search
 from ...decoding import sampling
 from ..batching import Padded, padded_batches
-from ..placement import collect, spread
+from ..placement import shard_batch, to_host
 
 log = logging.getLogger("lexax")
 
@@ -34,7 +34,7 @@ class Output(NamedTuple):
     """Whether it reached its length limit before it ended."""
 
 
-class Draft(NamedTuple):
+class Hypothesis(NamedTuple):
     tokens: list[int]
     score: float
 
@@ -107,22 +107,22 @@ class Generator:
             raise UserError(f"n-best must be between 1 and the beam's width ({search.width}), not {n}")
         inputs = dict(enumerate(self._inputs(lines), first_line))
 
-        def until_stop(line: int, draft: Draft) -> tuple[Output, bool]:
-            output = self._output(inputs[line], draft)
+        def until_stop(line: int, hypothesis: Hypothesis) -> tuple[Output, bool]:
+            output = self._output(inputs[line], hypothesis)
             stops = [output.text.index(stop) for stop in search.stop if stop in output.text]
             return (Output(output.text[: min(stops)], output.score), True) if stops else (output, False)
 
         def stopped(line: int, tokens: list[int]) -> bool:
-            return bool(search.stop) and until_stop(line, Draft(tokens, 0.0))[1]
+            return bool(search.stop) and until_stop(line, Hypothesis(tokens, 0.0))[1]
 
         requests = [Request(line, ids, self._limit(len(ids), search)) for line, ids in inputs.items() if len(ids)]
         steps = max((request.limit for request in requests), default=0)
-        for line, drafts in self._write(
+        for line, hypotheses in self._write(
             requests, Writing(search, n, steps, jax.random.key(search.seed), pace, stopped)
         ):
-            yield line, [until_stop(line, draft)[0] for draft in drafts]
+            yield line, [until_stop(line, hypothesis)[0] for hypothesis in hypotheses]
 
-    def _write(self, requests: list[Request], writing: Writing) -> Iterator[tuple[int, list[Draft]]]:
+    def _write(self, requests: list[Request], writing: Writing) -> Iterator[tuple[int, list[Hypothesis]]]:
         # These four need no new compilation.
         search = replace(
             writing.search, seed=0, stop=(), max_new_tokens=None, temperature=1.0 if writing.search.samples else None
@@ -134,19 +134,19 @@ class Generator:
             for row, index in enumerate(chosen):
                 lines[row], _, limits[row] = requests[index]
             steps, numbers = self._room(tokens.shape[1], writing), lines[: len(chosen)]
-            tokens, lengths, lines, limits = spread(self.params, (tokens, lengths, lines, limits))
+            tokens, lengths, lines, limits = shard_batch(self.params, (tokens, lengths, lines, limits))
             batch = self.params, tokens, lengths
             if search.width > 1:
                 yield from _drafts(numbers, self._beam(search, writing.n, steps, *batch, limits))
                 continue
-            (context, path), until, live = self._begin(steps, *batch, limits), 0, collect(limits) > 0
+            (context, path), until, live = self._begin(steps, *batch, limits), 0, to_host(limits) > 0
             while live.any():
-                until, path = until + (writing.pace or steps), path._replace(live=spread(self.params, live))
+                until, path = until + (writing.pace or steps), path._replace(live=shard_batch(self.params, live))
                 path = self._follow(search, steps, path, context, until, noise, lines, *batch)
                 written = _drafts(numbers, path.hypotheses())
                 yield from (written[row] for row in np.flatnonzero(live))
-                live = np.array(collect(path.live))
-                live[: len(chosen)] &= [not writing.stopped(line, drafts[0].tokens) for line, drafts in written]
+                live = np.array(to_host(path.live))
+                live[: len(chosen)] &= [not writing.stopped(line, hypotheses[0].tokens) for line, hypotheses in written]
 
     def _batches(self, inputs: list[Any], copies: int, memory: Memory) -> Iterator[Padded]:
         # One more shape costs a compilation, which only many inputs repay.
@@ -183,7 +183,7 @@ class Generator:
         """The decoder for a padded batch, and what its `start` takes."""
         raise NotImplementedError
 
-    def _output(self, tokens: Any, draft: Draft) -> Output:
+    def _output(self, tokens: Any, hypothesis: Hypothesis) -> Output:
         raise NotImplementedError
 
 
@@ -205,10 +205,10 @@ def _reporting_cuts(found: list[list[Output]]) -> list[list[Output]]:
     return found
 
 
-def _drafts(lines: np.ndarray, found: decoding.Hypotheses) -> list[tuple[int, list[Draft]]]:
+def _drafts(lines: np.ndarray, found: decoding.Hypotheses) -> list[tuple[int, list[Hypothesis]]]:
     return [
-        (line, [Draft(ids[:length], score) for ids, length, score in zip(*row, strict=True) if score != -math.inf])
-        for line, *row in zip(lines.tolist(), *(part.tolist() for part in collect(found)), strict=False)
+        (line, [Hypothesis(ids[:length], score) for ids, length, score in zip(*row, strict=True) if score != -math.inf])
+        for line, *row in zip(lines.tolist(), *(part.tolist() for part in to_host(found)), strict=False)
     ]
 
 
@@ -219,7 +219,7 @@ def _begin(task: Any, steps: int, params: PyTree, tokens: Array, lengths: Array,
 
 def _follow(task: Any, search: Search, steps: int, path: sampling.Path, *arguments: Any) -> sampling.Path:
     context, until, (key, temperature), lines, params, tokens, lengths = arguments
-    choose: sampling.Choose = sampling.likeliest
+    choose: sampling.Choose = sampling.argmax
     if search.samples:
         keys = jax.vmap(partial(jax.random.fold_in, key))(lines)
         choose = sampling.at_random(keys, temperature, search.top_k, search.top_p)

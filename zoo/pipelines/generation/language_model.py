@@ -12,15 +12,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, PyTree
 
 from ....data.errors import UserError
-from ....data.tokenizers.gpt2 import RunningTokenizer
+from ....data.tokenizers.gpt2 import GPT2Tokenizer
 from ....data.tokenizers.learned import END, Tokenizer
 from ... import decoding
 from ...configs.search import Search
 from ...formats import run_folder
-from ...formats.huggingface.generation_config import Habits
+from ...formats.huggingface.generation_config import GenerationConfig
 from ...inspection import Inspection, inspect_row
 from ...kernels.int8 import Int8Matrix
-from .generator import Draft, Generator, Output, Request, Writing
+from .generator import Generator, Hypothesis, Output, Request, Writing
 
 log = logging.getLogger("lexax")
 
@@ -34,11 +34,11 @@ class _Spaced(list[int]):
 class LanguageModel(Generator):
     """`generate` gives each line's continuation. `module.apply({"params": params}, ids)` gives logits."""
 
-    habits = Habits()
+    generation_config = GenerationConfig()
 
     @property
     def end(self) -> int:
-        return self.tokenizer.end if self.habits.end is None else self.habits.end
+        return self.tokenizer.end if self.generation_config.end is None else self.generation_config.end
 
     @classmethod
     def from_run(cls, folder: Path, saved: dict[str, Any], module: Any, params: PyTree) -> Self:
@@ -47,7 +47,7 @@ class LanguageModel(Generator):
     def _settle(self, search: Search) -> Search:
         if search.coverage_penalty:
             raise UserError("--coverage-penalty needs a translator that attends to its source")
-        search = self.habits.applied_to(search)
+        search = self.generation_config.applied_to(search)
         return replace(search, beam=search.beam or 1)
 
     def _room(self, width: int, writing: Writing) -> int:
@@ -69,13 +69,13 @@ class LanguageModel(Generator):
     def _task(self, steps: int, tokens: Array, lengths: Array) -> tuple[decoding.Decoder, Any]:
         read = jnp.maximum(lengths - 1, 0)
         last, tokenizer = tokens[jnp.arange(len(tokens)), read], self.tokenizer
-        never = (*tokenizer.never, *self.habits.never, *range(len(tokenizer), self.module.vocab_size))
+        never = (*tokenizer.never, *self.generation_config.never, *range(len(tokenizer), self.module.vocab_size))
         return decoding.decoder_of(self.module, steps, last, self.end, never), (tokens, read)
 
-    def _output(self, tokens: Any, draft: Draft) -> Output:
+    def _output(self, tokens: Any, hypothesis: Hypothesis) -> Output:
         # Whether a space comes first shows only beside the prompt.
-        prompt, whole = self.tokenizer.decode([tokens, tokens + draft.tokens])
-        return Output(whole[len(prompt) :].removeprefix(" " * isinstance(tokens, _Spaced)), draft.score)
+        prompt, whole = self.tokenizer.decode([tokens, tokens + hypothesis.tokens])
+        return Output(whole[len(prompt) :].removeprefix(" " * isinstance(tokens, _Spaced)), hypothesis.score)
 
 
 class GPT2Model(LanguageModel):
@@ -85,7 +85,7 @@ class GPT2Model(LanguageModel):
 
     @classmethod
     def from_run(cls, folder: Path, saved: dict[str, Any], module: Any, params: PyTree) -> Any:
-        tokenizer = RunningTokenizer.load(folder / run_folder.TOKENIZER)
+        tokenizer = GPT2Tokenizer.load(folder / run_folder.TOKENIZER)
         return (GPT2Translator if saved.get("pairs") else cls)(module, params, tokenizer)
 
     def quantize(self) -> None:
@@ -119,11 +119,11 @@ class GPT2Model(LanguageModel):
     def _prompts(self, lines: list[str]) -> list[list[int]]:
         return [ids or self.tokenizer.opening for ids in self.tokenizer.ids(lines)]
 
-    def _output(self, tokens: Any, draft: Draft) -> Output:
-        return Output(self.tokenizer.decode([draft.tokens])[0], draft.score)
+    def _output(self, tokens: Any, hypothesis: Hypothesis) -> Output:
+        return Output(self.tokenizer.decode([hypothesis.tokens])[0], hypothesis.score)
 
-    def _write(self, requests: list[Request], writing: Writing) -> Iterator[tuple[int, list[Draft]]]:
-        context, so_far = self.module.config.context, {request.line: Draft([], 0.0) for request in requests}
+    def _write(self, requests: list[Request], writing: Writing) -> Iterator[tuple[int, list[Hypothesis]]]:
+        context, so_far = self.module.config.context, {request.line: Hypothesis([], 0.0) for request in requests}
 
         def fitted(request: Request) -> Request:
             written = so_far[request.line].tokens
@@ -137,10 +137,12 @@ class GPT2Model(LanguageModel):
 
         while requests:
             latest, now = {}, writing._replace(steps=min(writing.steps, context), stopped=stopped)
-            for line, drafts in super()._write(list(map(fitted, requests)), now):
-                latest[line] = [Draft(so_far[line].tokens + ids, so_far[line].score + score) for ids, score in drafts]
+            for line, hypotheses in super()._write(list(map(fitted, requests)), now):
+                latest[line] = [
+                    Hypothesis(so_far[line].tokens + ids, so_far[line].score + score) for ids, score in hypotheses
+                ]
                 yield line, latest[line]
-            so_far |= {line: drafts[0] for line, drafts in latest.items()}
+            so_far |= {line: hypotheses[0] for line, hypotheses in latest.items()}
             requests = [
                 request
                 for request in requests
@@ -163,5 +165,5 @@ class GPT2Translator(GPT2Model):
     def _prompts(self, lines: list[str]) -> list[list[int]]:
         return [ids and ids + self.tokenizer.line_end for ids in self.tokenizer.ids([line.strip() for line in lines])]
 
-    def _output(self, tokens: Any, draft: Draft) -> Output:
-        return super()._output(tokens, draft)._replace(cut=self.end not in draft.tokens)
+    def _output(self, tokens: Any, hypothesis: Hypothesis) -> Output:
+        return super()._output(tokens, hypothesis)._replace(cut=self.end not in hypothesis.tokens)

@@ -12,12 +12,12 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from ....data.errors import UserError
-from ....data.tokenizers.characters import Speller, source_tokenizer
+from ....data.tokenizers.characters import CharacterTokenizer, source_tokenizer
 from ....data.tokenizers.learned import END, START, Tokenizer
 from ... import decoding
 from ...configs.search import Search
 from ...formats import run_folder
-from .generator import Draft, Generator, Output, Writing, check_new_tokens
+from .generator import Generator, Hypothesis, Output, Writing, check_new_tokens
 
 log = logging.getLogger("lexax")
 
@@ -50,7 +50,7 @@ class Translator(Generator):
         (source_ids,), (target_ids,) = self._encode([source], self.source_tokenizer), self._encode([target])
         inputs = np.array([source_ids]), np.array([[START, *target_ids[:-1]]])
         _, seen = jax.jit(partial(self.module.apply, mutable="intermediates"))({"params": self.params}, *inputs)
-        if isinstance(self.source_tokenizer, Speller):
+        if isinstance(self.source_tokenizer, CharacterTokenizer):
             words = self.source_tokenizer.split(source)[: len(source_ids) - 1]
         else:
             words = self.tokenizer.decode([token] for token in source_ids[:-1])
@@ -77,8 +77,8 @@ class Translator(Generator):
     def _room(self, width: int, writing: Writing) -> int:
         return self._limit(width, writing.search)
 
-    def _output(self, tokens: Any, draft: Draft) -> Output:
-        return Output(self.tokenizer.decode([draft.tokens])[0], draft.score, END not in draft.tokens)
+    def _output(self, tokens: Any, hypothesis: Hypothesis) -> Output:
+        return Output(self.tokenizer.decode([hypothesis.tokens])[0], hypothesis.score, END not in hypothesis.tokens)
 
     def _encode(self, lines: list[str], tokenizer: Any = None) -> list[Any]:
         encoded = (tokenizer or self.tokenizer).encode([line.strip() for line in lines])
