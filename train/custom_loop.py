@@ -65,6 +65,7 @@ def loop(
     job = Job(
         init,
         dense_step(module, loss, optimizer, clip=clip, average=average),
+        lambda step, share: first,
         lambda start, share: (jax.tree.map(partial(_own_rows, share), batch) for batch in batches_from(start)),
         steps_per_epoch=getattr(batches, "steps_per_epoch", None),
         validate=(lambda variables: {"loss": evaluate(variables, held_out)}) if held_out else None,

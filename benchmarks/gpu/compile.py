@@ -82,7 +82,7 @@ def main() -> None:
     # A step of word vectors is a loop of this many updates.
     kernels = traffic.kernels(compiled.as_text(), int(batch.get("updates", 1)) if isinstance(batch, dict) else 1)
     print_largest(kernels, arguments.top)
-    print(json.dumps(summary(kernels, compiled.memory_analysis()) | {"accumulate": sharded.pieces(batch)}))
+    print(json.dumps(summary(kernels, compiled.memory_analysis()) | {"accumulate": sharded.microbatches(batch)}))
 
 
 def pretend_to_have(count: int) -> None:

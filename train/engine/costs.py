@@ -82,7 +82,7 @@ def estimate(sharded: ShardedJob, batch: Batch) -> dict[str, Any]:
         "devices": meshes.describe(sharded.mesh),
         "parameters": sum(leaf.size for leaf in jax.tree.leaves(state.variables)),
         "trained_parameters": sum(leaf.size for leaf in jax.tree.leaves(state.params)),
-        "accumulate": sharded.pieces(batch),
+        "accumulate": sharded.microbatches(batch),
         "flops_per_step": float(step_flops(sharded, batch)),
         "state_gb_per_device": sharded.state_bytes() / 1e9,
         "memory_gb_per_device": (needed + memory.output_size_in_bytes - memory.alias_size_in_bytes) / 1e9,

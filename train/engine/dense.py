@@ -15,10 +15,10 @@ from ...zoo.kernels.dropout import in_microbatch
 from ...zoo.layers.basic import WHOLE_BATCH
 from ...zoo.pipelines.placement import shard_batch, to_host
 from ..distributed import meshes
-from .job import Batch, Metrics, State, Step
+from .job import Batch, Init, Metrics, State, Step, Variables
 
 Loss = Callable[[Any, Batch, bool], tuple[Any, Any]]
-"""`(bound module, batch, train) -> (sum, weight)`. Sums, unlike means, add up across padding, pieces and devices."""
+"""`(bound module, batch, train) -> (sum, weight)`. Unlike means, sums add up over microbatches and devices."""
 Schedule = Callable[[Array, Array], Array]
 """`(step, total_steps) -> learning rate`."""
 Keys = dict[str, PRNGKeyArray]
@@ -28,13 +28,19 @@ _SMALL = 2**18  # numbers, for which a launch takes longer than the arithmetic
 
 def dense_init(
     module: nn.Module, loss: Loss, batch: Batch, optimizer: optax.GradientTransformation, averaged: bool
-) -> Callable[[PRNGKeyArray], State]:
-    def init(key: PRNGKeyArray) -> State:
-        collections = dict(nn.init(loss, module)(key, batch, False))
+) -> Init:
+    def init(key: PRNGKeyArray, pretrained: Variables | None = None) -> State:
+        collections = overlay(dict(nn.init(loss, module)(key, batch, False)), pretrained)
         params = collections.pop("params")
         return State(params, collections, optimizer.init(params), params if averaged else None)
 
     return init
+
+
+def overlay(fresh: PyTree, pretrained: PyTree) -> PyTree:
+    """`fresh`, with each array replaced by the one that `pretrained` has at the same path, if any."""
+    given = dict(jax.tree.leaves_with_path(pretrained))
+    return jax.tree.map_with_path(lambda path, leaf: given[path].astype(leaf.dtype) if path in given else leaf, fresh)
 
 
 def dense_step(
@@ -48,7 +54,7 @@ def dense_step(
 ) -> Step:
     """`schedule` scales the optimizer's updates. The weights' running mean spans `average` of the steps so far.
 
-    The step takes a fourth argument, the number of pieces to take its batch in.
+    The step takes a fourth argument, the number of microbatches to take its batch in.
     """
 
     def summed_loss(params: PyTree, collections: PyTree, batch: Batch, keys: Keys) -> tuple[Array, Any]:
@@ -62,24 +68,24 @@ def dense_step(
         (total, (weight, collections)), gradients = differentiate(state.params, collections, batch, keys)
         return collections, (total, weight, gradients)
 
-    def accumulated_sums(state: State, batch: Batch, key: PRNGKeyArray, pieces: int) -> tuple[PyTree, Any]:
-        def add(carry: tuple[PyTree, Any], piece: tuple[Array, Batch, PRNGKeyArray]) -> tuple[Any, None]:
-            index, rows, own_key = piece
-            with in_microbatch(index, pieces):
+    def accumulated_sums(state: State, batch: Batch, key: PRNGKeyArray, microbatches: int) -> tuple[PyTree, Any]:
+        def add(carry: tuple[PyTree, Any], microbatch: tuple[Array, Batch, PRNGKeyArray]) -> tuple[Any, None]:
+            index, rows, own_key = microbatch
+            with in_microbatch(index, microbatches):
                 collections, more = sums(state, carry[0], rows, {"dropout": own_key, WHOLE_BATCH: key})
             return (collections, jax.tree.map(jnp.add, carry[1], more)), None
 
         parts = row_parts(jax.sharding.get_abstract_mesh())
-        by_piece = jax.tree.map(lambda rows: split_rows(rows, pieces, parts), batch)
+        by_microbatch = jax.tree.map(lambda rows: split_rows(rows, microbatches, parts), batch)
         zeros = jnp.float32(0), jnp.float32(0), jax.tree.map(jnp.zeros_like, state.params)
-        each = jnp.arange(pieces), by_piece, jax.random.split(key, pieces)
+        each = jnp.arange(microbatches), by_microbatch, jax.random.split(key, microbatches)
         return jax.lax.scan(add, (state.collections, zeros), each)[0]
 
-    def step(state: State, batch: Batch, key: PRNGKeyArray, pieces: int = 1) -> tuple[State, Metrics]:
-        if pieces == 1:
+    def step(state: State, batch: Batch, key: PRNGKeyArray, microbatches: int = 1) -> tuple[State, Metrics]:
+        if microbatches == 1:
             collections, (total, weight, gradients) = sums(state, state.collections, batch, {"dropout": key})
         else:
-            collections, (total, weight, gradients) = accumulated_sums(state, batch, key, pieces)
+            collections, (total, weight, gradients) = accumulated_sums(state, batch, key, microbatches)
         scale = 1 / jnp.where(weight > 0, weight, 1)
         metrics = {"loss": total * scale, "count": weight, "gradient_norm": global_norm(gradients) * scale}
         if clip:

@@ -1,22 +1,28 @@
-"""What the loop runs: a state, a step that advances it, and the batches."""
+"""What the training loop runs: a state, a step that advances it, and the batches."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import count
 
+import jax
 import jax.numpy as jnp
 from flax import struct
-from jaxtyping import Array, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Int, PyTree
 
+from ...data.batching.prefetch import prefetch
 from ...data.batching.shares import Share
+from ...data.io.threads import cores, map_ahead
+from ...data.types import Json
 
 type Batch = PyTree
-Metrics = dict[str, Array]
+type Variables = dict[str, PyTree]
+"""Flax variables, by collection: `params`, `batch_stats` and so on."""
+type Metrics = dict[str, Array]
 
 
 class State(struct.PyTreeNode):
     params: PyTree
-    collections: dict[str, PyTree] = struct.field(default_factory=dict)
+    collections: Variables = struct.field(default_factory=dict)
     """The module's other variables, such as batch statistics and frozen parameters. No optimizer touches them."""
     optimizer: PyTree = None
     average: PyTree = None
@@ -27,38 +33,57 @@ class State(struct.PyTreeNode):
     """The run's length, for schedules. As an array, it can change without a new compilation."""
 
     @property
-    def variables(self) -> dict[str, PyTree]:
+    def variables(self) -> Variables:
         """The model to evaluate and to use."""
         return {"params": self.params if self.average is None else self.average, **self.collections}
 
 
-Step = Callable[..., tuple[State, Metrics]]
+type Init = Callable[..., State]
+"""`(key) -> state`, or `(key, pretrained) -> state` for a job that has pretrained arrays."""
+type Step = Callable[..., tuple[State, Metrics]]
 """`(state, batch, key) -> (state, metrics)`. The metrics hold `loss`, and the `count` of the job's units."""
 
 
 @dataclass(frozen=True)
 class Job:
-    init: Callable[[PRNGKeyArray], State]
+    init: Init
     step: Step
-    batches: Callable[[int, Share], Iterator[Batch]]
-    """A host's share of the batches, from a given step on."""
+    batch: Callable[[int, Share], Batch]
+    """A pure function from the step to a host's share of that batch. Several threads call it, ahead of the device."""
+    stream: Callable[[int, Share], Iterator[Batch]] | None = None
+    """Replaces `batch` for data that can only be read in order. It starts at the given step."""
+    pretrained: PyTree = None
+    """Host arrays for a new run. They are sharded like parameters with the same paths, and passed to `init`.
+
+    As arguments of the jitted `init` they are not compiled in, and XLA drops the random values that they replace.
+    `dense_init` takes Flax variables, whole or in part, such as `{"params": {"encoder": ...}}`.
+    """
     warm_start: Callable[[PyTree], PyTree] | None = None
-    """Puts trained weights into a new run's parameters. It runs outside jit, which would compile them in."""
+    """Changes a new run's parameters on the host, after `init`. Use it only if the result depends on fresh weights."""
     unit: str = "examples"
     steps_per_epoch: int | None = None
     default_steps: int | None = None
-    """The length of a run with no budget. None goes on until the batches end."""
+    """The length of a run with no budget. With None, it runs until the batches end."""
     split_batches: bool = True
-    """Whether devices share out each batch by its first axis. If not, each gets it whole, and the state is tables."""
+    """Whether each batch is split over devices by its first axis. If not, the state is word tables."""
     pads_rows: bool = False
-    """Whether rows of zeros weigh nothing, so that a batch that is too large may be cut into any number of pieces."""
-    validate: Callable[[dict[str, PyTree]], dict[str, float]] | None = None
-    """From the model's variables to figures."""
-    score: Callable[[dict[str, float]], float] = lambda figures: -figures["loss"]
-    """From those figures to the one that picks the best checkpoint. Higher is better."""
-    config: dict[str, Any] = field(default_factory=dict)
-    """Entries for config.json. A run resumes only if `settings` and `data` are as they were."""
+    """Whether rows of zeros have no weight, so that a batch may be split into any number of microbatches."""
+    validate: Callable[[Variables], dict[str, float]] | None = None
+    """From the model's variables to validation metrics."""
+    score: Callable[[dict[str, float]], float] = lambda metrics: -metrics["loss"]
+    """From those metrics to the number that picks the best checkpoint. Higher is better."""
+    config: dict[str, Json] = field(default_factory=dict)
+    """Entries for config.json. A run resumes only if `settings` and `data` are unchanged."""
     files: dict[str, str] = field(default_factory=dict)
     """Other files for the run folder, by name."""
     sources: Sequence[str] = ()
-    """The user's files. The run folder quotes them, so it is no more readable than they are."""
+    """The user's files. The run folder quotes them, so its permissions are no wider than theirs."""
+
+    def batches(self, start: int, share: Share) -> Iterator[Batch]:
+        """A host's share of the batches from step `start` on, built ahead on the cores that XLA leaves free."""
+        if self.stream:
+            return self.stream(start, share)
+        workers = max(2, cores() // 8 if jax.default_backend() == "cpu" else cores() - 2)
+        if not self.split_batches:
+            return map_ahead(lambda step: self.batch(step, share), count(start), workers)
+        return prefetch(lambda step: self.batch(step, share), start)

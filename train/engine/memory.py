@@ -1,4 +1,4 @@
-"""How many pieces a batch must be taken in, for a step to fit in a device's memory."""
+"""How many microbatches a batch must be taken in, for a step to fit in a device's memory."""
 
 from typing import Any
 
@@ -8,16 +8,16 @@ from jax.extend.core import Literal
 _USABLE = 0.9  # of a device's memory. Validation and fragmentation take the rest.
 
 
-def pieces_to_fit(jaxpr: Any, state_bytes: int, parts: int, rows: int, limit: int) -> int:
+def microbatches_to_fit(jaxpr: Any, state_bytes: int, parts: int, rows: int, limit: int) -> int:
     """A power of two, or at most one for each of a device's rows. `jaxpr` is the step on a whole batch.
 
     `state_bytes` is what one device holds of the state, and `parts` the number of devices that share the rows.
     """
     # Gradients, their running sum and narrow copies of the weights come to about as much as the state.
-    room, needed, pieces = _USABLE * limit - 2 * state_bytes, activation_bytes(jaxpr) / parts, 1
-    while needed / pieces > room and pieces < rows // parts:
-        pieces *= 2
-    return min(pieces, max(rows // parts, 1))
+    room, needed, microbatches = _USABLE * limit - 2 * state_bytes, activation_bytes(jaxpr) / parts, 1
+    while needed / microbatches > room and microbatches < rows // parts:
+        microbatches *= 2
+    return min(microbatches, max(rows // parts, 1))
 
 
 def activation_bytes(jaxpr: Any) -> int:

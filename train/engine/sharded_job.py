@@ -42,7 +42,7 @@ class ShardedJob:
         self.mesh = mesh = meshes.make_mesh(setting, devices)
         self.share = meshes.own_share(mesh) if job.split_batches else WHOLE
         self._job, self._accumulate = job, dense.accumulate
-        self._pieces: dict[tuple[Any, ...], int] = {}
+        self._microbatches: dict[tuple[Any, ...], int] = {}
         self._replicated = NamedSharding(mesh, PartitionSpec())
         self._by_row = NamedSharding(mesh, PartitionSpec(ROW_AXES)) if job.split_batches else self._replicated
         keys = jax.random.key_data(jax.random.split(jax.random.key(options.seed)))
@@ -50,18 +50,18 @@ class ShardedJob:
             jax.random.wrap_key_data(put(key, self._replicated)) for key in np.asarray(keys)
         )
 
+        self._pretrained = () if job.pretrained is None else (job.pretrained,)
+        self._sharding_rule = meshes.network_shardings if job.split_batches else meshes.table_shardings
         with jax.set_mesh(mesh):
-            self._shapes = jax.eval_shape(init := jax.jit(job.init), self._init_key)
+            self._shapes = jax.eval_shape(init := jax.jit(job.init), self._init_key, *self._pretrained)
         if job.split_batches:
             meshes.check_fit(self._shapes.variables, mesh)
-        self._shardings = (meshes.network_shardings if job.split_batches else meshes.table_shardings)(
-            self._shapes, mesh
-        )
+        self._shardings = self._sharding_rule(self._shapes, mesh)
 
-        def step(state: State, batch: Batch, key: jax.Array, pieces: int) -> tuple[State, Metrics]:
+        def step(state: State, batch: Batch, key: jax.Array, microbatches: int) -> tuple[State, Metrics]:
             key = jax.random.fold_in(key, state.step)
             with rematerialized_layers() if dense.remat else nullcontext():
-                state, metrics = job.step(state, batch, key) if pieces == 1 else job.step(state, batch, key, pieces)
+                state, metrics = job.step(state, batch, key, *[microbatches] * (microbatches > 1))
             return state.replace(step=state.step + 1), metrics
 
         on_cpu = devices[0].platform == "cpu"
@@ -78,8 +78,9 @@ class ShardedJob:
         self._init = jax.jit(init, out_shardings=self._shardings, compiler_options=_CPU_ONCE if on_cpu else None)
 
     def init(self) -> State:
+        pretrained = jax.tree.map(put, self._pretrained, self._sharding_rule(self._pretrained, self.mesh))
         with jax.set_mesh(self.mesh):
-            state = self._init(self._init_key)
+            state = self._init(self._init_key, *pretrained)
         if (warm_start := self._job.warm_start) is None:
             return state
         params = warm_start(to_host(state.params))
@@ -103,7 +104,7 @@ class ShardedJob:
 
     def step(self, state: State, batch: Batch) -> tuple[State, Metrics]:
         """`batch` is this host's share. `state` is donated."""
-        pieces = self.pieces(batch)
+        microbatches = self.microbatches(batch)
         if self._by_row.is_fully_addressable:
             # The step takes NumPy arrays faster as they are. Others may be on some device already.
             batch = jax.tree.map(lambda x: x if isinstance(x, np.ndarray) else jax.device_put(x, self._by_row), batch)
@@ -113,25 +114,25 @@ class ShardedJob:
                 batch,
             )
         with jax.set_mesh(self.mesh):
-            return self._step(state, batch, self._step_key, pieces)
+            return self._step(state, batch, self._step_key, microbatches)
 
     def traced(self, batch: Batch) -> Any:
         """The step for batches of this shape, with no state allocated."""
-        return self._trace(batch, self.pieces(batch))
+        return self._trace(batch, self.microbatches(batch))
 
-    def pieces(self, batch: Batch) -> int:
+    def microbatches(self, batch: Batch) -> int:
         """How many a batch of this shape is taken in: as the user says, or else as few as fit in memory."""
-        if (shapes := tuple(map(np.shape, jax.tree.leaves(batch)))) not in self._pieces:
+        if (shapes := tuple(map(np.shape, jax.tree.leaves(batch)))) not in self._microbatches:
             self._check_rows(batch)
-            pieces = self._accumulate or 1
+            microbatches = self._accumulate or 1
             if self._job.pads_rows and not self._accumulate:
                 rows, limit = self._shape(jax.tree.leaves(batch)[0])[0], device_memory()
                 whole = self._trace(batch, 1).jaxpr.jaxpr
-                pieces = memory.pieces_to_fit(whole, self.state_bytes(), row_parts(self.mesh), rows, limit)
-                if pieces > max(self._pieces.values(), default=1):
-                    log.info(f"Chose --accumulate {pieces}, for a step to fit in {limit / 1e9:.0f} GB on each device")
-            self._pieces[shapes] = pieces
-        return self._pieces[shapes]
+                microbatches = memory.microbatches_to_fit(whole, self.state_bytes(), row_parts(self.mesh), rows, limit)
+                if microbatches > max(self._microbatches.values(), default=1):
+                    log.info(f"Chose --accumulate {microbatches}, for a step to fit in {limit / 1e9:.0f} GB per device")
+            self._microbatches[shapes] = microbatches
+        return self._microbatches[shapes]
 
     def state_bytes(self) -> int:
         """On one device."""
@@ -142,13 +143,13 @@ class ShardedJob:
         """The model as evaluation wants it: split by `tensor` alone."""
         return jax.device_put(state.variables, meshes.network_shardings(state.variables, self.mesh, fully=False))
 
-    def _trace(self, batch: Batch, pieces: int) -> Any:
+    def _trace(self, batch: Batch, microbatches: int) -> Any:
         def abstract(own: Any) -> jax.ShapeDtypeStruct:
             dtype = jax.dtypes.canonicalize_dtype(own.dtype if hasattr(own, "dtype") else type(own))
             return jax.ShapeDtypeStruct(self._shape(own), dtype, sharding=self._by_row)
 
         with jax.set_mesh(self.mesh):
-            return self._step.trace(self.abstract_state(), jax.tree.map(abstract, batch), self._step_key, pieces)
+            return self._step.trace(self.abstract_state(), jax.tree.map(abstract, batch), self._step_key, microbatches)
 
     def _shape(self, own: Any) -> tuple[int, ...]:
         """Of the array over all hosts."""
@@ -156,11 +157,11 @@ class ShardedJob:
         return shape and (shape[0] * self.share.total // len(self.share.parts), *shape[1:])
 
     def _check_rows(self, batch: Batch) -> None:
-        parts, pieces = row_parts(self.mesh), self._accumulate or 1
+        parts, microbatches = row_parts(self.mesh), self._accumulate or 1
         for array in jax.tree.leaves(batch) if self._job.split_batches else []:
             if not np.ndim(array):
                 raise UserError("every array in a batch must lead with the batch axis, but one is a scalar")
-            if (rows := self._shape(array)[0]) % (parts * pieces):
+            if (rows := self._shape(array)[0]) % (parts * microbatches):
                 raise UserError(
-                    f"a batch of {rows} rows does not divide among {parts} devices with accumulate={pieces}"
+                    f"a batch of {rows} rows does not divide among {parts} devices with accumulate={microbatches}"
                 )

@@ -13,7 +13,6 @@ import optax
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import PyTree
 
-from ...data.batching.prefetch import prefetch
 from ...data.errors import UserError
 from ...data.examples.encoding import learn_tokenizer
 from ...data.io.text import Text
@@ -199,7 +198,7 @@ def network_job(
             clip=settings.clip,
             average=settings.average,
         ),
-        batches=lambda start, share: prefetch(partial(batches, share=share), start),
+        batch=lambda step, share: batches(step, share=share),
         pads_rows=True,
         unit=unit,
         steps_per_epoch=steps_per_epoch,

@@ -40,17 +40,17 @@ def summed_cross_entropy(
     bias: Float[Array, " vocab"] | None = None,
     most_logits: int = MOST_LOGITS,
 ) -> Float[Array, ""]:
-    """`(weights * cross_entropy(...)).sum()`, a piece of the batch at a time. No logit is computed twice."""
+    """`(weights * cross_entropy(...)).sum()`, one microbatch at a time. No logit is computed twice."""
     rows, weights = features.reshape(-1, features.shape[-1]), weights.astype(jnp.float32)
     parts = row_parts(mesh_of(features))
     # A power of two usually divides a device's rows.
-    pieces = 1 << ((len(rows) * len(table) - 1) // (parts * most_logits)).bit_length()
-    if pieces == 1:
+    microbatches = 1 << ((len(rows) * len(table) - 1) // (parts * most_logits)).bit_length()
+    if microbatches == 1:
         return (weights * cross_entropy(features, table, labels, smoothing, dtype, bias)).sum()
-    by_piece = (split_rows(array, pieces, parts) for array in (rows, weights.ravel()))
+    by_microbatch = (split_rows(array, microbatches, parts) for array in (rows, weights.ravel()))
     *output, offset = _prepared(features, table, bias)
     target = _target_logit(features, table, labels, smoothing, bias)
-    return _summed_normalizers(dtype, *by_piece, *output) + (weights * (offset - target)).sum()
+    return _summed_normalizers(dtype, *by_microbatch, *output) + (weights * (offset - target)).sum()
 
 
 def log_normalizer(
@@ -83,21 +83,23 @@ def _prepared(features: Array, table: Array, bias: Array | None) -> tuple[Array,
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _summed_normalizers(dtype: DTypeLike, pieces: Array, weights: Array, table: Array, bias: Array | None) -> Array:
-    return (weights * jax.lax.map(lambda rows: _logsumexp(rows, table, bias, dtype), pieces)).sum()
+def _summed_normalizers(
+    dtype: DTypeLike, rows: Array, weights: Array, table: Array, bias: Array | None
+) -> Array:
+    return (weights * jax.lax.map(lambda part: _logsumexp(part, table, bias, dtype), rows)).sum()
 
 
-def _summed_forward(dtype: DTypeLike, pieces: Array, weights: Array, table: Array, bias: Array | None) -> Any:
-    """A sum's cotangent is one number, so each piece's gradients can be taken while its logits are at hand."""
+def _summed_forward(dtype: DTypeLike, rows: Array, weights: Array, table: Array, bias: Array | None) -> Any:
+    """A sum's cotangent is one number, so each microbatch's gradients can be taken while its logits are at hand."""
     narrow = table.astype(dtype)
 
-    def add(totals: Any, piece: tuple[Array, Array]) -> Any:
-        normalizers, saved = _forward(piece[0], narrow, bias, dtype)
-        for_rows, *others = _backward(dtype, saved, piece[1])
+    def add(totals: Any, microbatch: tuple[Array, Array]) -> Any:
+        normalizers, saved = _forward(microbatch[0], narrow, bias, dtype)
+        for_rows, *others = _backward(dtype, saved, microbatch[1])
         return jax.tree.map(jnp.add, totals, others), (for_rows, normalizers)
 
     zeros = jax.tree.map(jnp.zeros_like, [table, bias])
-    scanned: Any = jax.lax.scan(add, zeros, (pieces, weights))
+    scanned: Any = jax.lax.scan(add, zeros, (rows, weights))
     for_output, (for_rows, normalizers) = scanned
     return (weights * normalizers).sum(), (for_rows, normalizers, *for_output)
 

@@ -36,10 +36,10 @@ def row_parts(mesh: Mesh | AbstractMesh) -> int:
     return math.prod(mesh.shape[axis] for axis in row_axes(mesh))
 
 
-def split_rows(rows: jax.Array, pieces: int, parts: int = 1) -> jax.Array:
-    """A new first axis, of the pieces. Rows of zeros are added until each piece divides into `parts`.
+def split_rows(rows: jax.Array, microbatches: int, parts: int = 1) -> jax.Array:
+    """Add a first axis of microbatches. Rows of zeros are added until each microbatch divides into `parts`.
 
-    Piece `i` has rows `i`, `i + pieces`..., so it takes from every device's share, and no rows move between devices.
+    Microbatch `i` has rows `i`, `i + microbatches`..., so no rows move between devices.
     """
-    rows = jnp.pad(rows, [(0, -len(rows) % (pieces * parts))] + [(0, 0)] * (rows.ndim - 1))
-    return rows.reshape(-1, pieces, *rows.shape[1:]).swapaxes(0, 1)
+    rows = jnp.pad(rows, [(0, -len(rows) % (microbatches * parts))] + [(0, 0)] * (rows.ndim - 1))
+    return rows.reshape(-1, microbatches, *rows.shape[1:]).swapaxes(0, 1)

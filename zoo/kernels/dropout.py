@@ -1,7 +1,7 @@
 """Dropout whose mask is a hash of each element's index.
 
 The hash fuses into the neighbouring arithmetic, where a mask from `jax.random` costs a CPU more than the layer it
-follows. It also gives the same mask on any number of devices, and however many pieces a batch is taken in.
+follows. It also gives the same mask for any number of devices and of microbatches.
 """
 
 import math
@@ -13,27 +13,27 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-_piece = ContextVar[tuple[Array | int, int]]("piece", default=(0, 1))
+_microbatch = ContextVar[tuple[Array | int, int]]("microbatch", default=(0, 1))
 
 
 @contextmanager
-def in_microbatch(index: Array, pieces: int) -> Iterator[None]:
-    """Within it, an array's rows are masked as rows `index`, `index + pieces`... of the whole batch."""
-    token = _piece.set((index, pieces))
+def in_microbatch(index: Array, microbatches: int) -> Iterator[None]:
+    """Within it, an array's rows are masked as rows `index`, `index + microbatches`... of the whole batch."""
+    token = _microbatch.set((index, microbatches))
     try:
         yield
     finally:
-        _piece.reset(token)
+        _microbatch.reset(token)
 
 
 def dropout(inputs: Float[Array, "*shape"], rate: float, key: PRNGKeyArray) -> Float[Array, "*shape"]:
     """Zero each element with probability `rate`, and scale the others so that the mean is unchanged."""
     # The barrier has a GPU derive both words of the key in one kernel.
-    seed, (piece, pieces) = jax.lax.optimization_barrier(jax.random.key_data(key).ravel()), _piece.get()
+    seed, (microbatch, microbatches) = jax.lax.optimization_barrier(jax.random.key_data(key).ravel()), _microbatch.get()
     index = jnp.arange(inputs.size, dtype=jnp.uint32).reshape(inputs.shape)
-    if pieces > 1:
+    if microbatches > 1:
         row = jax.lax.broadcasted_iota(jnp.uint32, inputs.shape, 0)
-        index += (row * (pieces - 1) + jnp.uint32(piece)) * math.prod(inputs.shape[1:])
+        index += (row * (microbatches - 1) + jnp.uint32(microbatch)) * math.prod(inputs.shape[1:])
     # The key's second word keeps two masks from being shifts of one another. The mixing is MurmurHash3's.
     bits = ((index + seed[0]) * jnp.uint32(0x9E3779B1)) ^ seed[-1]
     bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B)

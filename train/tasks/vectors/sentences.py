@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,6 @@ import numpy as np
 from ....data.errors import UserError
 from ....data.examples.encoding import count_tokens
 from ....data.io.cache import cached, open_ragged, write_ragged
-from ....data.io.threads import map_ahead
 from ....data.readers.documents import read_documents
 from ....zoo import architectures
 from ....zoo.formats import run_folder
@@ -67,7 +65,7 @@ def prepare(recipe: SIFRecipe, data: Any, valid: Any, resumed: Path | None) -> J
         init=lambda key: State(module.init(key, np.zeros((1, dim)))["params"], optimizer=jnp.zeros((dim, dim))),
         warm_start=lambda params: params | {"inputs": words.vectors, "frequencies": frequencies},
         step=step,
-        batches=lambda start, _share: map_ahead(batch, count(start)),
+        batch=lambda step, _share: batch(step),
         unit="sentences",
         steps_per_epoch=steps,
         default_steps=steps,

@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import logging
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,6 @@ from ....data.batching.windows import Windows, keep_probabilities
 from ....data.errors import UserError
 from ....data.examples.words import encode_words
 from ....data.io.text import Text
-from ....data.io.threads import map_ahead
 from ....data.readers.corpus import read_lines_or_documents
 from ....data.scripts import first_words, needs_segmenting
 from ....zoo import architectures
@@ -131,7 +130,7 @@ class WordTask:
             init=lambda key: State(self.module.init(key, method=lambda module: module.outputs)["params"]),
             warm_start=warm_start if self.start else None,
             step=self.step(),
-            batches=lambda start, _share: map_ahead(batch, count(start)),
+            batch=lambda step, _share: batch(step),
             unit="words",
             steps_per_epoch=windows.steps_per_epoch,
             default_steps=windows.steps_per_epoch * self.epochs,
