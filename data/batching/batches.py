@@ -1,8 +1,6 @@
 """Batches of token sequences, as a pure function of the seed and the step."""
 
-import functools
 import tempfile
-import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -10,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from ..io.cache import cache_folder
+from ..io.threads import thread_safe_cache
 from ..ragged import Ragged, ranges
 from .packing import pack
 from .shares import WHOLE, Share
@@ -75,14 +74,13 @@ class Batches:
             buckets = list(_lay_out(self._lengths(part), tokens, batching, narrowest, full=self._parts > 1))
             self._layouts.append(_on_disk(buckets) if self._parts > 1 else buckets)
         self._starts = np.cumsum([0, *(sum(bucket.batches for bucket in buckets) for buckets in self._layouts)])
-        self._plan = functools.lru_cache(2)(self._plan_part)
-        self.steps_per_epoch, self._planning = int(self._starts[-1]), threading.Lock()
+        self._plan = thread_safe_cache(self._plan_part, 2)
+        self.steps_per_epoch = int(self._starts[-1])
 
     def __call__(self, step: int, share: Share = WHOLE) -> dict[str, np.ndarray]:
         epoch, position = divmod(step, self.steps_per_epoch)
         part = int(np.searchsorted(self._starts, position, "right")) - 1
-        with self._planning:
-            example_in_slot, batches = self._plan(epoch, part)
+        example_in_slot, batches = self._plan(epoch, part)
         bucket, chosen = batches[position - self._starts[part]]
         own = share.rows(int(_round_up(bucket.height, self._row_multiple)))
         rows, height = bucket.rows.select(chosen[own[own < len(chosen)]]), len(own)

@@ -1,50 +1,53 @@
-"""Building batches ahead of the device, in order."""
+"""The input pipeline: batches are built ahead of the device, on several cores, and come out in order."""
 
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain, count
-from typing import Any
-
-import numpy as np
+from itertools import count
 
 from ..io.tensorflow import has_tensorflow, import_tensorflow
-from ..io.threads import _AHEAD, map_ahead
+from ..io.threads import cores, map_ahead
+
+MAX_WORKERS = 16  # Each worker keeps one batch in memory.
+_RESERVED_CORES = 2  # for the training loop and the device's runtime
 
 
-def prefetch(batch: Callable[[int], dict[str, np.ndarray]], start: int = 0) -> Iterator[dict[str, np.ndarray]]:
-    """`batch(start)`, `batch(start + 1)` and so on, through tf.data, or through threads where that is not installed."""
-    if not has_tensorflow():
-        return map_ahead(batch, count(start))
-    first = batch(start)
-    types = {name: array.dtype for name, array in first.items()}
-    # TensorFlow takes seconds to import, which pass unnoticed while the first step is compiled.
+def prefetch[Batch](batch: Callable[[int], Batch], start: int = 0, workers: int | None = None) -> Iterator[Batch]:
+    """Yield `batch(start)`, `batch(start + 1)` and so on, built ahead by `workers` threads.
+
+    A batch is an array or any nested dict of arrays, and `batch` must be thread-safe. By default, all cores but two
+    are used, up to 16. More than two workers run in tf.data, if TensorFlow is installed. Fewer run in plain threads,
+    which saves the time and memory of importing it. Batches and errors are the same either way.
+    """
+    if workers is None:
+        workers = min(max(cores() - _RESERVED_CORES, 2), MAX_WORKERS)
+    if workers < 1:
+        raise ValueError(f"workers must be at least 1, not {workers}")
+    if workers > 2 and has_tensorflow():
+        return _through_tf_data(batch, start, workers)
+    return map_ahead(batch, count(start), workers)
+
+
+def _through_tf_data[Batch](batch: Callable[[int], Batch], start: int, workers: int) -> Iterator[Batch]:
+    # TensorFlow takes seconds to import, so that happens while the caller compiles its first step.
     importing = ThreadPoolExecutor(1).submit(import_tensorflow)
-    return chain([first], _through_tf_data(importing, batch, start + 1, types))
+    yield batch(start)
+    tf, results = importing.result(), dict[int, Future[Batch]]()
 
-
-def _through_tf_data(
-    importing: Future[Any], batch: Callable[[int], dict[str, np.ndarray]], start: int, types: dict[str, Any]
-) -> Iterator[dict[str, np.ndarray]]:
-    tf, failures = importing.result(), dict[int, Exception]()
-
-    def arrays(step: np.int64) -> list[np.ndarray]:
+    # Only the step passes through TensorFlow. It would copy the arrays, and turn an exception into text.
+    def build(step: int) -> int:
+        result = results[int(step)] = Future()
         try:
-            return list(map(batch(int(step)).__getitem__, types))
+            result.set_result(batch(int(step)))
         except Exception as error:
-            failures[int(step)] = error
-            raise StopIteration from None  # Of any other, tf.data keeps only a traceback, as text.
-
-    def build(step: Any) -> dict[str, Any]:
-        return dict(zip(types, tf.numpy_function(arrays, [step], list(types.values()), stateful=False), strict=True))
+            result.set_exception(error)
+        return step
 
     # Autograph would spend a second converting a function that has no control flow.
-    build = tf.autograph.experimental.do_not_convert(build)
-    steps = tf.data.Dataset.range(start, np.iinfo(np.int64).max)
-    # A parallel map already works ahead. `prefetch` would add only an alarm whenever a validation takes a while.
-    try:
-        yield from steps.map(build, num_parallel_calls=_AHEAD, deterministic=True).as_numpy_iterator()
-    except tf.errors.OpError:
-        if not failures:
-            raise
-    if failures:
-        raise failures[min(failures)]
+    build_op = tf.autograph.experimental.do_not_convert(lambda step: tf.numpy_function(build, [step], tf.int64, False))
+    options = tf.data.Options()
+    options.threading.private_threadpool_size = workers
+    # A parallel map already works ahead. `Dataset.prefetch` would only add a warning during each long validation.
+    steps = tf.data.Dataset.range(start + 1, sys.maxsize).map(build_op, num_parallel_calls=workers, deterministic=True)
+    for step in steps.with_options(options).as_numpy_iterator():
+        yield results.pop(int(step)).result()

@@ -1,11 +1,11 @@
 """Windows over one long run of tokens, for language models. The run's first token is read, and never predicted."""
 
-import functools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from ..io.threads import thread_safe_cache
 from .shares import WHOLE, Share
 
 _MOST_SHUFFLED = 2**18  # It bounds the memory of an epoch's plan.
@@ -26,7 +26,7 @@ class StreamBatches:
         self._windows = self._passes * self._stretches
         self.steps_per_epoch = -(-self._windows // max(1, tokens // context))
         self.rows = -(-self._windows // (self.steps_per_epoch * row_multiple)) * row_multiple
-        self._plan = functools.lru_cache(2)(self._plan_epoch)
+        self._plan = thread_safe_cache(self._plan_epoch, 2)
 
     def __call__(self, step: int, share: Share = WHOLE) -> Batch:
         epoch, position = divmod(step, self.steps_per_epoch)

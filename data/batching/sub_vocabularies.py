@@ -1,10 +1,10 @@
 """Parts of the corpus that each use few distinct tokens (Jean et al. 2015), as a pure function of the step."""
 
-import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ..io.threads import thread_safe_cache
 from .shares import WHOLE, Share
 
 Batch = dict[str, np.ndarray]
@@ -19,12 +19,13 @@ def with_sub_vocabularies(
     The vocabulary is filled up with -1. Every row has a copy, so that the batch can be split by rows.
     """
 
-    @functools.lru_cache(256)
-    def distinct(steps: int, index: int) -> np.ndarray:
+    def find_distinct(steps: int, index: int) -> np.ndarray:
         if steps > 1:
             return np.union1d(distinct(steps // 2, 2 * index), distinct(steps // 2, 2 * index + 1))
         batch = batches(index)
         return np.unique(np.concatenate([batch[field].ravel() for field in fields]))
+
+    distinct = thread_safe_cache(find_distinct, 256)
 
     def batch_with_part(step: int, share: Share = WHOLE) -> Batch:
         steps = 1

@@ -1,10 +1,10 @@
 """Running text as blocks of neighbouring words, for models that learn from a word's window."""
 
-import functools
 from typing import Literal
 
 import numpy as np
 
+from ..io.threads import thread_safe_cache
 from ..ragged import Ragged, ranges
 
 Subsampling = Literal["word2vec", "paper"]
@@ -60,7 +60,7 @@ class Windows:
         lines_in_span = np.diff(np.searchsorted(corpus.offsets, np.arange(spans + 1) * _SPAN)) + 1
         most_words += (align - 1) * int(np.sort(lines_in_span)[-(most_words // _SPAN + 1) :].sum())
         self._capacity = -(-most_words // (centres * blocks))
-        self._plan = functools.lru_cache(2)(self._plan_epoch)
+        self._plan = thread_safe_cache(self._plan_epoch, 2)
 
     def __call__(self, step: int) -> dict[str, np.ndarray]:
         epoch, position = divmod(step, self.steps_per_epoch)

@@ -31,10 +31,10 @@ class MaskedBatches:
     ) -> None:
         self._stream, self._tokenizer, self._length = stream, tokenizer, length
         self._next_sentence, self._seed = next_sentence, seed
-        self._room = tokenizer.room(length, next_sentence)
+        self._room = tokenizer.max_text_length(length, next_sentence)
         self._windows = StreamBatches(stream, self._room, max(1, tokens // length) * self._room, seed, row_multiple)
         self._ends = [token for token in map(tokenizer.backend.token_to_id, _SENTENCE_ENDS) if token is not None]
-        special = [*tokenizer.before, *tokenizer.between, *tokenizer.after, tokenizer.mask]
+        special = [*tokenizer.prefix_ids, *tokenizer.separator_ids, *tokenizer.suffix_ids, tokenizer.mask]
         self._ordinary = np.setdiff1d(np.arange(len(tokenizer)), special)
         self.steps_per_epoch = self._windows.steps_per_epoch
 
@@ -44,7 +44,7 @@ class MaskedBatches:
         order, fate, noise, chances = self._draws(step, share)
         cut, between, batch = lengths, [], {}
         if self._next_sentence:
-            unrelated, between = (chances[:, :1] < 0.5) & (lengths > 0), tokenizer.between
+            unrelated, between = (chances[:, :1] < 0.5) & (lengths > 0), tokenizer.separator_ids
             cut = np.minimum(self._after_a_sentence(text, lengths, chances[:, 1:2]), lengths)
             start = 1 + (chances[:, 2:3] * max(1, len(self._stream) - 2 * room - 1)).astype(int)
             start += self._after_a_sentence(self._stream.take(start + index, mode="clip"), room, chances[:, 3:4])
@@ -59,10 +59,10 @@ class MaskedBatches:
         replaced = np.where(fate < 0.8, tokenizer.mask, self._ordinary[(noise * len(self._ordinary)).astype(int)])
         text[row, chosen] = np.where(scored & (fate < 0.9), replaced, true)
 
-        opening, tokens = len(tokenizer.before), np.zeros((len(text), self._length), np.int32)
+        opening, tokens = len(tokenizer.prefix_ids), np.zeros((len(text), self._length), np.int32)
         places = opening + index + len(between) * (index >= cut)
-        tokens[:, :opening], tokens[row, places] = tokenizer.before, text
-        for start, marks in (cut, between), (lengths + len(between), tokenizer.after):
+        tokens[:, :opening], tokens[row, places] = tokenizer.prefix_ids, text
+        for start, marks in (cut, between), (lengths + len(between), tokenizer.suffix_ids):
             tokens[row, opening + start + np.arange(len(marks))] = marks
         columns = np.arange(self._length)
         real = (columns < lengths + self._length - room) & (lengths > 0)

@@ -23,7 +23,10 @@ class QuestionWindows(NamedTuple):
 
 def question_windows(questions: Sequence[Question], tokenizer: BertTokenizer, length: int) -> QuestionWindows:
     """QuestionWindows of at most `length` tokens, the question's included. They overlap by a third of that."""
-    room, contexts = tokenizer.room(length, pair=True), list(dict.fromkeys(each.context for each in questions))
+    room, contexts = (
+        tokenizer.max_text_length(length, pair=True),
+        list(dict.fromkeys(each.context for each in questions)),
+    )
     encodings = tokenizer.backend.encode_batch(contexts, add_special_tokens=False)
     encoded = {
         context: (each.ids, np.array(each.offsets, np.int32)) for context, each in zip(contexts, encodings, strict=True)

@@ -1,25 +1,51 @@
-"""What every tokenizer has."""
+"""The interface that all tokenizers share."""
 
 import functools
-import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Self
 
 import tokenizers
 
 from ..io.paths import reading
+from ..types import PathLike
+
+
+@dataclass(frozen=True)
+class SpecialTokens:
+    """The ids of a tokenizer's special tokens."""
+
+    pad: int
+    start: int | None
+    """The token that starts a sequence, if there is one."""
+    ends: tuple[int, ...]
+    """Generation stops at any of these. The first is the one that ends a training sequence."""
+    suppressed: tuple[int, ...] = ()
+    """Generation never writes these."""
 
 
 class BaseTokenizer:
-    """What all tokenizers share. `backend` is a tokenizer of the `tokenizers` library."""
+    """Wraps `backend`, a tokenizer of the `tokenizers` library. Each subclass sets `special`."""
+
+    special: SpecialTokens
 
     def __init__(self, backend: tokenizers.Tokenizer) -> None:
         self.backend = backend
 
     @classmethod
-    def load(cls, path: str | os.PathLike) -> Self:
-        with reading(path) as place:
-            return cls(tokenizers.Tokenizer.from_buffer(place.read_bytes()))
+    def load(cls, path: PathLike) -> Self:
+        with reading(path) as file:
+            return cls(tokenizers.Tokenizer.from_buffer(file.read_bytes()))
+
+    @classmethod
+    def learn(cls, lines: Iterable[str]) -> Self:
+        """Learn a vocabulary from `lines`. Subclasses add their own settings as keyword arguments."""
+        raise NotImplementedError(f"{cls.__name__} can only be loaded from a file")
+
+    @property
+    def end(self) -> int:
+        """The first end token."""
+        return self.special.ends[0]
 
     @functools.cached_property
     def lowercases(self) -> bool:
@@ -32,8 +58,15 @@ class BaseTokenizer:
         return self.backend.get_vocab_size()
 
     def ids(self, texts: Sequence[str]) -> list[list[int]]:
-        """Each text's tokens, with no special ones added."""
+        """The token ids of each text, without special tokens."""
         return [encoding.ids for encoding in self.backend.encode_batch_fast(list(texts), add_special_tokens=False)]
 
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         return self.ids(lines)
+
+    def decode(self, sequences: Iterable[Sequence[int]]) -> list[str]:
+        """The text of each sequence of ids, without padding, start and end tokens."""
+        hidden = {self.special.pad, self.special.start, *self.special.ends}
+        return self.backend.decode_batch(
+            [[token for token in map(int, ids) if token not in hidden] for ids in sequences]
+        )

@@ -13,7 +13,7 @@ from tokenizers import decoders, models, normalizers, pre_tokenizers, processors
 from ..errors import UserError
 from ..io.text import in_blocks
 from ..ragged import Ragged
-from .base import BaseTokenizer
+from .base import BaseTokenizer, SpecialTokens
 from .learned import without_added_tokens
 
 log = logging.getLogger("lexax")
@@ -34,10 +34,12 @@ class BertTokenizer(BaseTokenizer):
         self.mask: Any = backend.token_to_id(self.mask_token or "")
         pair = backend.encode("a", "a")
         runs = groupby(zip(pair.ids, pair.special_tokens_mask, strict=True), key=lambda token: token[1])
-        frame = [[token for token, _ in run] for special, run in runs if special]
-        if len(frame) != 3:
+        special_runs = [[token for token, _ in run] for special, run in runs if special]
+        if len(special_runs) != 3:
             raise UserError("this tokenizer does not put special tokens before, between and after two texts")
-        self.before, self.between, self.after = frame
+        self.prefix_ids, self.separator_ids, self.suffix_ids = special_runs
+        pad = backend.token_to_id("[PAD]") or backend.token_to_id("<pad>") or 0
+        self.special = SpecialTokens(pad, self.prefix_ids[0], (self.suffix_ids[-1],))
 
     @classmethod
     def learn(cls, lines: Iterable[str], size: int = 8000, min_count: int = 2, lowercase: bool = True) -> Self:
@@ -63,14 +65,14 @@ class BertTokenizer(BaseTokenizer):
         backend.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 1))
         return cls(without_added_tokens(backend))
 
-    def room(self, max_length: int, pair: bool) -> int:
+    def max_text_length(self, max_length: int, pair: bool) -> int:
         """Tokens of text that fit beside the frame."""
-        return max_length - len(self.before) - len(self.after) - pair * len(self.between)
+        return max_length - len(self.prefix_ids) - len(self.suffix_ids) - pair * len(self.separator_ids)
 
-    def frame(self, first: Sequence[int], second: Sequence[int] | None = None) -> tuple[list[int], int]:
+    def add_special_tokens(self, first: Sequence[int], second: Sequence[int] | None = None) -> tuple[list[int], int]:
         """An example's tokens, and where its second text starts."""
-        opening = [*self.before, *first, *(self.after if second is None else self.between)]
-        return opening + ([] if second is None else [*second, *self.after]), len(opening)
+        opening = [*self.prefix_ids, *first, *(self.suffix_ids if second is None else self.separator_ids)]
+        return opening + ([] if second is None else [*second, *self.suffix_ids]), len(opening)
 
     def build_inputs(self, examples: Iterable[Sequence[Sequence[int]]], max_length: int, name: str) -> BertInputs:
         """Each example is the ids of one text or two. What is too long loses the end of its longer text."""
@@ -79,13 +81,13 @@ class BertTokenizer(BaseTokenizer):
         for block in in_blocks(examples):
             framed = []
             for parts in block:
-                room, lengths = self.room(max_length, len(parts) == 2), [len(part) for part in parts]
+                room, lengths = self.max_text_length(max_length, len(parts) == 2), [len(part) for part in parts]
                 if sum(lengths) > room:
                     cut.append(len(seconds) + 1)
                     shorter = min(min(lengths), room // 2) if len(parts) == 2 else 0
                     longer = len(parts) == 2 and lengths[1] >= lengths[0]
                     parts = [part[: room - shorter if index == longer else shorter] for index, part in enumerate(parts)]
-                tokens, second = self.frame(*parts)
+                tokens, second = self.add_special_tokens(*parts)
                 framed.append(tokens)
                 seconds.append(second)
             blocks.append(Ragged.of(framed))

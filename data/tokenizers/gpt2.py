@@ -1,13 +1,13 @@
 """GPT-2's tokenizer, for which the end of a line is a character like any other."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Self
 
 import tokenizers
 from tokenizers import decoders
 
 from ..errors import UserError
-from .base import BaseTokenizer
+from .base import BaseTokenizer, SpecialTokens
 from .learned import END, PAD, START, UNKNOWN, Kind, Tokenizer, has_reserved_ids, lower_casing
 
 _END_OF_TEXT = "<|endoftext|>"
@@ -21,11 +21,12 @@ class GPT2Tokenizer(BaseTokenizer):
         ours = has_reserved_ids(backend)
         if (end := END if ours else backend.token_to_id(_END_OF_TEXT)) is None:
             raise UserError(f"this tokenizer has no {_END_OF_TEXT}")
-        self.end = end
-        self.never = (PAD, START, UNKNOWN) if ours else ()
+        self.special = (
+            SpecialTokens(PAD, None, (END,), (PAD, START, UNKNOWN)) if ours else SpecialTokens(end, end, (end,))
+        )
+        self.never = self.special.suppressed
         (self.line_end,) = self.ids(["\n"])
-        self.opening = self.line_end if ours else [self.end]
-        """What stands for a blank prompt."""
+        self.empty_prompt_ids = self.line_end if ours else [end]
 
     @classmethod
     def learn(
@@ -38,6 +39,3 @@ class GPT2Tokenizer(BaseTokenizer):
             backend.normalizer = lower_casing() if lowercase else None
             backend.decoder = decoders.ByteLevel()
         return cls(backend)
-
-    def decode(self, sequences: Iterable[Sequence[int]]) -> list[str]:
-        return self.backend.decode_batch([[token for token in ids if token != self.end] for ids in sequences])

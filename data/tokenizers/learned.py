@@ -10,7 +10,7 @@ import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
 
 from ..scripts import UNSPACED, first_words, lower, needs_segmenting, split_unspaced
-from .base import BaseTokenizer
+from .base import BaseTokenizer, SpecialTokens
 
 PAD, START, END, UNKNOWN = range(4)
 # No text can be split into a token with a space in it, so "<pad>" or "</s>" in a user's file stays text.
@@ -23,7 +23,8 @@ Kind = Literal["bpe", "char", "word"]
 class Tokenizer(BaseTokenizer):
     """Text to token ids and back. `bpe` and `char` give back any text exactly; `word` has an unknown word."""
 
-    end, never = END, (PAD, START)
+    special = SpecialTokens(PAD, START, (END,), suppressed=(PAD, START))
+    never = special.suppressed
 
     @classmethod
     def learn(
@@ -66,10 +67,6 @@ class Tokenizer(BaseTokenizer):
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         """Each line's ids, followed by the end symbol."""
         return [[*ids, END] for ids in self.ids(lines)]
-
-    def decode(self, sequences: Iterable[Sequence[int]]) -> list[str]:
-        """Padding and the start and end symbols are left out."""
-        return self.backend.decode_batch([[token for token in ids if token > END] for ids in sequences])
 
 
 def lower_casing() -> Any:

@@ -1,4 +1,5 @@
 import threading
+import time
 from collections import Counter
 from itertools import islice
 
@@ -62,13 +63,36 @@ def test_a_batch_depends_on_the_seed_and_the_step_alone():
     assert len(rows[0] & rows[1]) < len(rows[0]) / 2
 
 
-def test_tf_data_gives_the_batches_of_the_function_itself(monkeypatch):
+@pytest.mark.parametrize(("workers", "tensorflow"), [(None, True), (1, True), (16, True), (16, False)])
+def test_prefetch_gives_the_batches_and_errors_of_the_function_itself(workers, tensorflow, monkeypatch):
+    if not tensorflow:
+        monkeypatch.setattr("lexax.data.batching.prefetch.has_tensorflow", lambda: False)
     batches = data.Batches(examples(300), 512, "bucketed")
-    expected = [batches(step) for step in range(5, 35)]
-    through_tensorflow = data.prefetch(batches, 5)
-    chex.assert_trees_all_equal(list(islice(through_tensorflow, 30)), expected)
-    monkeypatch.setattr(threads, "has_tensorflow", lambda: False)
-    chex.assert_trees_all_equal(list(islice(data.prefetch(batches, 5), 30)), expected)
+
+    def nested(step):
+        return {"outer": {"inner": batches(step)}, "step": np.array(step)}
+
+    for batch in batches, nested, lambda step: np.arange(step, dtype=np.uint8):
+        found = list(islice(data.prefetch(batch, 5, workers), 30))
+        chex.assert_trees_all_equal(found, list(map(batch, range(5, 35))), strict=True)
+
+    failing = data.prefetch(lambda step: np.array(6 // (3 - step)), workers=workers)
+    assert list(islice(failing, 3)) == [2, 3, 6]
+    with pytest.raises(ZeroDivisionError):
+        next(failing)
+
+
+def test_threads_that_need_the_same_epoch_plan_it_once():
+    calls = []
+
+    def plan(epoch):
+        calls.append(epoch)
+        time.sleep(0.05)
+        return -epoch
+
+    cached = threads.thread_safe_cache(plan, 2)
+    assert list(threads.map_ahead(cached, [1, 2] * 8, 16)) == [-1, -2] * 8
+    assert sorted(calls) == [1, 2]
 
 
 def test_subsampling_formulas():
@@ -160,8 +184,9 @@ def test_a_corpus_too_large_to_plan_at_once_is_still_covered_once_an_epoch(monke
     assert sorted(np.concatenate(scored)) == list(range(1, 3000))
 
 
-def test_batches_after_the_first_are_built_by_tf_datas_own_threads():
-    def where(step):
-        return {"foreign": np.array([isinstance(threading.current_thread(), threading._DummyThread)])}
+@pytest.mark.parametrize(("workers", "in_tf_data"), [(2, False), (3, True)])
+def test_over_two_workers_are_tf_datas_own_threads(workers, in_tf_data):
+    def is_foreign_thread(step):
+        return np.array(isinstance(threading.current_thread(), threading._DummyThread))
 
-    assert [batch["foreign"][0] for batch in islice(data.prefetch(where), 3)] == [False, True, True]
+    assert list(islice(data.prefetch(is_foreign_thread, workers=workers), 3)) == [False, in_tf_data, in_tf_data]

@@ -59,12 +59,12 @@ class Filler(Encoder):
     def _features(self, encoded: list[list[int]]) -> np.ndarray:
         """A row for each mask, in order, from a window with the mask as near its middle as the line allows."""
         length = self.module.config.max_length
-        room, rows = self.tokenizer.room(length, pair=False), count()
+        room, rows = self.tokenizer.max_text_length(length, pair=False), count()
         masks: dict[tuple[int, int], dict[int, int]] = defaultdict(dict)
         for line, ids in enumerate(encoded):
             for place in (place for place, token in enumerate(ids) if token == self.tokenizer.mask):
                 start = max(0, min(place - room // 2, len(ids) - room))
-                masks[line, start][next(rows)] = len(self.tokenizer.before) + place - start
+                masks[line, start][next(rows)] = len(self.tokenizer.prefix_ids) + place - start
         windows = ([encoded[line][start : start + room]] for line, start in masks)
         features, places = np.zeros((next(rows), self.module.config.dim), np.float32), list(masks.values())
         for window, outputs in self.read(self.tokenizer.build_inputs(windows, length, "windows"), "word_features"):

@@ -99,7 +99,7 @@ class GPT2Model(LanguageModel):
     def inspect(self, text: str) -> Inspection:
         """The tokens of a text, with every layer's states and attention weights."""
         (ids,) = self._inputs([text])
-        ids = ids[-self.module.config.context :] or self.tokenizer.opening
+        ids = ids[-self.module.config.context :] or self.tokenizer.empty_prompt_ids
         return inspect_row(self.module, self.params, self.tokenizer.decode([token] for token in ids), ids)
 
     def save(self, path: str | os.PathLike, format: str = "hf") -> None:
@@ -117,7 +117,7 @@ class GPT2Model(LanguageModel):
         return prompts
 
     def _prompts(self, lines: list[str]) -> list[list[int]]:
-        return [ids or self.tokenizer.opening for ids in self.tokenizer.ids(lines)]
+        return [ids or self.tokenizer.empty_prompt_ids for ids in self.tokenizer.ids(lines)]
 
     def _output(self, tokens: Any, hypothesis: Hypothesis) -> Output:
         return Output(self.tokenizer.decode([hypothesis.tokens])[0], hypothesis.score)
