@@ -14,7 +14,7 @@ from ..data.io.cache import temporary_entries
 from ..data.io.paths import as_path
 from ..data.io.workers import using_hosts
 from ..data.readers.sources import as_paths
-from ..data.readers.splits import spare_validation, take_split
+from ..data.readers.splits import take_split, validation_split
 from ..data.readers.tabular.columns import recording_columns
 from ..zoo.formats import run_folder
 from ..zoo.loading import load
@@ -75,7 +75,7 @@ def train_recipe(
     runtime.set_up()
     sources = [*as_paths(data), *as_paths(valid), *filter(None, [recipe.init])]
     if isinstance(recipe, DenseOptions):  # Vectors are not scored on their own corpus, and learn from all of it.
-        valid = spare_validation(data) if valid is None else take_split(valid, "dev")
+        valid = validation_split(data) if valid is None else take_split(valid, "dev")
         data = take_split(data, "train")
     if not (isinstance(recipe, LabelRecipe) and recipe.folds) or recipe.dry_run:
         return _train(recipe, data, out, valid, on_metrics, sources)

@@ -109,7 +109,7 @@ class Windows:
         return words, runs, np.searchsorted(offsets, run_starts, "right") - 1
 
 
-def side_by_side(
+def document_blocks(
     documents: Ragged, keep: np.ndarray, rows: int, window: int, centres: int, seed: int
 ) -> dict[str, np.ndarray]:
     """`words` and `lines` in which block `i` of every update walks through document `i`.

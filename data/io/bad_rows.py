@@ -6,7 +6,7 @@ from ..errors import UserError
 
 log = logging.getLogger("lexax")
 
-MOST_BAD = 0.01
+MAX_BAD_FRACTION = 0.01
 """The share of a file's rows that may be left out."""
 _EARLY = 1000  # bad rows, after which a file that is mostly bad is not read to its end
 
@@ -14,7 +14,7 @@ _EARLY = 1000  # bad rows, after which a file that is mostly bad is not read to 
 class BadRows:
     """Call `add` for each, and `finish` at the end."""
 
-    def __init__(self, name: str, what: str = "rows", most: float = MOST_BAD) -> None:
+    def __init__(self, name: str, what: str = "rows", most: float = MAX_BAD_FRACTION) -> None:
         self._name, self._what, self._most, self._first, self.count = name, what, most, "", 0
 
     def add(self, fault: str, so_far: int | None = None) -> None:

@@ -28,7 +28,7 @@ MAX_LINE = 2**20  # characters
 MAX_JSON = 2**30  # bytes of a file that is parsed whole
 MAX_EXPANSION = 200  # Text compresses some five times over, and tables twenty.
 _ALWAYS_EXPANDED, _CHUNK = 2**27, 2**20  # bytes
-ADVICE = "Name its encoding, such as --encoding cp1252 for a file from Windows"
+ENCODING_ADVICE = "Name its encoding, such as --encoding cp1252 for a file from Windows"
 
 
 def format_suffix(path: str | os.PathLike) -> str:
@@ -168,7 +168,7 @@ def parse_json_document(chunks: Iterable[bytes], name: str, encoding: str, **opt
     try:
         return parse_json(content.decode(_as_marked(content, encoding)).removeprefix("\ufeff"), name, **options)
     except UnicodeError:
-        raise UserError(f"{name} is not valid {encoding}. {ADVICE}") from None
+        raise UserError(f"{name} is not valid {encoding}. {ENCODING_ADVICE}") from None
     except json.JSONDecodeError as error:
         raise UserError(f"{name} is not one JSON document ({error}). JSON lines need the suffix .jsonl") from None
 
@@ -203,4 +203,4 @@ def _not_text(name: str, line: int, encoding: str, binary: bool) -> UserError:
         return UserError(
             f"{name}, line {line}: a NUL byte, as in a binary file. If it is UTF-16, add --encoding utf-16"
         )
-    return UserError(f"{name}, line {line}: not valid {encoding}. {ADVICE}")
+    return UserError(f"{name}, line {line}: not valid {encoding}. {ENCODING_ADVICE}")

@@ -23,9 +23,9 @@ from .labelled import shared_length
 from .sources import as_paths
 from .splits import Split
 from .tabular.columns import recording_columns
-from .tabular.forms import CAPTIONS
 from .tabular.records import has_records
 from .tabular.rows import Rows
+from .tabular.schemas import CAPTIONS
 from .tabular.tables import is_table, table_of_records
 from .tabular.values import strings_in
 

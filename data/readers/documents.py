@@ -11,9 +11,9 @@ from ..io.paths import reading
 from ..io.text import Text
 from .sources import append_corpus, as_line, as_paths, not_empty
 from .tabular.columns import recording_columns
-from .tabular.forms import CORPUS, DOCUMENTS
 from .tabular.records import has_records
 from .tabular.rows import Row, Rows, contents
+from .tabular.schemas import CORPUS, DOCUMENTS
 from .tabular.tables import is_table
 from .tabular.values import as_name, as_text
 

@@ -6,15 +6,15 @@ from typing import Any
 from ..errors import UserError
 from ..io.files import read_lines
 from ..io.text import in_blocks
-from .tabular.columns import Form
+from .tabular.columns import Schema
 from .tabular.rows import Rows
 from .tabular.tables import is_table
 from .tabular.values import as_text
 
 
-def read_inputs(path: str | None, form: Form, encoding: str, fields: Sequence[str]) -> Iterator[list[Any]]:
+def read_inputs(path: str | None, schema: Schema, encoding: str, fields: Sequence[str]) -> Iterator[list[Any]]:
     """Blocks of texts or of pairs, with one for each line or row. `path` is None for standard input."""
-    rows = Rows(form, encoding, fields, every_row=True)
+    rows = Rows(schema, encoding, fields, every_row=True)
     if path is None or not (is_table(path) or rows.asked):
         if rows.asked:
             raise UserError("--fields is for a table; name it with --input")

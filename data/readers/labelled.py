@@ -18,9 +18,9 @@ from ..io.folders import is_collection, read_each, text_of
 from ..io.text import Text, in_blocks
 from .sources import as_paths, not_empty
 from .tabular.columns import recording_columns
-from .tabular.forms import LABELLED
 from .tabular.records import has_records
 from .tabular.rows import Row, Rows, contents
+from .tabular.schemas import LABELLED
 from .tabular.tables import is_table
 from .tabular.values import as_name, as_text
 
@@ -76,14 +76,14 @@ def read_labelled(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()
     return _without_unlabelled(Labelled(parts, _in_one_spelling(labels, name)), places)
 
 
-def whole_number(label: str) -> str:
+def normalize_label(label: str) -> str:
     """`1` for `1.0`, as a data frame writes a column of classes that has a gap. Any other label stays as it is."""
     return match[1] if (match := re.fullmatch(r"(-?\d+)\.0+", label)) else label
 
 
 def _in_one_spelling(labels: list[str], name: str) -> list[str]:
     known = set(labels)
-    twins = {label: whole for label in sorted(known) if (whole := whole_number(label)) != label and whole in known}
+    twins = {label: whole for label in sorted(known) if (whole := normalize_label(label)) != label and whole in known}
     # Among many fractions they are ratings, which become numbers however they are spelled.
     if not twins or sum(bool(re.fullmatch(r"-?\d*\.0*[1-9]\d*", label)) for label in known) > len(known) / 4:
         return labels

@@ -15,9 +15,9 @@ from .sources import append_corpus, append_file, as_paths, not_empty
 from .splits import Unordered
 from .tabular.columns import recording_columns
 from .tabular.delimited import likeliest_separator
-from .tabular.forms import PAIRS
 from .tabular.records import has_records
 from .tabular.rows import Rows
+from .tabular.schemas import PAIRS
 from .tabular.tables import is_table
 from .tabular.values import strings_in
 from .tokenized import open_tokenized

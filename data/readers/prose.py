@@ -15,7 +15,7 @@ from .documents import read_documents
 
 log = logging.getLogger("lexax")
 
-LONGEST_PARAGRAPH = 10_000  # characters
+MAX_PARAGRAPH = 10_000  # characters
 _SENTENCE_END = r"\p{Sentence_Terminal} ?[\"'\p{Pf}\p{Pe}]*"
 
 
@@ -30,7 +30,7 @@ def read_prose(
     encoding: str = "utf-8",
     fields: Sequence[str] = (),
     language: str = "en",
-    longest_paragraph: int | None = LONGEST_PARAGRAPH,
+    longest_paragraph: int | None = MAX_PARAGRAPH,
 ) -> Prose:
     """Documents in any form, but a plain file is one document. A blank line ends a paragraph; a line end does not."""
     documents = read_documents(data, encoding, fields, running=True).text

@@ -9,8 +9,8 @@ from ..errors import UserError
 from ..io.bad_rows import BadRows
 from .sources import as_paths
 from .tabular.columns import recording_columns
-from .tabular.forms import QUESTIONS
 from .tabular.rows import Rows
+from .tabular.schemas import QUESTIONS
 from .tabular.values import as_list, as_name, as_text, is_missing, is_numeric, strings_in
 
 log = logging.getLogger("lexax")

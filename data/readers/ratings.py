@@ -9,8 +9,8 @@ from ..io.bad_rows import BadRows
 from ..io.files import format_suffix
 from ..io.text import Text
 from .tabular import delimited
-from .tabular.forms import RATED
 from .tabular.rows import Rows
+from .tabular.schemas import RATED
 from .tabular.tables import is_table
 from .tabular.values import as_name, as_text, is_numeric
 

@@ -11,8 +11,8 @@ from ..io.paths import GCS_PREFIX
 from ..io.text import Text, in_blocks
 from ..scripts import has_unspaced_script
 from .tabular.columns import recording_columns
-from .tabular.forms import CORPUS
 from .tabular.rows import Rows
+from .tabular.schemas import CORPUS
 from .tabular.tables import is_frame, is_table
 from .tabular.tfds import TFDS_PREFIX
 from .tabular.values import as_text, is_missing

@@ -45,7 +45,7 @@ def take_split(data: Any, split: Split) -> Any:
     return data if paths == as_paths(data) else Unordered(paths) if len(paths) > len(as_paths(data)) else paths
 
 
-def spare_validation(data: Any) -> Any:
+def validation_split(data: Any) -> Any:
     """The `dev` split of `data`, if another is left to test on; or None."""
     paths = [] if isinstance(data, Mapping) else as_paths(data)
     parts = _named_splits(data) if isinstance(data, Mapping) else _splits_in(paths[0]) if len(paths) == 1 else {}

@@ -10,7 +10,7 @@ from lexax.data import Tokenizer, UserError, read_prose
 from lexax.data.batching.streams import StreamBatches, strided
 from lexax.data.batching.sub_vocabularies import with_sub_vocabularies
 from lexax.data.examples.triples import encode_triples
-from lexax.data.readers.prose import LONGEST_PARAGRAPH
+from lexax.data.readers.prose import MAX_PARAGRAPH
 from lexax.data.tokenizers.characters import WORD_LENGTH, CharacterTokenizer
 
 
@@ -67,4 +67,4 @@ def test_prose_with_no_blank_line_is_split_in_bounded_stretches(between, monkeyp
     sentences, segment, seen = [f"This is sentence number {n}." for n in range(2000)], sentencex.segment, []
     monkeypatch.setattr(sentencex, "segment", lambda code, text: seen.append(len(text)) or segment(code, text))
     assert list(data.read_prose([between.join(sentences)]).sentences) == sentences
-    assert max(seen) <= LONGEST_PARAGRAPH + 2
+    assert max(seen) <= MAX_PARAGRAPH + 2

@@ -14,7 +14,7 @@ from toys import write_lines
 from lexax import data
 from lexax.data.readers.inputs import read_inputs
 from lexax.data.readers.questions import read_questions
-from lexax.data.readers.splits import spare_validation, take_split
+from lexax.data.readers.splits import take_split, validation_split
 from lexax.data.readers.tabular import forms, tables
 
 ROWS = [(f'The {n}th parcel, "boxed", came\non time', "late" if n % 3 else "early") for n in range(12)]
@@ -141,7 +141,7 @@ def test_shards_of_pairs_keep_the_direction_of_the_first():
 def test_a_folder_of_splits_gives_each_its_own():
     for name in "train", "validation", "test":
         saved(f"set/{name}.csv", [("text", "label"), (f"from {name}", "x")])
-    found = take_split("set", "train"), spare_validation("set"), take_split("set", "test")
+    found = take_split("set", "train"), validation_split("set"), take_split("set", "test")
     assert [labelled(each)[0][0] for each in found] == ["from train", "from validation", "from test"]
 
 

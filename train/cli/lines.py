@@ -214,7 +214,7 @@ def similar(
 def _inputs(model: Any, path: str | None, form: str, encoding: str, fields: Sequence[str]) -> Iterator[list[Any]]:
     """`form` names one of `forms`. A table is read by the columns that the run was trained on, if it has them."""
     from ...data.readers import inputs
-    from ...data.readers.tabular import columns, forms
+    from ...data.readers.tabular import columns, schemas
 
     trained = list(getattr(model, "fields", ()))
     if hasattr(model, "answer"):
@@ -223,4 +223,4 @@ def _inputs(model: Any, path: str | None, form: str, encoding: str, fields: Sequ
         trained = trained[:-1]
     # Numbers would count other columns in a table that has no labels.
     named = not any(field.replace("+", "").isdecimal() for field in trained)
-    return inputs.read_inputs(path, getattr(forms, form), encoding, fields or columns.SavedFields(trained * named))
+    return inputs.read_inputs(path, getattr(schemas, form), encoding, fields or columns.SavedFields(trained * named))

@@ -12,7 +12,7 @@ import numpy as np
 import regex
 
 from ...data.errors import UserError
-from ...data.readers.labelled import whole_number
+from ...data.readers.labelled import normalize_label
 from ...data.scripts import has_unspaced_script, split_unspaced
 from .vector_scores import correlations
 
@@ -35,14 +35,14 @@ def is_number(label: str) -> bool:
 
 def match_labels(known: Sequence[str], labels: Sequence[str], name: str, numbered: bool = False) -> list[str]:
     """`labels` as the model spells them. 0, 1... stand for its classes if those are `numbered`, or no and yes."""
-    spelling = {whole_number(label).casefold(): label for label in known} | {label: label for label in known}
+    spelling = {normalize_label(label).casefold(): label for label in known} | {label: label for label in known}
     numbers = {str(index): label for index, label in enumerate(known)}
     # A run's classes are merely in alphabetical order, which says nothing of how a file numbers them.
     ordered = numbered or (len(known) == 2 and known[1].lower() in (*_POSITIVE, "good"))
     if ordered and not any(map(is_number, known)) and set(labels) <= numbers.keys():
         log.info(f"{name}: taking {', '.join(f'{index} for {label}' for index, label in numbers.items())}")
         spelling = numbers
-    spelled = [spelling.get(label) or spelling.get(whole_number(label).casefold(), label) for label in labels]
+    spelled = [spelling.get(label) or spelling.get(normalize_label(label).casefold(), label) for label in labels]
     if strange := sorted(set(spelled) - set(known)):
         problem = f"{name} has labels that the model lacks, such as {strange[0]!r}; its own are {', '.join(known[:10])}"
         if len(strange) == len(set(spelled)):

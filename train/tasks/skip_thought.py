@@ -12,7 +12,7 @@ from jaxtyping import Array, PyTree
 
 from ...data.batching.batches import Batches
 from ...data.examples.triples import Triples, encode_triples
-from ...data.readers.prose import LONGEST_PARAGRAPH, Prose, read_prose
+from ...data.readers.prose import MAX_PARAGRAPH, Prose, read_prose
 from ...zoo.formats import run_folder
 from ..engine.dense import evaluation_tokens, mean_loss
 from ..engine.job import Batch, Job
@@ -36,7 +36,7 @@ def neighbours_loss(model: Any, batch: Batch, train: bool, output_loss: OutputLo
 
 def prepare(recipe: SkipThoughtRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
     # A run goes on with the sentences that it began with. One that records no limit had none.
-    longest = run_folder.read_config(resumed)["model"].get("longest_paragraph") if resumed else LONGEST_PARAGRAPH
+    longest = run_folder.read_config(resumed)["model"].get("longest_paragraph") if resumed else MAX_PARAGRAPH
     read = partial(
         read_prose, encoding=recipe.encoding, fields=recipe.fields, language=recipe.language, longest_paragraph=longest
     )

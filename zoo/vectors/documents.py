@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from ...data.batching.negatives import NegativeSampler
-from ...data.batching.windows import keep_probabilities, side_by_side
+from ...data.batching.windows import document_blocks, keep_probabilities
 from ...data.errors import UserError
 from ...data.examples.words import split_lines
 from ...data.io.text import Text
@@ -73,7 +73,7 @@ class DocumentVectors(WordVectors):
         def infer(chosen: np.ndarray) -> np.ndarray:
             batch, vectors = documents.select(chosen), np.zeros((rows, self.vector_size), np.float32)
             for epoch in range(epochs):
-                blocks = side_by_side(batch, keep, rows, self.module.window, _CENTRES, seed=epoch)
+                blocks = document_blocks(batch, keep, rows, self.module.window, _CENTRES, seed=epoch)
                 rate = np.float32(settings["learning_rate"] * (1 - epoch / epochs))
                 for start in range(0, len(blocks["words"]), _UPDATES):
                     count = min(_UPDATES, len(blocks["words"]) - start)

@@ -18,7 +18,7 @@ log = logging.getLogger("lexax")
 type Group = list[int]
 """Columns that are joined into one value."""
 type Reading = list[Group]
-"""A group for each of a form's roles."""
+"""A group for each of a schema's roles."""
 
 _MOST_GUESSED = 100  # columns. In a wider table, only names count.
 _chosen = ContextVar[list[list[str]] | None]("chosen", default=None)
@@ -32,8 +32,8 @@ class SavedFields(tuple[str, ...]):
     """The fields that a run was trained on. They apply to a table that has them, and any other is looked at afresh."""
 
 
-class Finder:
-    """What a form's rules can ask of a table."""
+class ColumnFinder:
+    """What a schema's rules can ask of a table."""
 
     def __init__(self, table: Table) -> None:
         self.table, self._names = table, [plain(name) for name in table.columns] if table.header else []
@@ -95,12 +95,12 @@ class Finder:
         return all(str(value).startswith("CC-BY") for value in self._values(index))
 
 
-class Form(NamedTuple):
+class Schema(NamedTuple):
     """What a kind of input wants of a table."""
 
     usage: str
     """Its --fields, as in `TEXT [TEXT] LABEL`."""
-    readings: Callable[[Finder], list[Reading]]
+    readings: Callable[[ColumnFinder], list[Reading]]
     """The likely ones, by the columns' names and else by what they hold."""
     given: Callable[[Reading], Reading | None]
     """From the user's fields to a reading, or None if they are too many or too few."""
@@ -110,9 +110,9 @@ class Form(NamedTuple):
     """A row is a header if it has a name from each of these."""
 
 
-def recognizer(form: Form, fields: Sequence[str]) -> Recognizes:
+def recognizer(schema: Schema, fields: Sequence[str]) -> Recognizes:
     """Whether a row is the header, which may stand below a title."""
-    usual = [set(map(plain, names)) for names in form.names]
+    usual = [set(map(plain, names)) for names in schema.names]
 
     def recognizes(cells: list[str]) -> bool:
         present = set(map(plain, cells))
@@ -124,31 +124,31 @@ def recognizer(form: Form, fields: Sequence[str]) -> Recognizes:
     return recognizes
 
 
-def choose_columns(table: Table, form: Form, fields: Sequence[str] = ()) -> Reading:
+def choose_columns(table: Table, schema: Schema, fields: Sequence[str] = ()) -> Reading:
     """`fields` are names, or numbers from 1. `a+b` joins two columns into one text."""
     given = [_group(table, field, isinstance(fields, SavedFields)) for field in fields]
     if given and all(given):
-        if (reading := form.given(given)) is None:
-            raise UserError(f"--fields takes {form.usage} here, and + joins columns, as in title+body")
-        find, roles = Finder(table), form.roles(len(reading))
+        if (reading := schema.given(given)) is None:
+            raise UserError(f"--fields takes {schema.usage} here, and + joins columns, as in title+body")
+        find, roles = ColumnFinder(table), schema.roles(len(reading))
         if roles[-1] == "id" and find.words(reading[-1][0]) > max(2, sum(map(find.words, reading[0]))):
             raise UserError(
-                f"--fields takes {form.usage} here, but {fields[-1]!r} holds longer texts than {fields[0]!r}. "
+                f"--fields takes {schema.usage} here, but {fields[-1]!r} holds longer texts than {fields[0]!r}. "
                 f"To join them, write --fields {shlex.quote('+'.join(fields))}"
             )
     elif given and not isinstance(fields, SavedFields):
         raise NoColumnsError(f"{table.name} has no column {fields[given.index([])]!r}; {_listing(table)}")
     else:
-        reading = _only_reading(table, form)
-    _show(table, form, reading)
+        reading = _only_reading(table, schema)
+    _show(table, schema, reading)
     return reading
 
 
 def read_columns(
-    table: Table, form: Form, fields: Sequence[str] = (), every_row: bool = False
+    table: Table, schema: Schema, fields: Sequence[str] = (), every_row: bool = False
 ) -> Iterator[tuple[int, list[Any]]]:
     """Each row's number, and a value for each part of the reading. With `every_row`, none is left out."""
-    reading = choose_columns(table, form, fields)
+    reading = choose_columns(table, schema, fields)
     rows = table.read([index for group in reading for index in group], every_row)
     if all(len(group) == 1 for group in reading):
         return rows
@@ -196,10 +196,10 @@ def _group(table: Table, field: str, remembered: bool) -> Group:
     return [index for part in parts for index in part] if all(parts) else []
 
 
-def _only_reading(table: Table, form: Form) -> Reading:
-    readings = form.readings(Finder(table))
+def _only_reading(table: Table, schema: Schema) -> Reading:
+    readings = schema.readings(ColumnFinder(table))
     if not readings:
-        raise NoColumnsError(f"{table.name}: {_listing(table)}; name yours with --fields {form.usage}")
+        raise NoColumnsError(f"{table.name}: {_listing(table)}; name yours with --fields {schema.usage}")
     flags = ", or ".join(as_flag(table, reading) for reading in readings[:6])
     if len(readings) > 1:
         raise UserError(f"{table.name} can be read in more than one way, since {_listing(table)}. Add {flags}")
@@ -212,16 +212,16 @@ def _only_reading(table: Table, form: Form) -> Reading:
     return readings[0]
 
 
-def _show(table: Table, form: Form, reading: Reading) -> None:
+def _show(table: Table, schema: Schema, reading: Reading) -> None:
     fields, chosen = _fields(table, reading), _chosen.get()
     if chosen is not None:
         shown = fields in chosen
         chosen.append(fields)
         if shown:  # Shards repeat it.
             return
-    roles, used = form.roles(len(reading)), [index for group in reading for index in group]
+    roles, used = schema.roles(len(reading)), [index for group in reading for index in group]
     choice = ", ".join(f"{role} from {field!r}" for role, field in zip(roles, fields, strict=True))
-    left = [table.columns[index] for index in Finder(table).others(*used)]
+    left = [table.columns[index] for index in ColumnFinder(table).others(*used)]
     left = [name for name in left if not any(name.startswith(f"{field}/") for field in fields)]
     notes = ("" if table.header else " (it has no header)") + (f". Left out: {_quoted(left)}" if left else "")
     example = [" ".join(_brief(row[index]) for index in group) for row in table.sample[:1] for group in reading]

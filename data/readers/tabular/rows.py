@@ -11,14 +11,14 @@ from ...io.archives import is_archive, split_member
 from ...io.files import read_lines, seekable_copy
 from ...io.folders import inside, is_collection, names_in, read_each
 from ...io.text import Text
-from .columns import Form, NoColumnsError, SavedFields, or_as_before, read_columns, recognizer
+from .columns import NoColumnsError, SavedFields, Schema, or_as_before, read_columns, recognizer
 from .records import has_records
 from .tables import Table, in_memory, is_table, open_table, spool, table_of_file, table_of_text
 
 log = logging.getLogger("lexax")
 
 type Row = tuple[str, Sequence[Any]]
-"""Where it is, and a value for each of the form's roles."""
+"""Where it is, and a value for each of the schema's roles."""
 
 # What `datasets`, TFDS and publishers put beside a set's tables describes them.
 _ABOUT = re.compile(
@@ -27,10 +27,10 @@ _ABOUT = re.compile(
 
 
 class Rows:
-    """Reads one form from tables. Within `recording_columns`, the first table's choice holds for the others."""
+    """Reads one schema from tables. Within `recording_columns`, the first table's choice holds for the others."""
 
-    def __init__(self, form: Form, encoding: str, fields: Sequence[str], every_row: bool = False) -> None:
-        self._form, self.encoding, self._fields, self._every_row = form, encoding, fields, every_row
+    def __init__(self, schema: Schema, encoding: str, fields: Sequence[str], every_row: bool = False) -> None:
+        self._schema, self.encoding, self._fields, self._every_row = schema, encoding, fields, every_row
         self.asked = bool(fields) and not isinstance(fields, SavedFields)
         """Whether the user has named fields."""
 
@@ -59,7 +59,7 @@ class Rows:
 
     def of_table(self, table: Table) -> Iterator[Row]:
         """The columns are chosen at once, and the rows are read as they are asked for."""
-        rows, place = read_columns(table, self._form, or_as_before(self._fields), self._every_row), table.unit
+        rows, place = read_columns(table, self._schema, or_as_before(self._fields), self._every_row), table.unit
         return ((f"{table.name}, {place} {number}", values) for number, values in rows)
 
     def of_text(self, text: Text) -> Iterator[Row]:
@@ -93,7 +93,7 @@ class Rows:
         return spool(path, read_lines(path, self.encoding))
 
     def _recognizes(self, cells: list[str]) -> bool:
-        return recognizer(self._form, or_as_before(self._fields))(cells)
+        return recognizer(self._schema, or_as_before(self._fields))(cells)
 
 
 def contents(collection: str) -> tuple[list[str], list[str]]:

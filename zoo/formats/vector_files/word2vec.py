@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ....data.errors import UserError
-from ....data.io.bad_rows import MOST_BAD
-from ....data.io.files import ADVICE, open_binary, read_lines
+from ....data.io.bad_rows import MAX_BAD_FRACTION
+from ....data.io.files import ENCODING_ADVICE, open_binary, read_lines
 from ....data.io.threads import map_ahead
 from ...vectors.words import WordVectors
 
@@ -42,8 +42,8 @@ def report_undecoded(path: Path, words: list[str], encoding: str) -> None:
     """word2vec and fastText cut words at a byte, so a few end inside a character. They keep it as \\xe9."""
     if not (broken := [n for n, word in enumerate(words) if "\\x" in word and re.search(r"\\x[89a-f][\da-f]", word)]):
         return
-    fault = f"{path}, word {broken[0] + 1}: not valid {encoding}. {ADVICE}"
-    if len(broken) > MOST_BAD * len(words):
+    fault = f"{path}, word {broken[0] + 1}: not valid {encoding}. {ENCODING_ADVICE}"
+    if len(broken) > MAX_BAD_FRACTION * len(words):
         raise UserError(fault)
     log.warning(f"{fault}. {len(broken):,} of {len(words):,} words are kept with escapes, as {words[broken[0]]}")
 

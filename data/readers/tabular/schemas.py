@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from itertools import permutations, product
 
-from .columns import Finder, Form, Reading
+from .columns import ColumnFinder, Reading, Schema
 
-type Readings = Callable[[Finder], list[Reading]]
+type Readings = Callable[[ColumnFinder], list[Reading]]
 type Given = Callable[[Reading], Reading | None]
 
 TEXT = "text", "document", "content", "body", "review", "sentence", "abstract", "article"
@@ -31,12 +31,12 @@ _RATED = (
 _LAYOUTS = "question+answer paragraph", "sentence option1+option2", "premise+question choice1+choice2"
 
 
-def _layout(find: Finder, layout: str) -> Reading | None:
+def _layout(find: ColumnFinder, layout: str) -> Reading | None:
     groups = [[find.named(name) for name in group.split("+")] for group in layout.split()]
     return [[found[0] for found in group] for group in groups] if all(map(all, groups)) else None
 
 
-def _one_text(find: Finder, *taken: int, strict: bool = False) -> list[Reading]:
+def _one_text(find: ColumnFinder, *taken: int, strict: bool = False) -> list[Reading]:
     """With `strict`, a column named `text` does not settle it."""
     if named := (find.named if strict else find.candidates)(*TEXT):
         return [[[index]] for index in named]
@@ -51,17 +51,17 @@ def _one_text(find: Finder, *taken: int, strict: bool = False) -> list[Reading]:
     return [[[index]] for index in found] + ([[found]] if len(found) > 1 else [])
 
 
-def _corpus(find: Finder) -> list[Reading]:
+def _corpus(find: ColumnFinder) -> list[Reading]:
     return _one_text(find, strict=True)
 
 
-def _documents(find: Finder) -> list[Reading]:
+def _documents(find: ColumnFinder) -> list[Reading]:
     ids = find.named(*_ID)
     texts = _one_text(find, *ids, strict=True)
     return [[*text, [name]] for text, name in product(texts, ids)] or texts
 
 
-def _inputs(find: Finder, *taken: int) -> list[Reading]:
+def _inputs(find: ColumnFinder, *taken: int) -> list[Reading]:
     """The one text or two that a label is for."""
     if layout := next(filter(None, (_layout(find, layout) for layout in _LAYOUTS)), None):
         return [layout]
@@ -73,7 +73,7 @@ def _inputs(find: Finder, *taken: int) -> list[Reading]:
     return [[list(parts[:-1]), [parts[-1]]] if len(parts) > 1 else [[parts[0]]] for parts in choices]
 
 
-def _labelled(find: Finder) -> list[Reading]:
+def _labelled(find: ColumnFinder) -> list[Reading]:
     # In a set of stances, the target is the topic. In BoolQ, the answer is the label.
     labels = find.named("label") or find.named("stance") or find.named("gold label") or find.named(*_LABEL)
     if not labels:
@@ -88,14 +88,14 @@ def _labelled(find: Finder) -> list[Reading]:
     return [[*texts, [label]] for texts in readings for label in find.values(*(i for group in texts for i in group))]
 
 
-def _sources(find: Finder) -> list[Reading]:
+def _sources(find: ColumnFinder) -> list[Reading]:
     """An instruction comes before its input, and a context after its question."""
     before, after, sources = find.named("instruction"), find.named(*_CONTEXT), find.candidates(*_SOURCE)
     found = [[before + [source] + after] for source in sources]  # noqa: RUF005
     return found or ([[before + after]] if before + after else [])
 
 
-def _pairs(find: Finder) -> list[Reading]:
+def _pairs(find: ColumnFinder) -> list[Reading]:
     if (named := [find.named(name) for name in find.table.suggested]) and all(named) and not find.named(*_CONTEXT):
         return [named]
     sources, targets = _sources(find), find.candidates(*_TARGET)
@@ -113,7 +113,7 @@ def _pairs(find: Finder) -> list[Reading]:
     return [[[source], [target]] for source, target in permutations(texts[:3], 2)]
 
 
-def _rated(find: Finder) -> list[Reading]:
+def _rated(find: ColumnFinder) -> list[Reading]:
     firsts, seconds, ratings = (find.named(*names) for names in _RATED)
     # The `label` of a table is more often a class beside the rating.
     ratings = ratings or [index for index in find.named("label") if find.is_numeric(index)]
@@ -127,31 +127,31 @@ def _rated(find: Finder) -> list[Reading]:
     return [[[texts[0]], [texts[1]], [rating]] for rating in fractions or numbers]
 
 
-def _questions(find: Finder) -> list[Reading]:
+def _questions(find: ColumnFinder) -> list[Reading]:
     answers = find.named("answers/text") or find.named("answer", "answer text", "answers")
     starts = find.named("answers/answer start", "answer start")
     choices = product(find.named("question"), find.named(*_CONTEXT), answers, *([starts] if starts else []))
     return [[[index] for index in each] for each in choices]
 
 
-def _captions(find: Finder) -> list[Reading]:
+def _captions(find: ColumnFinder) -> list[Reading]:
     images, captions = (find.named(names[0]) or find.named(*names) for names in (_IMAGE, _CAPTION))
     if not images and len(find.others()) == 2:
         images = find.others(*(captions or find.texts()))
     return [[[image], [caption]] for image in images for caption in captions or find.texts(image)]
 
 
-def _queries(find: Finder) -> list[Reading]:
+def _queries(find: ColumnFinder) -> list[Reading]:
     return _sources(find) or [[[index]] for index in find.named(*_IMAGE)] or _one_text(find)
 
 
-def _two_texts(find: Finder) -> list[Reading]:
+def _two_texts(find: ColumnFinder) -> list[Reading]:
     named = [reading for reading in _inputs(find) if len(reading) == 2]
     texts = find.others() if len(find.others()) == 2 else find.texts()
     return named or ([[[texts[0]], [texts[1]]]] if len(texts) == 2 else [])
 
 
-def _texts_or_pairs(find: Finder) -> list[Reading]:
+def _texts_or_pairs(find: ColumnFinder) -> list[Reading]:
     return _inputs(find) if find.table.header else _two_texts(find) or _one_text(find)
 
 
@@ -159,7 +159,7 @@ def _joined(groups: Reading) -> Reading:
     return [[index for group in groups for index in group]]
 
 
-def _form(usage: str, readings: Readings, *names: tuple[str, ...], given: Given | None = None) -> Form:
+def _schema(usage: str, readings: Readings, *names: tuple[str, ...], given: Given | None = None) -> Schema:
     """In `usage`, each role is a word, and one in brackets is optional."""
     parts = usage.split()
     required = [part for part in parts if not part.startswith("[")]
@@ -170,27 +170,27 @@ def _form(usage: str, readings: Readings, *names: tuple[str, ...], given: Given 
     def as_given(groups: Reading) -> Reading | None:
         return groups if len(required) <= len(groups) <= len(parts) else None
 
-    return Form(usage, readings, given or as_given, roles, names)
+    return Schema(usage, readings, given or as_given, roles, names)
 
 
 _ANY_TEXT = *TEXT, *_SHORT_TEXT
 _ANY_INPUT = *_ANY_TEXT, *_FIRST, *_SECOND, *_CONTEXT, *_SOURCE, "instruction", "title"
 
-CORPUS = _form("TEXT...", _corpus, _ANY_TEXT, given=_joined)
-DOCUMENTS = _form("TEXT [ID]", _documents, _ANY_TEXT)
-LABELLED = _form("TEXT [SECOND] LABEL", _labelled, _ANY_INPUT, (*_LABEL, "answer"))
-PAIRS = _form(
+CORPUS = _schema("TEXT...", _corpus, _ANY_TEXT, given=_joined)
+DOCUMENTS = _schema("TEXT [ID]", _documents, _ANY_TEXT)
+LABELLED = _schema("TEXT [SECOND] LABEL", _labelled, _ANY_INPUT, (*_LABEL, "answer"))
+PAIRS = _schema(
     "SOURCE... TARGET",
     _pairs,
     _ANY_INPUT,
     _TARGET,
     given=lambda groups: [*_joined(groups[:-1]), groups[-1]] if len(groups) > 1 else None,
 )
-RATED = _form("FIRST SECOND RATING", _rated, *_RATED[:2])
-QUESTIONS = _form("QUESTION CONTEXT ANSWER [START]", _questions, ("question",), _CONTEXT)
-CAPTIONS = _form("IMAGE CAPTION", _captions, _IMAGE, _CAPTION)
+RATED = _schema("FIRST SECOND RATING", _rated, *_RATED[:2])
+QUESTIONS = _schema("QUESTION CONTEXT ANSWER [START]", _questions, ("question",), _CONTEXT)
+CAPTIONS = _schema("IMAGE CAPTION", _captions, _IMAGE, _CAPTION)
 # What a trained model is asked about.
-ONE_TEXT = _form("TEXT...", _one_text, _ANY_TEXT, given=_joined)
-QUERIES = _form("SOURCE...", _queries, (*_ANY_INPUT, *_IMAGE), given=_joined)
-TWO_TEXTS = _form("FIRST SECOND", _two_texts, _ANY_INPUT)
-TEXTS_OR_PAIRS = _form("TEXT [SECOND]", _texts_or_pairs, _ANY_INPUT)
+ONE_TEXT = _schema("TEXT...", _one_text, _ANY_TEXT, given=_joined)
+QUERIES = _schema("SOURCE...", _queries, (*_ANY_INPUT, *_IMAGE), given=_joined)
+TWO_TEXTS = _schema("FIRST SECOND", _two_texts, _ANY_INPUT)
+TEXTS_OR_PAIRS = _schema("TEXT [SECOND]", _texts_or_pairs, _ANY_INPUT)
