@@ -20,7 +20,7 @@ from .recipes.recurrent import SkipThoughtRecipe as SkipThoughtRecipe
 from .recipes.recurrent import SutskeverRecipe as SutskeverRecipe
 from .recipes.text import Softmax as Softmax
 from .recipes.text import Tokens as Tokens
-from .recipes.transformer import TransformerRecipe as TransformerRecipe
+from .recipes.translation import TransformerRecipe as TransformerRecipe
 from .recipes.vectors import CBOWRecipe as CBOWRecipe
 from .recipes.vectors import Doc2VecRecipe as Doc2VecRecipe
 from .recipes.vectors import FastTextRecipe as FastTextRecipe

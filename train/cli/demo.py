@@ -7,7 +7,7 @@ from ...zoo.configs.transformer import TransformerConfig
 from ..fitting import fit
 from ..recipes.base import Optimizer
 from ..recipes.text import Tokens
-from ..recipes.transformer import TransformerRecipe
+from ..recipes.translation import TransformerRecipe
 from ..reports.figures import attention_map
 
 _SMALL = (  # noqa: SIM905

@@ -10,7 +10,7 @@ from ...data.errors import UserError
 from ...data.io.paths import as_path
 from ...zoo.configs.search import Search
 from ..engine import messages
-from ..recipes.settings import as_cell
+from ..recipes.settings import format_value
 
 SearchFlags = Annotated[Search, tyro.conf.arg(name="")]
 Precision = Annotated[
@@ -69,7 +69,7 @@ def print_scores(json: bool, scores: dict[str, Any]) -> None:
         return
     for name, value in scores.items():
         for inner, cell in value.items() if isinstance(value, dict) else [(None, value)]:
-            print_row(name if inner is None else f"{name} {inner}", as_cell(cell))
+            print_row(name if inner is None else f"{name} {inner}", format_value(cell))
 
 
 def print_row(*cells: str) -> None:

@@ -14,7 +14,7 @@ from ...data.errors import UserError
 from ...data.readers.labelled import read_labelled
 from ...data.readers.ratings import RatedPair, read_ratings
 from ...data.readers.splits import take_split
-from ..metrics.vector_scores import correlations
+from ..metrics.label_scores import correlations
 
 _FOLDS = 10
 

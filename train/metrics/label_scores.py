@@ -1,4 +1,4 @@
-"""How predicted labels, numbers and answers compare with the true ones."""
+"""Metrics for classification, regression and question answering."""
 
 import logging
 import math
@@ -6,7 +6,6 @@ import re
 import string
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import regex
@@ -14,11 +13,13 @@ import regex
 from ...data.errors import UserError
 from ...data.readers.labelled import normalize_label
 from ...data.scripts import has_unspaced_script, split_unspaced
-from .vector_scores import correlations
+from ...data.types import Json
 
 log = logging.getLogger("lexax")
 
-_MOST_POSITIVE = 0.7
+type Labels = Sequence[str] | Sequence[float]
+
+_MAX_POSITIVE_SHARE = 0.7
 _POSITIVE = "1", "1.0", "positive", "pos", "yes", "true", "equivalent", "duplicate", "entailment", "acceptable"
 
 
@@ -34,7 +35,7 @@ def is_number(label: str) -> bool:
 
 
 def match_labels(known: Sequence[str], labels: Sequence[str], name: str, numbered: bool = False) -> list[str]:
-    """`labels` as the model spells them. 0, 1... stand for its classes if those are `numbered`, or no and yes."""
+    """`labels` in the model's spelling. 0, 1... index its classes if those are `numbered`, or are like no and yes."""
     spelling = {normalize_label(label).casefold(): label for label in known} | {label: label for label in known}
     numbers = {str(index): label for index, label in enumerate(known)}
     # A run's classes are merely in alphabetical order, which says nothing of how a file numbers them.
@@ -43,68 +44,76 @@ def match_labels(known: Sequence[str], labels: Sequence[str], name: str, numbere
         log.info(f"{name}: taking {', '.join(f'{index} for {label}' for index, label in numbers.items())}")
         spelling = numbers
     spelled = [spelling.get(label) or spelling.get(normalize_label(label).casefold(), label) for label in labels]
-    if strange := sorted(set(spelled) - set(known)):
-        problem = f"{name} has labels that the model lacks, such as {strange[0]!r}; its own are {', '.join(known[:10])}"
-        if len(strange) == len(set(spelled)):
+    if unknown := sorted(set(spelled) - set(known)):
+        problem = f"{name} has labels that the model lacks, such as {unknown[0]!r}; its own are {', '.join(known[:10])}"
+        if len(unknown) == len(set(spelled)):
             raise UserError(problem)
         log.warning(f"{problem}. They count as mistakes")
     return spelled
 
 
-def label_scores(known: Sequence[str] | None, predicted: Sequence[Any], truth: Sequence[Any]) -> dict[str, Any]:
+def label_scores(known: Sequence[str] | None, predicted: Labels, truth: Labels) -> dict[str, Json]:
     """`known` are the model's classes, or None if it predicts numbers.
 
-    Two classes also get an F1: that of the one named as positive, unless it is by far the commoner; else the rarer's.
+    With two classes, `f1` is for the one with a positive name, unless it is a large majority; otherwise the rarer one.
     """
     if known is None:
         error = float(np.square(np.subtract(predicted, truth)).mean())
         return correlations(np.array(predicted), np.array(truth)) | {"mean_squared_error": error}
-    labels, (right, true, said), total = *_tallies(predicted, truth), len(truth)
-    f1, spread = 2 * right / (true + said), float(total**2 - true @ true) * float(total**2 - said @ said)
-    figures = {
+    labels, (right, true, guessed), total = *_counts(predicted, truth), len(truth)
+    f1, spread = 2 * right / (true + guessed), float(total**2 - true @ true) * float(total**2 - guessed @ guessed)
+    scores = {
         "accuracy": right.sum() / total,
         "macro_f1": f1.mean(),
-        "matthews": spread and (right.sum() * total - true @ said) / spread**0.5,
+        "matthews": spread and (right.sum() * total - true @ guessed) / spread**0.5,
     }
     if len(known) == 2:
         share = {label: true[labels.index(label)] / total if label in labels else 0 for label in known}
-        named = (label for label in known if label.lower() in _POSITIVE and share[label] <= _MOST_POSITIVE)
+        named = (label for label in known if label.lower() in _POSITIVE and share[label] <= _MAX_POSITIVE_SHARE)
         positive = next(named, min(reversed(known), key=share.__getitem__))
-        figures["f1"] = f1[labels.index(positive)] if positive in labels else 0
-    return {name: float(value) for name, value in figures.items()}
+        scores["f1"] = f1[labels.index(positive)] if positive in labels else 0
+    return {name: float(value) for name, value in scores.items()}
 
 
-def full_label_scores(known: Sequence[str] | None, predicted: Sequence[Any], truth: Sequence[Any]) -> dict[str, Any]:
-    """With each class's own. `confusion[true][predicted]` is a count, and is left out where it is 0."""
+def full_label_scores(known: Sequence[str] | None, predicted: Labels, truth: Labels) -> dict[str, Json]:
+    """`label_scores`, with scores per class. `confusion[true][predicted]` is a count, and is left out where it is 0."""
     scores = label_scores(known, predicted, truth) | {"examples": len(truth)}
     if known is None:
         return scores
-    labels, counts = _tallies(predicted, truth)
+    labels, counts = _counts(predicted, truth)
     sums = zip(labels, *counts.tolist(), strict=True)
     scores["per_class"] = {
         label: {
-            "precision": right / max(said, 1),
+            "precision": right / max(guessed, 1),
             "recall": right / max(true, 1),
-            "f1": 2 * right / (true + said),
+            "f1": 2 * right / (true + guessed),
             "examples": true,
         }
-        for label, right, true, said in sums
+        for label, right, true, guessed in sums
     }
-    confusion: dict[str, dict[str, int]] = {label: {} for label in labels}
-    for (true, said), count in sorted(Counter(zip(truth, predicted, strict=True)).items()):
-        confusion[true][said] = count
+    confusion: dict[object, dict[object, int]] = {label: {} for label in labels}
+    for (true, guessed), count in sorted(Counter(zip(truth, predicted, strict=True)).items()):
+        confusion[true][guessed] = count
     return scores | {"confusion": confusion}
 
 
-def _tallies(predicted: Sequence[str], truth: Sequence[str]) -> tuple[list[str], np.ndarray]:
-    """The labels, and three rows: how often each is rightly predicted, is true, and is predicted."""
-    right = (true for true, said in zip(truth, predicted, strict=True) if true == said)
-    labels, counters = sorted({*truth, *predicted}), map(Counter, (right, truth, predicted))
+def correlations(predicted: np.ndarray, truth: np.ndarray) -> dict[str, float | None]:
+    from scipy.stats import pearsonr, spearmanr  # Slow to import, and training seldom needs it.
+
+    if len(truth) < 2 or not np.ptp(predicted) or not np.ptp(truth):
+        return {"spearman": None, "pearson": None}
+    return {"spearman": float(spearmanr(predicted, truth)[0]), "pearson": float(pearsonr(predicted, truth)[0])}
+
+
+def _counts(predicted: Labels, truth: Labels) -> tuple[list[str], np.ndarray]:
+    """The labels, and three rows of counts for each: true positives, true examples and predictions."""
+    right = (true for true, guessed in zip(truth, predicted, strict=True) if true == guessed)
+    labels, counters = sorted(map(str, {*truth, *predicted})), map(Counter, (right, truth, predicted))
     return labels, np.array([[counter[label] for label in labels] for counter in counters], np.int64)
 
 
 def answer_scores(answers: Sequence[str], references: Sequence[Sequence[str]]) -> dict[str, float]:
-    """SQuAD's exact match and F1 in percent, each against the best reference. Case, punctuation and articles aside."""
+    """SQuAD's exact match and F1 in percent, each against the best reference. Ignores case, punctuation, articles."""
 
     def words(text: str) -> list[str]:
         text = text.lower().translate(dict.fromkeys(map(ord, string.punctuation)))

@@ -1,18 +1,17 @@
-"""How outputs compare with their references: BLEU and chrF from sacreBLEU, and ROUGE from rouge-score."""
+"""BLEU and chrF from sacreBLEU, and ROUGE from rouge-score. Both are imported on first use, to start faster."""
 
 import functools
 from collections.abc import Sequence
 from itertools import zip_longest
-from typing import Any
 
 import numpy as np
 import regex
-import sacrebleu
 
 from ...data.scripts import UNSPACED, split_unspaced
+from ...data.types import Json
 
 References = Sequence[Sequence[str]]
-"""For each output, one or more, as they were written."""
+"""One or more untokenized references for each output."""
 
 _LENGTH_GROUPS, _SMALLEST_GROUP = 6, 20
 _ROUGES = "rouge1", "rouge2", "rougeL"
@@ -27,8 +26,10 @@ def bleu_tokenizer_for(references: References) -> str:
 
 def overlap_scores(
     outputs: Sequence[str], references: References, lowercase: bool = False, tokenize: str | None = None
-) -> dict[str, Any]:
+) -> dict[str, Json]:
     """BLEU with its parts, and chrF. `precisions` are for 1- to 4-grams, in percent and unsmoothed."""
+    import sacrebleu
+
     tokenize = tokenize or bleu_tokenizer_for(references)
     bleu, streams = sacrebleu.BLEU(lowercase, force=True, tokenize=tokenize), _streams(references)
     score = bleu.corpus_score(outputs, streams)
@@ -45,6 +46,8 @@ def bleu_by_length(
     sources: Sequence[str], outputs: Sequence[str], references: References, lowercase: bool, tokenize: str
 ) -> list[tuple[float, float]]:
     """The mean source length in words and the BLEU of each of a few groups of about equal size, shortest first."""
+    import sacrebleu
+
     bleu = sacrebleu.BLEU(lowercase, force=True, tokenize=tokenize)
     lengths = np.array([len(source.split()) for source in sources])
     count = max(1, min(_LENGTH_GROUPS, len(sources) // _SMALLEST_GROUP))
@@ -60,14 +63,14 @@ def bleu_by_length(
 
 def rouge_scores(outputs: Sequence[str], references: References) -> dict[str, float]:
     """Mean F1 in percent, each against the output's best reference, ignoring case and with English words stemmed."""
-    from rouge_score.rouge_scorer import RougeScorer  # Slow to import, and training never needs it.
+    from rouge_score.rouge_scorer import RougeScorer
 
-    scorer = RougeScorer(_ROUGES, tokenizer=_WordsOfAnyScript())
+    scorer = RougeScorer(_ROUGES, tokenizer=_UnicodeTokenizer())
     scores = [scorer.score_multi(several, output) for output, several in zip(outputs, references, strict=True)]
     return {name: 100 * float(np.mean([score[name].fmeasure for score in scores])) for name in _ROUGES}
 
 
-class _WordsOfAnyScript:
+class _UnicodeTokenizer:
     """rouge-score's own tokenizer drops every letter outside ASCII."""
 
     def __init__(self) -> None:
@@ -80,6 +83,6 @@ class _WordsOfAnyScript:
         return [self._stem(word) if len(word) > 3 and word.isascii() else word for word in words]
 
 
-def _streams(references: References) -> list[Any]:
+def _streams(references: References) -> list[Sequence[str]]:
     """sacreBLEU takes all first references, then all second ones, with None where an output has fewer."""
     return list(zip_longest(*([each for each in several if each.strip()] or [""] for several in references)))

@@ -8,11 +8,12 @@ import numpy as np
 from ...data.readers.ratings import Analogy, RatedPair
 from ...zoo.vectors.search import nearest, normalized
 from ...zoo.vectors.words import WordVectors
+from .label_scores import correlations
 
 _ANALOGY_VOCABULARY = 30_000
 
 
-def analogy_scores(vectors: WordVectors, questions: Sequence[Analogy]) -> dict[str, Any]:
+def analogy_scores(vectors: WordVectors, questions: Sequence[Analogy]) -> dict[str, float | None]:
     """For each `a b c d`, whether `d` is nearest to `b - a + c` among the 30,000 most frequent words, in any case.
 
     Sections whose names start with `gram` are the syntactic ones.
@@ -36,8 +37,8 @@ def analogy_scores(vectors: WordVectors, questions: Sequence[Analogy]) -> dict[s
     return shares | {"coverage": float(covered.mean())}
 
 
-def word_pair_scores(vectors: WordVectors, pairs: Sequence[RatedPair]) -> dict[str, Any]:
-    """How cosines agree with people's ratings, over the pairs whose words have vectors in any letter case."""
+def word_pair_scores(vectors: WordVectors, pairs: Sequence[RatedPair]) -> dict[str, float | None]:
+    """The correlation of cosines with ratings, over the pairs whose words have vectors in any letter case."""
     index = _index_ignoring_case(vectors.index_to_key)
     known = np.array([pair.first.lower() in index and pair.second.lower() in index for pair in pairs])
 
@@ -48,33 +49,27 @@ def word_pair_scores(vectors: WordVectors, pairs: Sequence[RatedPair]) -> dict[s
 
     first, second = np.array([(vector(pair.first), vector(pair.second)) for pair in pairs]).swapaxes(0, 1)
     scored = first.any(1) & second.any(1)
-    figures = _agreement(first, second, pairs, scored) | {"coverage": float(scored.mean())}
+    scores = _correlate(first, second, pairs, scored) | {"coverage": float(scored.mean())}
     if (scored != known).any():
-        figures["spearman_in_vocabulary"] = _agreement(first, second, pairs, known)["spearman"]
-    return figures
+        scores["spearman_in_vocabulary"] = _correlate(first, second, pairs, known)["spearman"]
+    return scores
 
 
-def sentence_pair_scores(model: Any, pairs: Sequence[RatedPair]) -> dict[str, Any]:
-    """The same over all pairs. A sentence with no vector has a cosine of 0 with everything."""
+def sentence_pair_scores(model: Any, pairs: Sequence[RatedPair]) -> dict[str, float | None]:
+    """The correlation of cosines with ratings. A sentence with no vector has a cosine of 0 with everything."""
     vectors = model.embed([sentence for pair in pairs for sentence in (pair.first, pair.second)])
     first, second = vectors[::2], vectors[1::2]
-    figures = _agreement(first, second, pairs, np.ones(len(pairs), bool))
-    figures["coverage"] = float((first.any(1) & second.any(1)).mean())
+    scores = _correlate(first, second, pairs, np.ones(len(pairs), bool))
+    scores["coverage"] = float((first.any(1) & second.any(1)).mean())
     if hasattr(model, "encode"):
         tokens = [token for pair in pairs for token in f"{pair.first} {pair.second}".split()]
-        figures["token_coverage"] = float((model.encode(tokens).lengths > 0).mean())
-    return figures
+        scores["token_coverage"] = float((model.encode(tokens).lengths > 0).mean())
+    return scores
 
 
-def correlations(predicted: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
-    from scipy.stats import pearsonr, spearmanr  # Slow to import, and training seldom needs it.
-
-    if len(truth) < 2 or not np.ptp(predicted) or not np.ptp(truth):
-        return {"spearman": None, "pearson": None}
-    return {"spearman": float(spearmanr(predicted, truth)[0]), "pearson": float(pearsonr(predicted, truth)[0])}
-
-
-def _agreement(first: np.ndarray, second: np.ndarray, pairs: Sequence[RatedPair], chosen: np.ndarray) -> dict[str, Any]:
+def _correlate(
+    first: np.ndarray, second: np.ndarray, pairs: Sequence[RatedPair], chosen: np.ndarray
+) -> dict[str, float | None]:
     cosines = (normalized(first) * normalized(second)).sum(1)
     return correlations(cosines[chosen], np.array([pair.rating for pair in pairs])[chosen])
 

@@ -29,7 +29,7 @@ def choose(recipe: NetworkRecipe, tokens_per_epoch: int, devices: int) -> tuple[
     """
     cpu_steps = (recipe.epochs or recipe.default_epochs) * tokens_per_epoch / recipe.cpu_batch_tokens
     critical = (cpu_steps / _STEPS_PER_GROWTH) ** 0.5
-    most = min(filling(recipe, devices) // recipe.cpu_batch_tokens, critical, cpu_steps / recipe.fewest_steps)
+    most = min(filling(recipe, devices) // recipe.cpu_batch_tokens, critical, cpu_steps / recipe.min_steps)
     growth = 2 ** int(math.log2(max(most, 1)))
     return growth * recipe.cpu_batch_tokens, round(recipe.default_epochs * (1 + (growth - 1) / (critical + 2)))
 
@@ -38,7 +38,7 @@ def resolve_batch_size[Settled: NetworkRecipe](
     recipe: Settled, config: Any, tokens_per_epoch: int, devices: int, saved: dict[str, Any] | None
 ) -> Settled:
     """`recipe` with no setting of its batch or its optimizer left open. `saved` is the config of a run that resumes."""
-    optimizer = recipe.settled_optimizer(config)
+    optimizer = recipe.resolve_optimizer(config)
     if saved:
         tokens = saved["chosen"].get("batch_tokens") or saved["settings"]["batch_tokens"] or recipe.cpu_batch_tokens
         rate = saved["chosen"].get("optimizer.learning_rate", optimizer.learning_rate)

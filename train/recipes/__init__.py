@@ -1,6 +1,6 @@
 """The list of recipes. A bare name is sized for a laptop; a suffix names a preset."""
 
-from . import captions, labels, pretrained, recurrent, transformer, vectors
+from . import captions, labels, pretrained, recurrent, translation, vectors
 from .base import Recipe
 
 RECIPES: dict[str, Recipe] = {
@@ -19,10 +19,10 @@ RECIPES: dict[str, Recipe] = {
     "text-cnn": labels.TextCNNRecipe(),
     "show-tell": captions.ShowTellRecipe(),
     "show-attend-tell": captions.ShowAttendTellRecipe(),
-    "transformer": transformer.TransformerRecipe(),
-    "transformer-tiny": transformer.TINY,
-    "transformer-base": transformer.BASE,
-    "transformer-big": transformer.BIG,
+    "transformer": translation.TransformerRecipe(),
+    "transformer-tiny": translation.TINY,
+    "transformer-base": translation.BASE,
+    "transformer-big": translation.BIG,
     "bert": pretrained.BertRecipe(),
     "bert-base": pretrained.BERT_BASE,
     "bert-classify": pretrained.BertClassifyRecipe(),

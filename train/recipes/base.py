@@ -1,12 +1,23 @@
 """Settings that recipes share. Nothing in this package imports jax."""
 
 import re
-from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal
+from dataclasses import Field, dataclass, field, replace
+from typing import ClassVar, Literal, Protocol
 
 from ...zoo.configs.checks import SettingError, require_not_negative, require_positive
 
 MESH_AXES = "data", "fsdp", "tensor"
+
+
+class Settings(Protocol):
+    """Any dataclass of settings."""
+
+    __dataclass_fields__: ClassVar[dict[str, Field]]
+
+
+class ModelConfig(Settings, Protocol):
+    @property
+    def dim(self) -> int: ...
 
 
 def parse_mesh(setting: str) -> dict[str, int | None]:
@@ -22,31 +33,31 @@ def parse_mesh(setting: str) -> dict[str, int | None]:
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """How long and where a run goes, and what it records. All but the seed may change when it resumes."""
+    """A run's length, devices and logging. All but the seed may change when it resumes."""
 
     epochs: int | None = None
     """Train for this many passes over the data. Give at most one of epochs, steps and minutes."""
     steps: int | None = None
     """Train for this many steps."""
     minutes: float | None = None
-    """Train for about this long. A short calibration turns it into steps."""
+    """Train for about this long. A few timed steps convert it into a number of steps."""
     seed: int = 0
     device: Literal["cpu", "gpu", "tpu"] | None = None
-    """Fail unless this kind of device is there. By default JAX chooses."""
+    """Fail unless this kind of device is available. By default JAX chooses."""
     devices: int | None = None
     """Use only this many devices."""
     mesh: str | None = None
-    """How devices share the work: data, fsdp or tensor, or sizes such as fsdp,tensor=4. By default data."""
+    """How to split the work over devices: data, fsdp or tensor, or sizes such as fsdp,tensor=4. By default data."""
     cluster: str | None = None
     """For several hosts: tpu, slurm, or the first host's ADDRESS:PORT."""
     hosts: int | None = None
-    """With an address, how many hosts there are."""
+    """With an address in --cluster, the number of hosts."""
     host: int | None = None
-    """With an address, which of them this is, from 0."""
+    """With an address in --cluster, this host's index, from 0."""
     join_seconds: float = 300
     """How long to wait for all hosts to start."""
     dry_run: bool = False
-    """Give the parameters, the FLOPs of a step and the memory of a device, and train nothing."""
+    """Print the parameter count, FLOPs per step and memory per device, and do not train."""
     profile: bool = False
     """Write a JAX trace of a few steps into the run's tensorboard folder."""
     log_every: int = 20
@@ -76,11 +87,11 @@ class DenseOptions(Options):
     eval_every: int | None = None
     """Steps between validations. By default an eighth of the run, from 100 to 2,000."""
     patience: int | None = None
-    """Stop after this many validations in a row bring no better score."""
+    """Early stopping: stop after this many validations in a row with no better score."""
     accumulate: int | None = None
-    """Take each batch in this many pieces, to save memory. By default a recipe takes as few as fit."""
+    """Accumulate gradients over this many microbatches, to save memory. By default as few as fit."""
     remat: bool = False
-    """Compute each layer again in the backward pass, to save memory."""
+    """Gradient checkpointing: recompute each layer in the backward pass, to save memory."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -93,38 +104,45 @@ class Recipe(Options):
     expects: ClassVar[str]
     """What --data is."""
     task: ClassVar[str]
-    """The module in `train/tasks` whose `prepare` turns the recipe and its data into a job."""
+    """The key in `tasks.registry.TASKS` of the function that turns the recipe and its data into a job."""
+    module_class: ClassVar[type | None] = None
+    """Set by `train.register`. Otherwise the type of `model` decides the Flax module."""
 
     encoding: str = "utf-8"
     """The encoding of the data files."""
     fields: tuple[str, ...] = ()
     """The columns to read, by name or by number from 1. a+b joins two into one text."""
     init: str | None = None
-    """Start from these word vectors, a run folder or a file; or from a run of the same model."""
+    """Initialize from word vectors (a run folder or a file), or from a run of the same model."""
     freeze: bool = False
-    """Keep the word vectors that come from --init as they are."""
+    """Do not train the word vectors that come from --init."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.freeze and self.init is None:
             raise SettingError("freeze needs word vectors from init")
 
+    @property
+    def corpus_kind(self) -> Literal["text", "pairs"] | None:
+        """What `lexax tokenize` reads for this recipe, or None if it cannot tokenize in advance."""
+        return None
+
 
 @dataclass(frozen=True)
 class Optimizer:
     kind: Literal["muon", "adamw"] = "muon"
-    """Muon trains the layers' matrices, and AdamW the rest; or AdamW trains everything."""
+    """muon: Muon for the layers' matrices and AdamW for the rest. adamw: AdamW for everything."""
     learning_rate: float | None = None
-    """The peak, at the end of the warm-up. By default the recipe's own, raised if a larger batch is chosen."""
+    """The peak learning rate. By default the recipe's own, scaled up if the default batch size grows."""
     schedule: Literal["linear", "inverse-sqrt"] = "linear"
-    """After the warm-up: down to zero at the run's end, or as 1 / sqrt(step)."""
+    """The decay after warmup: linear to zero at the last step, or as 1 / sqrt(step)."""
     warmup: int = 100
-    """Steps. A linear schedule uses at most a tenth of the run."""
+    """Warmup steps. A linear schedule uses at most a tenth of the run."""
     weight_decay: float = 0.1
     clip: float = 1.0
-    """The largest gradient norm, or 0 for no clipping."""
+    """Clip the gradient to this norm. 0 turns clipping off."""
     average: float = 0.05
-    """The model is a running mean of the weights over about this share of the steps, or with 0 the last weights."""
+    """Keep a moving average of the weights over about this fraction of the steps. 0 keeps the last weights."""
 
     def __post_init__(self) -> None:
         require_positive(self, "learning_rate")
@@ -134,29 +152,37 @@ class Optimizer:
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkRecipe(Recipe, DenseOptions):
-    """A recipe that trains by a loss and an optimizer."""
+    """A recipe that trains a network with a loss and an optimizer."""
 
     default_epochs: ClassVar[int]
-    fewest_steps: ClassVar[int] = 400
-    """In a run with no budget, however small its data."""
+    min_steps: ClassVar[int] = 400
+    """The shortest default run, however small the data."""
     cpu_batch_tokens: ClassVar[int] = 2048
     cpu_learning_rate: ClassVar[float] = 4e-3
 
-    model: Any
-    vocab: Any
+    model: ModelConfig
+    vocab: Settings
     optimizer: Optimizer = field(default_factory=Optimizer)
     batch_tokens: int | None = None
-    """Tokens in a batch, on its wider side, over all devices. By default what suits the devices and the data."""
+    """Batch size in tokens over all devices (for pairs, of the longer side). By default chosen from the data."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the operands of matrix products in training. Auto is bfloat16 where the device has it."""
+    """The precision of matrix products in training. auto is bfloat16 where the device supports it."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive(self, "batch_tokens")
 
-    def default_steps(self, steps_per_epoch: int) -> int:
-        return max(self.default_epochs * steps_per_epoch, self.fewest_steps)
+    @property
+    def lora_rank(self) -> int:
+        return 0
 
-    def settled_optimizer(self, config: Any) -> Optimizer:
+    def training_length(self, max_length: int, default: int | None = None) -> int:
+        """The sequence length to train on, for a model that reads at most `max_length` tokens."""
+        return min(default or max_length, max_length)
+
+    def default_steps(self, steps_per_epoch: int) -> int:
+        return max(self.default_epochs * steps_per_epoch, self.min_steps)
+
+    def resolve_optimizer(self, config: ModelConfig) -> Optimizer:
         """`config` is the model's, which may have come from --init."""
         return replace(self.optimizer, learning_rate=self.optimizer.learning_rate or self.cpu_learning_rate)

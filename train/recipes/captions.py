@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ...zoo.configs.captioning import ShowAttendTellConfig, ShowTellConfig
+from ...zoo.configs.captioning import CaptionConfig, ShowAttendTellConfig, ShowTellConfig
 from ...zoo.configs.checks import SettingError, require_not_negative
 from .base import NetworkRecipe
 from .text import Tokens
@@ -16,11 +16,12 @@ class CaptionRecipe(NetworkRecipe):
     task = "captioning"
     default_epochs = 4
 
+    model: CaptionConfig
     vocab: Tokens = field(default_factory=lambda: Tokens(size=3000))
     encoder: str = "microsoft/resnet-50"
-    """A ResNet's Hugging Face name or folder; or `small`, a small CNN that trains from nothing."""
+    """A ResNet's Hugging Face name or folder; or `small`, a small CNN that trains from scratch."""
     tune_encoder: bool = False
-    """Train the ResNet too, slowly. Otherwise its features are computed once, and cached."""
+    """Also fine-tune the ResNet, at a low learning rate. Otherwise its features are computed once, and cached."""
     label_smoothing: float = 0.1
 
     def __post_init__(self) -> None:
@@ -31,7 +32,7 @@ class CaptionRecipe(NetworkRecipe):
 
     @property
     def cpu_batch_tokens(self) -> int:  # type: ignore[override]
-        return 256 if self.tune_encoder else 2048  # A ResNet that trains takes much memory.
+        return 256 if self.tune_encoder else 2048  # Fine-tuning a ResNet takes much memory.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +52,7 @@ class ShowAttendTellRecipe(CaptionRecipe):
 
     model: ShowAttendTellConfig = field(default_factory=ShowAttendTellConfig)
     doubly_stochastic: float = 0.2
-    """The weight of the penalty for attending to some places more than to others, over a whole caption."""
+    """The weight of the penalty that spreads attention evenly over the image, across a caption."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -12,11 +12,11 @@ from .text import Tokens
 @dataclass(frozen=True, kw_only=True)
 class LabelRecipe(NetworkRecipe):
     predict: Literal["class", "number"] | None = None
-    """By default a number if the labels are numbers and some are not whole."""
+    """By default a number if the labels are numbers and some are not integers."""
     metric: Literal["accuracy", "f1", "macro_f1", "matthews", "pearson", "spearman"] | None = None
-    """What picks the best checkpoint. By default a GLUE task's own, or else accuracy or spearman."""
+    """The metric that picks the best checkpoint. By default a GLUE task's own, or else accuracy or spearman."""
     folds: int | None = None
-    """After training, also score these settings by cross-validation in this many folds."""
+    """After training, also score these settings by cross-validation with this many folds."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -25,36 +25,36 @@ class LabelRecipe(NetworkRecipe):
 
 
 @dataclass(frozen=True)
-class Terms(Tokens):
+class ClassifierTokens(Tokens):
     kind: Literal["bpe", "char", "word"] = "word"
-    """Byte pairs, characters or words."""
+    """Byte-pair encoding, characters or words."""
     size: int = 30_000
-    """The most tokens in the vocabulary."""
+    """The maximum vocabulary size."""
     lowercase: bool = True
     split_punctuation: bool = True
-    """Make punctuation a word of its own."""
+    """Split punctuation into separate tokens."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class TextCNNRecipe(LabelRecipe):
-    """A convolutional classifier. Trains for 4 epochs, and at least 1,000 steps, unless told otherwise."""
+    """A convolutional classifier. Trains for 4 epochs, and at least 1,000 steps."""
 
     paper = "Kim 2014"
     expects = "labelled text: a table, JSON lines, __label__ lines, or a file or folder for each class"
     task = "text_cnn"
     default_epochs = 4
-    fewest_steps = 1000
+    min_steps = 1000
     cpu_batch_tokens = 512
     cpu_learning_rate = 1.5e-3
 
     model: TextCNNConfig = field(default_factory=TextCNNConfig)
-    vocab: Terms = field(default_factory=Terms)
+    vocab: ClassifierTokens = field(default_factory=ClassifierTokens)
     optimizer: Optimizer = field(default_factory=lambda: Optimizer(average=0.0))
     word_dropout: float = 0.1
-    """The share of tokens that training replaces by the unknown word."""
+    """The fraction of tokens replaced by the unknown token in training."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_not_negative(self, "word_dropout", below=1)
         if self.model.embedding == "two-channel" and (self.init is None or self.freeze):
-            raise SettingError("two channels need init, and no freeze: one keeps its word vectors, and one tunes them")
+            raise SettingError("two channels need init, and no freeze: one is frozen, and one is fine-tuned")

@@ -1,34 +1,35 @@
-"""BERT and GPT-2, from nothing or from --init."""
+"""BERT and GPT-2, from scratch or fine-tuned from --init."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
+from ...data.errors import UserError
 from ...zoo.configs.bert import BertConfig
 from ...zoo.configs.checks import SettingError, require_not_negative, require_positive
 from ...zoo.configs.gpt2 import GPT2Config
-from .base import NetworkRecipe, Optimizer
+from .base import ModelConfig, NetworkRecipe, Optimizer
 from .labels import LabelRecipe
 from .text import TextRecipe, Tokens
 
 
 @dataclass(frozen=True)
-class OpenOptimizer(Optimizer):
-    """What suits new weights would wreck trained ones, so the kind is left open too."""
+class TunableOptimizer(Optimizer):
+    """Settings for training from scratch would ruin pretrained weights, so the defaults depend on --init."""
 
     kind: Literal["muon", "adamw"] | None = None  # type: ignore[assignment]
-    """By default Muon, with AdamW for what is not a matrix; or with --init, AdamW for everything."""
+    """By default muon (with AdamW for all but matrices) from scratch, and adamw with --init."""
     learning_rate: float | None = None
-    """The peak. By default it falls with the width; with --init it is 5e-5 at 768, and ten times that for adapters."""
+    """The peak learning rate. By default it falls with the width: with --init 5e-5 at 768, and 10x for LoRA."""
     average: float = 0.0
-    """The model is a running mean of the weights over about this share of the steps, or with 0 the last weights."""
+    """Keep a moving average of the weights over about this fraction of the steps. 0 keeps the last weights."""
 
 
 @dataclass(frozen=True)
 class WordPieces:
     size: int = 8000
-    """The most tokens in the vocabulary."""
+    """The maximum vocabulary size."""
     min_count: int = 2
-    """Learn no token that is seen fewer times than this."""
+    """Leave out tokens seen fewer times than this."""
     lowercase: bool = True
 
     def __post_init__(self) -> None:
@@ -39,16 +40,17 @@ class WordPieces:
 
 @dataclass(frozen=True, kw_only=True)
 class TunableRecipe(NetworkRecipe):
-    fresh_rate: ClassVar[float]
-    """Muon's learning rate for new weights, times the width."""
+    scratch_learning_rate: ClassVar[float]
+    """Muon's learning rate from scratch, times the width."""
 
-    optimizer: OpenOptimizer = field(default_factory=OpenOptimizer)
+    model: BertConfig | GPT2Config
+    optimizer: TunableOptimizer = field(default_factory=TunableOptimizer)
     init: str | None = None
-    """Start from this run, or this Hugging Face name or folder, with its sizes and its vocabulary."""
+    """Fine-tune this run, or this Hugging Face name or folder. Its sizes and vocabulary are used."""
     lora: int = 0
-    """Freeze --init, and train adapters of this rank on its attention's queries and values."""
+    """Freeze --init, and train LoRA adapters of this rank on the attention's queries and values."""
     length: int | None = None
-    """Train on at most this many tokens at a stretch, if fewer than the model can read."""
+    """The sequence length in training, if shorter than the model's maximum."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -58,19 +60,28 @@ class TunableRecipe(NetworkRecipe):
         if self.length is not None and self.length < 8:
             raise SettingError(f"length must be at least 8, not {self.length}")
 
-    def settled_optimizer(self, config: Any) -> Optimizer:
+    @property
+    def lora_rank(self) -> int:
+        return self.lora
+
+    def training_length(self, max_length: int, default: int | None = None) -> int:
+        if self.length and self.length > max_length:
+            raise UserError(f"--length is {self.length}, but the model reads at most {max_length} tokens")
+        return self.length or super().training_length(max_length, default)
+
+    def resolve_optimizer(self, config: ModelConfig) -> Optimizer:
         kind = self.optimizer.kind or ("adamw" if self.init else "muon")
         # Adam moves every weight by about the rate, so a layer's output moves in proportion to its width.
         tuning = 5e-5 * 768 / config.dim * (10 if self.lora else 1)
-        fresh = (1.0 if kind == "muon" else 0.25) * self.fresh_rate / max(config.dim, 128)
-        rate = self.optimizer.learning_rate or (tuning if self.init else fresh)
+        scratch = (1.0 if kind == "muon" else 0.25) * self.scratch_learning_rate / max(config.dim, 128)
+        rate = self.optimizer.learning_rate or (tuning if self.init else scratch)
         return replace(self.optimizer, kind=kind, learning_rate=rate)
 
 
 @dataclass(frozen=True, kw_only=True)
 class EncoderRecipe(TunableRecipe):
     paper = "Devlin et al. 2019"
-    fresh_rate = 0.5
+    scratch_learning_rate = 0.5
 
     model: BertConfig = field(default_factory=BertConfig)
     vocab: WordPieces = field(default_factory=WordPieces)
@@ -78,7 +89,7 @@ class EncoderRecipe(TunableRecipe):
 
 @dataclass(frozen=True, kw_only=True)
 class BertRecipe(EncoderRecipe):
-    """BERT's pretraining, on masked words. Trains for 1 epoch, and at least 400 steps, unless told otherwise."""
+    """BERT pretraining, by masked language modelling. Trains for 1 epoch, and at least 400 steps."""
 
     expects = "running text, or documents"
     task = "masked_lm"
@@ -86,21 +97,25 @@ class BertRecipe(EncoderRecipe):
 
     model: BertConfig = field(default_factory=lambda: BertConfig(dropout=0.0))
     next_sentence: bool = False
-    """Also learn whether the second of two texts follows the first."""
+    """Also train on next-sentence prediction."""
+
+    @property
+    def corpus_kind(self) -> Literal["text"]:
+        return "text"
 
 
 class TaskDefault(float):
-    """A default that the task may change, unlike the same number from the user."""
+    """Marks a default, which the task may change. The same number from the user is kept."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class BertClassifyRecipe(EncoderRecipe, LabelRecipe):
-    """A class or a number for a text or a pair. Trains for 3 epochs, and at least 60 steps, unless told otherwise."""
+    """Classification or regression on texts or pairs. Trains for 3 epochs, and at least 60 steps."""
 
     expects = "labelled text or pairs, or a GLUE task's folder; with --init MODEL"
     task = "classification"
     default_epochs = 3
-    fewest_steps = 60
+    min_steps = 60
     cpu_batch_tokens = 1024
 
     model: BertConfig = field(default_factory=lambda: BertConfig(dropout=TaskDefault(BertConfig.dropout)))
@@ -108,35 +123,39 @@ class BertClassifyRecipe(EncoderRecipe, LabelRecipe):
 
 @dataclass(frozen=True, kw_only=True)
 class BertQARecipe(EncoderRecipe):
-    """The span of a context that answers a question. Trains for 2 epochs, and at least 60 steps."""
+    """Extractive question answering. Trains for 2 epochs, and at least 60 steps."""
 
     expects = "questions in the SQuAD format; with --init MODEL"
     task = "question_answering"
     default_epochs = 2
-    fewest_steps = 60
+    min_steps = 60
     cpu_batch_tokens = 1024
 
 
 @dataclass(frozen=True)
-class RunningTokens(Tokens):
+class GPT2Tokens(Tokens):
     kind: Literal["bpe", "char"] = "bpe"
-    """Byte pairs or characters."""
+    """Byte-pair encoding or characters."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class GPT2Recipe(TunableRecipe, TextRecipe):
-    """GPT-2, a Transformer language model. Trains for 3 epochs, and from nothing for at least 400 steps."""
+    """GPT-2, a Transformer language model. Trains for 3 epochs, and from scratch for at least 400 steps."""
 
     paper = "Radford et al. 2019"
     expects = "running text, or documents; or SOURCE TARGET with --learn pairs"
     task = "language_modelling"
     default_epochs = 3
-    fresh_rate = 1.0
+    scratch_learning_rate = 1.0
 
     model: GPT2Config = field(default_factory=GPT2Config)
-    vocab: RunningTokens = field(default_factory=RunningTokens)
+    vocab: GPT2Tokens = field(default_factory=GPT2Tokens)
     learn: Literal["text", "pairs"] | None = None
-    """Predict all of the text, which is the default; or read each source and predict only its target."""
+    """text (the default): predict every token. pairs: read each source as a prompt, and predict its target."""
+
+    @property
+    def corpus_kind(self) -> Literal["text", "pairs"]:
+        return self.learn or "text"
 
     def default_steps(self, steps_per_epoch: int) -> int:
         return self.default_epochs * steps_per_epoch if self.init else super().default_steps(steps_per_epoch)
@@ -145,13 +164,13 @@ class GPT2Recipe(TunableRecipe, TextRecipe):
 BERT_BASE = BertRecipe(
     model=BertConfig(dim=768, heads=12, layers=12, max_length=512),
     vocab=WordPieces(size=30_522),
-    optimizer=OpenOptimizer("adamw", 1e-4, warmup=10_000, weight_decay=0.01),
+    optimizer=TunableOptimizer("adamw", 1e-4, warmup=10_000, weight_decay=0.01),
     batch_tokens=131_072,
     next_sentence=True,
 )
 GPT2_SMALL = GPT2Recipe(
     model=GPT2Config(dim=768, heads=12, layers=12, context=1024, dropout=0.0),
-    vocab=RunningTokens(size=50_257),
-    optimizer=OpenOptimizer("adamw", 6e-4, warmup=700),
+    vocab=GPT2Tokens(size=50_257),
+    optimizer=TunableOptimizer("adamw", 6e-4, warmup=700),
     batch_tokens=524_288,
 )

@@ -19,12 +19,12 @@ from .translation import TranslationRecipe
 @dataclass(frozen=True, kw_only=True)
 class RecurrentTranslationRecipe(TranslationRecipe):
     batching: Literal["bucketed", "shuffled"] = "bucketed"
-    """One pair a row, among others of its length or at a single width."""
+    """bucketed: batch pairs of similar length. shuffled: pad all pairs to one length."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class SutskeverRecipe(RecurrentTranslationRecipe):
-    """One LSTM that reads the source and writes the target. Trains for 12 epochs, and at least 400 steps."""
+    """A sequence-to-sequence LSTM. Trains for 12 epochs, and at least 400 steps."""
 
     paper = "Sutskever et al. 2014"
 
@@ -33,7 +33,7 @@ class SutskeverRecipe(RecurrentTranslationRecipe):
 
 @dataclass(frozen=True, kw_only=True)
 class EncoderDecoderRecipe(RecurrentTranslationRecipe):
-    """A translator that sums up the source in one vector. Trains for 12 epochs, and at least 400 steps."""
+    """A translator that encodes the source in one vector. Trains for 12 epochs, and at least 400 steps."""
 
     paper = "Cho et al. 2014"
 
@@ -77,6 +77,10 @@ class RecurrentLMRecipe(TextRecipe):
 
     model: RecurrentLMConfig = field(default_factory=RecurrentLMConfig)
 
+    @property
+    def corpus_kind(self) -> Literal["text"]:
+        return "text"
+
 
 @dataclass(frozen=True, kw_only=True)
 class SkipThoughtRecipe(TextRecipe):
@@ -91,4 +95,4 @@ class SkipThoughtRecipe(TextRecipe):
     vocab: Tokens = field(default_factory=lambda: Tokens(lowercase=True))
     softmax: Softmax = field(default_factory=lambda: Softmax("sampled", candidates=1024))
     language: str = "en"
-    """The language's code, for splitting sentences."""
+    """The language code, for splitting sentences."""

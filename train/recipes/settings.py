@@ -6,9 +6,11 @@ import numbers
 import os
 from collections.abc import Iterable, Mapping
 from types import UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Literal, Union, get_args, get_origin, get_type_hints
 
 from ...data.errors import UserError
+from ...data.types import Json
+from .base import Settings
 
 
 def flag(name: str) -> str:
@@ -21,24 +23,23 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     return f"; did you mean {close[0]}?" if close else ""
 
 
-def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
+def flatten(settings: Mapping[str, object], prefix: str = "") -> dict[str, Json]:
+    flat: dict[str, object] = {}
     for key, value in settings.items():
         name = prefix + key.replace("-", "_")
         flat |= flatten(value, f"{name}.") if isinstance(value, Mapping) else {name: value}
     return flat
 
 
-def override[Config](config: Config, settings: Mapping[str, Any], prefix: str = "") -> Config:
+def override[Config: Settings](config: Config, settings: Mapping[str, object], prefix: str = "") -> Config:
     """A copy with `settings` changed. `{"model.dim": 8}` and `{"model": {"dim": 8}}` mean the same."""
-    current: Any = config
     types, changes = get_type_hints(type(config)), {}
-    names = {field.name for field in dataclasses.fields(current)}
-    nested: dict[str, dict[str, Any]] = {}
+    names = {field.name for field in dataclasses.fields(config)}
+    nested: dict[str, dict[str, object]] = {}
     for name, value in flatten(settings).items():
         head, _, rest = name.partition(".")
         if head not in names or (rest and not dataclasses.is_dataclass(getattr(config, head))):
-            known = flatten(dataclasses.asdict(current), prefix)
+            known = flatten(dataclasses.asdict(config), prefix)
             raise UserError(f"there is no setting {prefix}{name}{suggestion(prefix + name, known)}")
         if rest:
             nested.setdefault(head, {})[rest] = value
@@ -47,12 +48,12 @@ def override[Config](config: Config, settings: Mapping[str, Any], prefix: str = 
     for head, inner in nested.items():
         changes[head] = override(changes.get(head, getattr(config, head)), inner, f"{prefix}{head}.")
     try:
-        return dataclasses.replace(current, **changes)
+        return dataclasses.replace(config, **changes)
     except ValueError as error:
         raise UserError(f"{prefix}{error}") from None
 
 
-def _checked(name: str, value: Any, expected: Any) -> Any:
+def _checked(name: str, value: object, expected: type | UnionType) -> Json:
     for option in get_args(expected) if get_origin(expected) in (Union, UnionType) else [expected]:
         if get_origin(option) is Literal:
             if value in get_args(option):
@@ -60,9 +61,12 @@ def _checked(name: str, value: Any, expected: Any) -> Any:
         elif get_origin(option) is tuple:
             if isinstance(value, str | list | tuple):
                 return (value,) if isinstance(value, str) else tuple(value)
-        elif option in (int, float):
-            if isinstance(value, numbers.Integral if option is int else numbers.Real) and not isinstance(value, bool):
-                return option(value)
+        elif isinstance(value, bool) and option is not bool:
+            continue
+        elif option is int and isinstance(value, numbers.Integral):
+            return int(value)
+        elif option is float and isinstance(value, numbers.Real):
+            return float(value)
         elif option is str and isinstance(value, os.PathLike):
             return os.fspath(value)
         elif isinstance(value, option):
@@ -71,7 +75,7 @@ def _checked(name: str, value: Any, expected: Any) -> Any:
     raise UserError(f"{name} must be {wanted}, not {value!r}")
 
 
-def differences(saved: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]:
+def differences(saved: Mapping[str, object], given: Mapping[str, object]) -> list[str]:
     """Each setting that differs, by name."""
     before, after = flatten(saved), flatten(given)
     return [
@@ -79,10 +83,10 @@ def differences(saved: Mapping[str, Any], given: Mapping[str, Any]) -> list[str]
     ]
 
 
-def as_cell(value: Any) -> str:
-    """A setting or a score, for people to read."""
+def format_value(value: object) -> str:
+    """Format a setting or a score for display."""
     if isinstance(value, dict):
-        return ", ".join(f"{name}: {as_cell(each)}" for name, each in value.items())
+        return ", ".join(f"{name}: {format_value(each)}" for name, each in value.items())
     if isinstance(value, list | tuple):
-        return (", " if any(isinstance(each, list | tuple) for each in value) else " ").join(map(as_cell, value))
+        return (", " if any(isinstance(each, list | tuple) for each in value) else " ").join(map(format_value, value))
     return f"{value:.4g}" if isinstance(value, float) else "" if value is None else str(value)

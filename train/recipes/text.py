@@ -1,4 +1,4 @@
-"""What every recipe that learns to write text has."""
+"""Settings of the recipes that generate text."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,11 +10,11 @@ from .base import NetworkRecipe
 @dataclass(frozen=True)
 class Tokens:
     kind: Literal["bpe", "char", "word"] = "bpe"
-    """Byte pairs, characters or whitespace-separated words. Source and target share one vocabulary."""
+    """Byte-pair encoding, characters or whitespace-separated words. Source and target share one vocabulary."""
     size: int = 8000
-    """The most tokens in the vocabulary."""
+    """The maximum vocabulary size."""
     min_count: int = 2
-    """Learn no token that is seen fewer times than this."""
+    """Leave out tokens seen fewer times than this."""
     lowercase: bool = False
 
     def __post_init__(self) -> None:
@@ -27,9 +27,9 @@ class Tokens:
 @dataclass(frozen=True)
 class Softmax:
     kind: Literal["exact", "sampled", "bucketed"] = "exact"
-    """Train against all tokens, random candidates, or those in one part of the corpus. Evaluation is always exact."""
+    """Train against all tokens, sampled ones, or those of one corpus partition. Evaluation is always exact."""
     candidates: int = 4096
-    """Tokens drawn for a step, or the most in a part's vocabulary."""
+    """Tokens sampled per step, or the maximum vocabulary of a partition."""
 
     def __post_init__(self) -> None:
         require_positive(self, "candidates")

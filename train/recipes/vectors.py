@@ -1,10 +1,10 @@
 """Vectors for words, sentences and documents."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from ...zoo.configs.checks import SettingError, require_not_negative, require_positive
-from ...zoo.configs.vectors import CBOWConfig, Doc2VecConfig, FastTextConfig, SIFConfig, SkipGramConfig
+from ...zoo.configs.vectors import CBOWConfig, Doc2VecConfig, FastTextConfig, SIFConfig, SkipGramConfig, VectorConfig
 from .base import Recipe
 
 
@@ -16,7 +16,7 @@ class Words:
     """Keep only this many of the most frequent words."""
     lowercase: bool = False
     split_punctuation: bool = False
-    """Make each punctuation mark a word of its own. Lists of tokens stay as given."""
+    """Split punctuation into separate tokens. Lists of tokens stay as given."""
 
     def __post_init__(self) -> None:
         require_positive(self, "min_count", "size")
@@ -31,23 +31,23 @@ class WindowRecipe(Recipe):
     task = "word_vectors"
     default_epochs: ClassVar[int] = 5
     cpu_batch_words: ClassVar[int] = 512
-    """As many as keep an update's rows in one core's cache."""
+    """Small enough that an update's rows fit in one core's cache."""
     accelerator_batch_words: ClassVar[int] = 32_768
 
-    model: Any
+    model: VectorConfig
     vocab: Words = field(default_factory=Words)
     window: int = 5
-    """The farthest that a context is from its centre."""
+    """The maximum distance between a centre word and a context word."""
     negatives: int = 5
-    """Noise words for each true pair."""
+    """Negative samples for each true pair."""
     threshold: float | None = None
-    """Words more frequent than this are subsampled; 0 keeps all. 1e-4 unless that would drop most of a tiny corpus."""
+    """Subsample words more frequent than this; 0 keeps all. By default 1e-4, or higher for a tiny corpus."""
     subsampling: Literal["word2vec", "paper"] = "word2vec"
     """Keep a word of frequency f with probability sqrt(t/f) + t/f as word2vec does, or sqrt(t/f) as its paper says."""
     learning_rate: float = 0.04
-    """It falls to zero over the run."""
+    """The initial learning rate. It decays linearly to zero."""
     batch_words: int | None = None
-    """Centre words in an update. By default up to 2,048 on a CPU, and up to 32,768 on an accelerator."""
+    """Batch size in centre words. By default up to 2,048 on a CPU, and up to 32,768 on an accelerator."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -55,10 +55,14 @@ class WindowRecipe(Recipe):
         if self.threshold is not None:
             require_not_negative(self, "threshold", below=1)
 
+    @property
+    def corpus_kind(self) -> Literal["text"] | None:
+        return "text"
+
 
 @dataclass(frozen=True, kw_only=True)
 class SkipGramRecipe(WindowRecipe):
-    """Word vectors by skip-gram. Trains for 5 epochs unless told otherwise, and for more on under 200,000 words."""
+    """Word vectors by skip-gram. Trains for 5 epochs, and for more on under 200,000 words."""
 
     model: SkipGramConfig = field(default_factory=SkipGramConfig)
     objective: Literal["negative-sampling", "softmax"] = "negative-sampling"
@@ -73,7 +77,7 @@ class CBOWRecipe(WindowRecipe):
 
     model: CBOWConfig = field(default_factory=CBOWConfig)
     learning_rate: float = 0.05
-    """It falls to zero over the run."""
+    """The initial learning rate. It decays linearly to zero."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +92,7 @@ class FastTextRecipe(WindowRecipe):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.freeze:
-            raise SettingError("freeze cannot hold a word still here, since new words share its n-grams")
+            raise SettingError("fasttext cannot freeze a word, since new words share its n-grams")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +107,10 @@ class Doc2VecRecipe(WindowRecipe):
 
     model: Doc2VecConfig = field(default_factory=Doc2VecConfig)
     vocab: Words = field(default_factory=lambda: Words(min_count=2, split_punctuation=True))
+
+    @property
+    def corpus_kind(self) -> None:
+        return None
 
 
 @dataclass(frozen=True, kw_only=True)

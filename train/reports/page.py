@@ -11,7 +11,7 @@ from ...data.io.paths import as_path
 from ...zoo.formats import run_folder
 from ...zoo.loading import load
 from ..engine import runtime
-from ..recipes.settings import as_cell, flatten
+from ..recipes.settings import flatten, format_value
 from . import figures
 from .panels import Panel, class_panels, panels
 
@@ -37,7 +37,7 @@ def report(*runs: str | os.PathLike, out: str | os.PathLike | None = None) -> Pa
 
     def side_by_side(title: str, values: dict[str, dict[str, Any]]) -> Panel:
         keys = dict.fromkeys(key for run in values.values() for key in run)
-        rows = [[key, *(as_cell(run.get(key, "")) for run in values.values())] for key in keys]
+        rows = [[key, *(format_value(run.get(key, "")) for run in values.values())] for key in keys]
         return Panel(title, "table.html", {"header": ["", *titles.values()], "rows": rows, "compared": len(titles) > 1})
 
     names = dict.fromkeys(key for lines in metrics.values() for line in lines for key in line if key != "step")

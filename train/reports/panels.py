@@ -20,7 +20,7 @@ from ...zoo.vectors.documents import DocumentVectors
 from ...zoo.vectors.sentences import SentenceVectors
 from ...zoo.vectors.words import WordVectors
 from ..metrics.label_scores import full_label_scores, match_labels
-from ..recipes.settings import as_cell
+from ..recipes.settings import format_value
 from . import figures
 
 _POINTS, _HEAT_MAPS, _LONGEST_MAPPED, _ROWS, _MOST_CLASSES_DRAWN = 1500, 3, 60, 12, 60
@@ -78,7 +78,8 @@ def _predictions(model: BaseClassifier | Reader, samples: Samples) -> list[Panel
     inputs: list[Any] = [sample[:-1] for sample in samples]
     outputs = model.classify(inputs) if isinstance(model, BaseClassifier) else model.answer(inputs)
     rows = [
-        (" ¶ ".join(sample[:-1]), as_cell(output), sample[-1]) for sample, output in zip(samples, outputs, strict=True)
+        (" ¶ ".join(sample[:-1]), format_value(output), sample[-1])
+        for sample, output in zip(samples, outputs, strict=True)
     ]
     return [_table("Sample outputs", ["Input", "Output", "Reference"], rows), *_heads(model, inputs)]
 
@@ -137,7 +138,7 @@ def _captions(model: Captioner, samples: Samples) -> list[Panel]:
 
 
 def class_panels(data: str, per_class: dict[str, dict[str, Any]], confusion: dict[str, dict[str, int]]) -> list[Panel]:
-    rows = [(label, *map(as_cell, scores.values())) for label, scores in per_class.items()]
+    rows = [(label, *map(format_value, scores.values())) for label, scores in per_class.items()]
     table = _table(f"Scores of each class: {data}", ["Class", "Precision", "Recall", "F1", "Examples"], rows)
     largest = sorted(per_class, key=lambda label: -per_class[label]["examples"])[:_MOST_CLASSES_DRAWN]
     figure = figures.as_svg(figures.confusion_matrix({label: confusion[label] for label in sorted(largest)}))

@@ -29,7 +29,7 @@ from ..engine.job import Batch, Job
 from ..optim import batch_size
 from ..optim.optimizers import build_optimizer, build_schedule
 from ..recipes.base import NetworkRecipe
-from ..recipes.pretrained import GPT2Recipe, TunableRecipe
+from ..recipes.pretrained import EncoderRecipe, GPT2Recipe, TunableRecipe
 from .initialization import embeddings
 from .initialization.local_attention import local_attention_init
 from .initialization.pretrained import adopt, load_init, word_vectors_of
@@ -96,7 +96,7 @@ def starting_point(
         return StartingPoint(module, start.tokenizer, warm_start, inherited=True, revision=revision)
     if start is not None and isinstance(recipe, TunableRecipe):
         raise UserError("--init must be a model of this recipe's architecture, not word vectors")
-    if getattr(recipe.model, "variant", None) in ("roberta", "distilbert"):
+    if isinstance(recipe, EncoderRecipe) and recipe.model.variant != "bert":
         raise UserError(f"the variant {recipe.model.variant} comes with a checkpoint; name one with --init")
     vectors = None if start is None else word_vectors_of(start)
     tokenizer = learn_tokenizer(texts, family, **dataclasses.asdict(recipe.vocab))
