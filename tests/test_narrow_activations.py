@@ -47,7 +47,7 @@ def test_gpt2_decodes_from_a_narrow_cache_by_slices_and_gives_float32():
     exact = zoo.build(zoo.GPT2Config(dim=64, heads=2, layers=2, context=32), 50)
     narrow, tokens = exact.clone(dtype=jnp.bfloat16), np.random.default_rng(0).integers(4, 50, (2, 8))
     params, lengths = jax.jit(exact.init)(jax.random.key(0), tokens)["params"], np.array([7, 3])
-    decoder = decoding.decoder_of(narrow, 4, tokens[[0, 1], lengths], 2, never=[0])
+    decoder = decoding.decoder_of(narrow, 4, tokens[[0, 1], lengths], 2, suppressed=[0])
     context, carry = jax.jit(decoder.start)(params, (tokens, lengths))
     logits, _ = jax.jit(decoder.advance)(params, context, carry, decoder.start_token)
     assert (carry[0].keys.dtype, logits.dtype) == (jnp.bfloat16, jnp.float32)

@@ -8,18 +8,16 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-_ADAPTED = ("query", "kernel"), ("value", "kernel")
-_HEADS = "pooler", "classifier", "next_sentence", "spans"
-_WORD_HEAD = "words_transform", "words_norm", "words_bias"
+from .layers.roles import MASKED_LM_HEAD, TASK_HEADS, Role, role_of
 
 
 def add_adapters(params: PyTree, rank: int, key: PRNGKeyArray, word_head: bool = True) -> dict[str, PyTree]:
-    """Adapters for the attention's queries and values. They start by changing nothing."""
+    """Adapters for the attention's queries and values. At first they leave the model's outputs unchanged."""
     trained: dict[tuple[str, ...], Array] = {}
     frozen: dict[tuple[str, ...], Array] = {}
     for index, (path, leaf) in enumerate(flatten_dict(params).items()):
-        (trained if path[0] in _HEADS + _WORD_HEAD * word_head else frozen)[path] = leaf
-        if path[-2:] in _ADAPTED:
+        (trained if path[0] in TASK_HEADS + MASKED_LM_HEAD * word_head else frozen)[path] = leaf
+        if role_of("/".join(path)) in (Role.QUERY, Role.VALUE):
             rows, columns = leaf.shape
             trained[*path[:-1], "down"] = jax.random.normal(jax.random.fold_in(key, index), (rows, rank)) * rows**-0.5
             trained[*path[:-1], "up"] = jnp.zeros((rank, columns))

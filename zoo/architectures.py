@@ -82,7 +82,11 @@ def build(config: Any, vocab_size: int, **attributes: Any) -> Any:
 
 def describe(module: Any) -> dict[str, Any]:
     """The `model` entry of config.json, from which `load` builds the module again."""
-    names = [field.name for field in fields(module) if field.name not in ("config", "dtype", "parent", "name")]
+    names = [
+        field.name
+        for field in fields(module)
+        if field.name not in ("config", "dtype", "parent", "name", "attention_fn", "scan_layers")
+    ]
     values: dict[str, Any] = {name: getattr(module, name) for name in names}
     return {
         "architecture": _name_of(module.config),

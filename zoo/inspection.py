@@ -1,41 +1,83 @@
-"""Every layer's states and attention weights, from BERT or GPT-2."""
+"""Every layer's states and attention weights, from any model."""
 
+from collections import OrderedDict
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PyTree
+import numpy as np
+from flax.traverse_util import flatten_dict
+from jaxtyping import Array, PyTree
 
-from ..data.errors import UserError
+from .layers.attention import Attention
+from .layers.basic import Dropout
+from .layers.embeddings import CharacterCNN
+from .layers.recurrent import Bidirectional, RecurrentBase
+from .layers.recurrent_text import Readout
+from .layers.transformer import TransformerLayer
+from .models.bert import Bert
+from .models.gpt2 import GPT2
+from .models.resnet import Block
+
+# These count as one layer each, so the modules inside them are not listed.
+_WHOLE_LAYERS = TransformerLayer, RecurrentBase, Bidirectional, Attention, Readout, CharacterCNN, Block
 
 
-class Layers(NamedTuple):
-    states: Float[Array, "layers_and_one batch length dim"]
-    """The embeddings, and then each layer's output."""
-    weights: Float[Array, "layers batch heads length length"]
+class Layers[Arrays](NamedTuple):
+    """Two stacked arrays for BERT and GPT-2. For any other model, two dicts by layer name."""
+
+    states: Arrays
+    """Stacked as (layers + 1, batch, length, dim): the embeddings, and then each layer's output."""
+    weights: Arrays
+    """Stacked as (layers, batch, heads, queries, keys)."""
 
 
 class Inspection(NamedTuple):
-    """`Layers` for one text, with no batch axis."""
+    """The stacked `Layers` of one text, with no batch axis."""
 
     tokens: list[str]
-    states: Any
-    weights: Any
+    states: np.ndarray
+    weights: np.ndarray
 
 
 @partial(jax.jit, static_argnums=0)
-def all_layers(module: Any, params: PyTree, *inputs: Any) -> Layers:
-    """`inputs` are those of `module.apply`. It is pure, so it can be differentiated."""
-    if not hasattr(module.config, "variant"):
-        raise UserError(
-            f"all_layers is for BERT and GPT-2. Apply a {type(module).__name__} with mutable='intermediates'"
-        )
-    seen = module.apply({"params": params}, *inputs, mutable="intermediates")[1]["intermediates"]
-    weights = [seen[f"layers_{index}"]["self_attention"]["weights"][0] for index in range(module.config.layers)]
-    return Layers(jnp.stack(seen["states"]), jnp.stack(weights))
+def all_layers(module: nn.Module, params: PyTree, *inputs: PyTree) -> Layers[Array] | Layers[dict[str, Array]]:
+    """`inputs` are those of `module.apply`. It is pure, so it can be differentiated.
+
+    A layer's name is its path among the parameters, such as `encoder_0`. Its second call is named `encoder_0#2`.
+    The model's own result is `output`. Any array that a module sows into `intermediates` is listed too.
+    """
+    states, weights = _named_layers(module, params, inputs)
+    if not isinstance(module, Bert | GPT2):
+        return Layers(states, weights)
+    names = ["embeddings", *(f"layers_{index}" for index in range(module.config.layers))]
+    if isinstance(module, GPT2):  # As in transformers, the last states come after the final norm.
+        names[-1] = "norm"
+    return Layers(jnp.stack([states[name].astype(jnp.float32) for name in names]), jnp.stack(list(weights.values())))
 
 
-def inspect_row(module: Any, params: PyTree, tokens: list[str], *row: Any) -> Inspection:
+def inspect_row(module: Bert | GPT2, params: PyTree, tokens: list[str], *row: PyTree) -> Inspection:
     layers = all_layers(module, params, *(jnp.array([each]) for each in row))
     return Inspection(tokens, *(part[:, 0] for part in jax.device_get(layers)))
+
+
+def _named_layers(module: nn.Module, params: PyTree, inputs: PyTree) -> Layers[dict[str, Array]]:
+    _, sown = module.apply({"params": params}, *inputs, capture_intermediates=_is_layer, mutable="intermediates")
+    layers = Layers[dict[str, Array]](OrderedDict(), OrderedDict())  # `jit` would sort a plain dict.
+    for (*path, kind), calls in flatten_dict(sown["intermediates"]).items():
+        is_weights = kind in ("weights", "attention_weights")
+        name = "/".join(path if is_weights or kind == "__call__" else [*path, kind]) or "output"
+        for count, result in enumerate(calls, 1):
+            # A layer that also returns its cache or its last state has its outputs first.
+            for array in jax.tree.leaves(result)[:1]:
+                (layers.weights if is_weights else layers.states)[name if count == 1 else f"{name}#{count}"] = array
+    return layers
+
+
+def _is_layer(module: nn.Module, method: str) -> bool:
+    parent = module.parent
+    while isinstance(parent, nn.Module) and not isinstance(parent, _WHOLE_LAYERS):
+        parent = parent.parent
+    return method == "__call__" and not isinstance(parent, nn.Module) and not isinstance(module, Dropout | nn.Dropout)

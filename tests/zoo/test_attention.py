@@ -3,6 +3,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import chex
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -70,6 +71,66 @@ def test_value_and_gradient_match_the_formula(backend, kind, monkeypatch):
     chex.assert_tree_all_finite(actual)
     chex.assert_trees_all_close(actual, with_gradients(lambda *x: formula(*x, allowed)[0], arrays), atol=tolerance)
     assert not np.asarray(actual[0])[~allowed.any(-1)].any()
+
+
+@pytest.mark.parametrize("backend", ["xla", "splash", "cudnn"])
+def test_fewer_key_heads_and_another_scale(backend, monkeypatch):
+    real, length = jax.nn.dot_product_attention, 128 if backend == "splash" else 12
+    monkeypatch.setattr(jax.nn, "dot_product_attention", lambda *a, **k: real(*a, **k | {"implementation": "xla"}))
+    (options, allowed), (query, key, value) = masks("causal packed", length), operands(length)
+    arrays = np.concatenate([query, key + value, -query], 2), key, value
+
+    def repeated(query, key, value):
+        return formula(query * 0.2 * 8**0.5, key.repeat(3, 2), value.repeat(3, 2), allowed)[0]
+
+    actual = with_gradients(partial(attention, **options, scale=0.2, backend=backend), arrays)
+    chex.assert_trees_all_close(actual, with_gradients(repeated, arrays), atol=2e-5)
+
+
+@pytest.mark.parametrize(
+    ("batch", "mask_shape", "dtype"), [((2,), (2, 1, 5, 5), "f"), ((2, 3), (3, 2, 1, 5), bool), ((), (5, 5), bool)]
+)
+def test_masks_bias_and_batch_axes_are_those_of_flax(batch, mask_shape, dtype):
+    random = np.random.default_rng(0)
+    arrays = *random.normal(size=(3, *batch, 5, 2, 4)).astype("f"), random.normal(size=(2, 5, 5)).astype("f")
+    mask = ((random.random(mask_shape) < 0.5) | (np.arange(5) == 0)).astype(dtype)
+    ours, theirs = (with_gradients(partial(each, mask=mask), arrays) for each in (attention, nn.dot_product_attention))
+    chex.assert_trees_all_close(ours, theirs, atol=1e-5)
+
+
+@pytest.mark.parametrize("library", ["linen", "nnx"])
+def test_it_is_an_attention_fn_for_flax(library):
+    # NNX in flax 0.12.12 does not import with jax 0.12.2.
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError) if library == "nnx" else None
+    states, key = np.random.default_rng(0).normal(size=(2, 3, 4, 6)).astype("f"), jax.random.key(0)
+
+    @partial(jax.jit, static_argnums=(0, 1))
+    def run(function, deterministic):
+        options = {"attention_fn": function, "dropout_rate": 0.5, "deterministic": deterministic}
+        call = {"mask": nn.make_causal_mask(states[..., 0]), "sow_weights": True}
+        if library == "nnx":
+            layer = nnx.MultiHeadAttention(2, 6, decode=False, rngs=nnx.Rngs(0), **options)
+            return layer(states, **call), jax.tree.leaves(nnx.state(layer, nnx.Intermediate))
+        layer = nn.MultiHeadDotProductAttention(2, **options)
+        output, variables = layer.init_with_output(key, states, mutable=True, **call)
+        return output, variables["intermediates"]
+
+    expected = run((nnx or nn).dot_product_attention, True)
+    chex.assert_trees_all_close(run(attention, True), expected, atol=1e-5)
+    assert not np.allclose(run(attention, False)[0], expected[0], atol=0.01)
+
+
+@pytest.mark.parametrize("broadcast", [False, True])
+def test_dropout_zeroes_some_weights_and_scales_the_others(broadcast):
+    query, key, _ = operands(32, depth=32)
+    one_hot = np.broadcast_to(np.eye(32, dtype="f")[:, None], key.shape)
+    options = {"dropout_rate": 0.25, "broadcast_dropout": broadcast, "return_weights": True}
+    output, weights = jax.jit(partial(attention, **options))(query, key, one_hot, dropout_rng=jax.random.key(0))
+    kept = np.asarray(output).swapaxes(1, 2) > 0
+    np.testing.assert_allclose(output.swapaxes(1, 2), kept * weights / 0.75, rtol=1e-5)
+    assert kept.mean() == pytest.approx(0.75, abs=0.04) and (kept == kept[0, 0]).all() == broadcast
+    with pytest.raises(ValueError, match="dropout_rng"):
+        attention(query, key, one_hot, **options)
 
 
 def test_weights_on_request():

@@ -4,12 +4,14 @@ from dataclasses import replace
 from itertools import product
 
 import chex
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from lexax.zoo.decoding import Decoder, beam_search, greedy, sample, scheduled_sampling
+from lexax.zoo.decoding import Decoder, beam_search, decoder_of, greedy, sample, scheduled_sampling
+from lexax.zoo.decoding.sampling import top_k_top_p
 
 VOCAB, START, END = 4, 1, 2
 
@@ -129,3 +131,38 @@ def test_a_large_vocabulary_is_searched_exactly():
     once = Decoder(lambda _, rows: (rows, rows), lambda _, rows, *__: (jnp.asarray(logits)[rows], rows), 1, START, END)
     found = beam_search(once, None, jnp.arange(2), beam=4, n_best=4)
     np.testing.assert_array_equal(found.tokens[..., 0], np.argsort(-logits)[:, :4])
+
+
+def test_any_of_several_end_tokens_ends_an_output():
+    task = replace(decoder(4), end_token=(0, 3), padding_token=1), TABLES, ROWS
+
+    def until_end(tokens):
+        return next((tokens[: index + 1] for index, token in enumerate(tokens) if token in (0, 3)), tokens)
+
+    endless, keys = (replace(task[0], end_token=()), TABLES, ROWS), jax.random.split(jax.random.key(0), 6)
+    for search in greedy, lambda *task: sample(*task, keys, temperature=5.0):
+        found, whole = search(*task), search(*endless).tokens[:, 0].tolist()
+        assert found.tokens[:, 0].tolist() == [(until_end(row) + [1] * 4)[:4] for row in whole]
+        assert found.lengths[:, 0].tolist() == [len(until_end(row)) for row in whole]
+    found, every = beam_search(*task, beam=64, length_penalty=0), {*map(until_end, product(range(VOCAB), repeat=4))}
+    for row in range(6):
+        best = max(every, key=lambda tokens: log_probability(row, tokens))
+        assert found.tokens[row, 0].tolist() == [*best, 1, 1, 1][:4] and outputs(found, row) == [best]
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "options", "suppressed"),
+    [
+        (1, 2, {}, [0, 1]),
+        (2, 2, {"padding_token": 1}, [1]),
+        (np.array([1]), (0, 2), {}, []),
+        (1, 2, {"suppressed": [3]}, [3]),
+    ],
+)
+def test_padding_and_the_start_token_are_suppressed_unless_they_end_an_output(start, end, options, suppressed):
+    class Uniform(nn.Module):
+        def advance(self, context, carry, tokens):
+            return jnp.zeros(VOCAB), carry
+
+    logits, _ = decoder_of(Uniform(), 1, start, end, **options).advance({}, None, None, None)
+    assert np.flatnonzero(np.isinf(logits)).tolist() == suppressed

@@ -121,7 +121,7 @@ def test_swapped_parts_ignore_padding_decode_alike_and_all_learn(config):
     @jax.jit
     def run():
         logits, variables = module.init_with_output(KEY, source, target)
-        decoder = decoding.decoder_of(module, 3, 1, 2, never=())
+        decoder = decoding.decoder_of(module, 3, 1, 2, suppressed=())
         context, carry = decoder.start(variables["params"], padded)
         stepwise = []
         for token in target.T:

@@ -30,16 +30,20 @@ class TransformerConfig:
     """The most tokens in a source or a target, its end symbol included."""
     embedding: Embedding = "table"
     """Look up the source's tokens, or read each of its words' characters with a CNN."""
+    attention_dropout: float = 0.0
+    """Dropout on the attention weights. Above 0, training cannot use the fused attention kernels."""
 
     def __post_init__(self) -> None:
         require_positive(self, "dim", "heads", "hidden", "encoder_layers", "decoder_layers", "max_length")
-        require_not_negative(self, "dropout", below=1)
+        require_not_negative(self, "dropout", "attention_dropout", below=1)
         if self.dim % self.heads:
             raise SettingError(f"dim ({self.dim}) must be a multiple of heads ({self.heads})")
 
 
 @dataclass(frozen=True, kw_only=True)
 class StackConfig:
+    """What BERT and GPT-2 share: one stack of layers."""
+
     dim: int = 256
     """The width of the embeddings and of every layer."""
     heads: int = 4
@@ -47,6 +51,8 @@ class StackConfig:
     """The inner width of the feed-forward networks. By default four times dim."""
     layers: int = 4
     dropout: float = 0.1
+    attention_dropout: float = 0.0
+    """Dropout on the attention weights. Above 0, training cannot use the fused attention kernels."""
     activation: Literal["gelu", "gelu-tanh", "relu"] = "gelu"
     epsilon: float = 1e-12
     """Added to the variance in each layer norm."""
@@ -57,6 +63,6 @@ class StackConfig:
 
     def __post_init__(self) -> None:
         require_positive(self, "dim", "heads", "hidden", "layers", "epsilon")
-        require_not_negative(self, "dropout", below=1)
+        require_not_negative(self, "dropout", "attention_dropout", below=1)
         if self.dim % self.heads:
             raise SettingError(f"dim ({self.dim}) must be a multiple of heads ({self.heads})")

@@ -1,6 +1,7 @@
 """Beam search, with the length and coverage penalties of Wu et al. 2016."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,8 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from .decoder import Decoder, Hypotheses, row_limits
 
-_GROUP, _FEWEST_TO_THIN = 32, 20  # tokens; rows
+_GROUP = 32  # Tokens in each group of `_top_k`.
+_MIN_BATCH_TO_SHRINK = 20
 
 
 class _Rows(NamedTuple):
@@ -34,7 +36,7 @@ class _Search(NamedTuple):
 def beam_search(
     decoder: Decoder,
     params: PyTree,
-    inputs: Any,
+    inputs: PyTree,
     limits: Int[Array, " batch"] | None = None,
     *,
     beam: int,
@@ -52,7 +54,7 @@ def beam_search(
     """
     if coverage_penalty and (decoder.attend is None or source_mask is None):
         raise ValueError("a coverage penalty needs a decoder that attends, and a source_mask")
-    one_each: Any = decoder.attend if coverage_penalty else decoder.advance
+    one_each: Callable[..., PyTree] = decoder.attend if coverage_penalty and decoder.attend else decoder.advance
     # A row's hypotheses share its context, which is then read once for all of them.
     advance = jax.vmap(one_each, (None, None, 0, 1))
 
@@ -74,10 +76,10 @@ def beam_search(
         token = candidates[parent, each, rank]
         tokens = rows.tokens[each, parent].at[:, :, search.step].set(token)
 
-        ends = (token == decoder.end_token) | (length >= rows.limit)
+        ends = decoder.is_end(token) | (length >= rows.limit)
         coverage = (rows.coverage + (attention[0].swapaxes(0, 1) if attention else 0))[each, parent]
-        neglect = jnp.where(rows.to_cover, jnp.log(coverage.clip(1e-10, 1)), 0).sum(-1)
-        scores = jnp.where(ends, penalized(log_probabilities, length) + coverage_penalty * neglect, -jnp.inf)
+        log_coverage = jnp.where(rows.to_cover, jnp.log(coverage.clip(1e-10, 1)), 0).sum(-1)
+        scores = jnp.where(ends, penalized(log_probabilities, length) + coverage_penalty * log_coverage, -jnp.inf)
         ended = Hypotheses(tokens, jnp.full_like(token, length), scores)
         pool = jax.tree.map(lambda *parts: jnp.concatenate(parts, axis=1), rows.finished, ended)
         best = jax.lax.top_k(pool.scores, n_best)[1]
@@ -90,18 +92,18 @@ def beam_search(
         )
         return _Search(length, jax.tree.map(lambda leaf: leaf[parent.T, each.T], carry), rows)
 
-    def until(unsettled: int, search: _Search) -> _Search:
-        return jax.lax.while_loop(lambda search: can_improve(search.rows).sum() > unsettled, extend, search)
+    def until(unfinished: int, search: _Search) -> _Search:
+        return jax.lax.while_loop(lambda search: can_improve(search.rows).sum() > unfinished, extend, search)
 
     context, carry = decoder.start(params, inputs)
     batch = len(jax.tree.leaves(carry)[0])
     to_cover = jnp.asarray(source_mask)[:, None] if coverage_penalty else jnp.zeros((batch, 1, 0), bool)
     rows = _first_rows(decoder, context, row_limits(decoder, limits, batch)[:, None], to_cover, beam, n_best)
     search = _Search(jnp.int32(0), jax.tree.map(lambda leaf: jnp.repeat(leaf[None], beam, axis=0), carry), rows)
-    if batch < _FEWEST_TO_THIN:
+    if batch < _MIN_BATCH_TO_SHRINK:
         return until(0, search).rows.finished
 
-    # A few rows take twice as many steps to settle as the others, and go on by themselves.
+    # A few rows take twice as many steps as the others, so the slowest quarter continues as a smaller batch.
     step, carry, rows = until(batch // 4, search)
     slow = jax.lax.top_k(can_improve(rows).astype(jnp.float32), batch // 4)[1]
     rest = _Search(step, jax.tree.map(lambda leaf: leaf[:, slow], carry), jax.tree.map(lambda leaf: leaf[slow], rows))
@@ -115,12 +117,12 @@ def _first_rows(decoder: Decoder, context: PyTree, limit: Array, to_cover: Array
         limit,
         to_cover,
         last=jnp.zeros((batch, beam), jnp.int32) + jnp.reshape(decoder.start_token, (-1, 1)),
-        tokens=jnp.zeros((batch, beam, decoder.steps), jnp.int32),
+        tokens=jnp.full((batch, beam, decoder.steps), decoder.padding_token, jnp.int32),
         # The beams start alike, so only the first is live.
         log_probabilities=jnp.where((jnp.arange(beam) == 0) & (limit > 0), jnp.float32(0), -jnp.inf),
         coverage=jnp.zeros((batch, beam, to_cover.shape[-1])),
         finished=Hypotheses(
-            jnp.zeros((batch, n_best, decoder.steps), jnp.int32),
+            jnp.full((batch, n_best, decoder.steps), decoder.padding_token, jnp.int32),
             jnp.zeros((batch, n_best), jnp.int32),
             jnp.full((batch, n_best), -jnp.inf, jnp.float32),
         ),

@@ -2,20 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import flatten_dict
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 
 @dataclass(frozen=True)
 class Decoder:
     """A model as a token-by-token process. Every leaf of the context and of the carry leads with the batch axis."""
 
-    start: Callable[[PyTree, Any], tuple[PyTree, PyTree]]
+    start: Callable[[PyTree, PyTree], tuple[PyTree, PyTree]]
     """`(params, inputs) -> (context, carry)`. The context stays fixed; the carry changes with each token."""
     advance: Callable[[PyTree, PyTree, PyTree, Array], tuple[Array, PyTree]]
     """`(params, context, carry, tokens) -> (logits, carry)`."""
@@ -23,16 +23,22 @@ class Decoder:
     """The most tokens that the carry has room for."""
     start_token: int | Int[Array, " batch"]
     """What `advance` is given first. For a language model, it is each prompt's last token."""
-    end_token: int
+    end_token: int | Sequence[int]
+    """One id or several. Any of them ends an output."""
     attend: Callable[[PyTree, PyTree, PyTree, Array], tuple[Array, PyTree, Array]] | None = None
     """`advance`, also giving the attention to the source, of shape (batch, source)."""
+    padding_token: int = 0
+    """What fills an output after its end."""
+
+    def is_end(self, tokens: Int[Array, "*shape"]) -> Bool[Array, "*shape"]:
+        return (tokens[..., None] == jnp.ravel(jnp.asarray(self.end_token))).any(-1)
 
 
 class Hypotheses(NamedTuple):
     """For each input, its outputs from best to worst. Where there are too few, the rest score minus infinity."""
 
     tokens: Int[Array, "batch n steps"]
-    """Zeros follow the end token. An output that reached its limit has no end token."""
+    """Padding follows the end token. An output that reached its limit has no end token."""
     lengths: Int[Array, "batch n"]
     """The end token counts."""
     scores: Float[Array, "batch n"]
@@ -40,20 +46,27 @@ class Hypotheses(NamedTuple):
 
 
 def decoder_of(
-    module: nn.Module, steps: int, start_token: Any, end_token: int, never: Sequence[int] | None = None
+    module: nn.Module,
+    steps: int,
+    start_token: int | Int[Array, " batch"],
+    end_token: int | Sequence[int],
+    suppressed: Sequence[int] | None = None,
+    padding_token: int = 0,
 ) -> Decoder:
     """The Decoder of a module with methods `start(inputs, steps)` and `advance(context, carry, tokens)`.
 
-    `never` are tokens that it must not write: by default padding and the start symbol, to which label smoothing gives
-    some probability.
+    `suppressed` tokens are never generated. By default they are padding and a start token that all rows share, because
+    label smoothing gives those some probability. The default never includes an end token.
     """
+    if suppressed is None:
+        special = [padding_token, start_token] if np.ndim(start_token) == 0 else [padding_token]
+        suppressed = np.setdiff1d(np.array(special), end_token).tolist()
+    suppressed_ids = np.array(suppressed)
 
     def allowed(logits: Array) -> Array:
-        return jnp.where(
-            np.isin(np.arange(logits.shape[-1]), (0, start_token) if never is None else never), -jnp.inf, logits
-        )
+        return jnp.where(np.isin(np.arange(logits.shape[-1]), suppressed_ids), -jnp.inf, logits)
 
-    def start(params: PyTree, inputs: Any) -> Any:
+    def start(params: PyTree, inputs: PyTree) -> PyTree:
         return module.apply({"params": params}, inputs, steps, method="start")
 
     def advance(params: PyTree, *arguments: PyTree) -> tuple[Array, PyTree]:
@@ -64,7 +77,7 @@ def decoder_of(
         (logits, carry), seen = module.apply({"params": params}, *arguments, method="advance", mutable="intermediates")
         return allowed(logits), carry, source_weights(seen)[-1].mean(1)[:, 0]
 
-    return Decoder(start, advance, steps, start_token, end_token, attend)
+    return Decoder(start, advance, steps, start_token, end_token, attend, padding_token)
 
 
 def source_weights(variables: PyTree) -> list[Float[Array, "batch heads target source"]]:

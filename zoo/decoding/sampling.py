@@ -1,7 +1,7 @@
-"""Decoding that follows one path: the likeliest token at each step, or a random one."""
+"""Greedy decoding and sampling."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ Choose = Callable[[Logits, Int[Array, ""]], Int[Array, " batch"]]
 """`(logits, step) -> tokens`."""
 
 
-def greedy(decoder: Decoder, params: PyTree, inputs: Any, limits: Int[Array, " batch"] | None = None) -> Hypotheses:
+def greedy(decoder: Decoder, params: PyTree, inputs: PyTree, limits: Int[Array, " batch"] | None = None) -> Hypotheses:
     """`limits` is the most tokens for each row, `decoder.steps` by default."""
     return follow(decoder, params, *begin(decoder, params, inputs, limits), argmax).hypotheses()
 
@@ -22,7 +22,7 @@ def greedy(decoder: Decoder, params: PyTree, inputs: Any, limits: Int[Array, " b
 def sample(
     decoder: Decoder,
     params: PyTree,
-    inputs: Any,
+    inputs: PyTree,
     keys: PRNGKeyArray,
     limits: Int[Array, " batch"] | None = None,
     *,
@@ -50,7 +50,11 @@ def at_random(keys: PRNGKeyArray, temperature: float | Array, top_k: int | None,
 
 
 def scheduled_sampling(
-    decoder: Decoder, params: PyTree, inputs: Any, truth: Int[Array, "batch steps"], forced: Bool[Array, "batch steps"]
+    decoder: Decoder,
+    params: PyTree,
+    inputs: PyTree,
+    truth: Int[Array, "batch steps"],
+    forced: Bool[Array, "batch steps"],
 ) -> Int[Array, "batch steps"]:
     """What a decoder reads if it is given `truth` where `forced`, and elsewhere its own last choice.
 
@@ -80,13 +84,13 @@ def top_k_top_p(logits: Logits, top_k: int | None, top_p: float | None) -> Logit
 
 
 class Path(NamedTuple):
-    """A decoding under way, which can be taken up again."""
+    """The state of a greedy or sampled decoding. `follow` continues it."""
 
     step: Int[Array, ""]
     carry: PyTree
     last: Int[Array, " batch"]
     limits: Int[Array, " batch"]
-    live: Any
+    live: Bool[Array, " batch"]
     tokens: Int[Array, "batch steps"]
     lengths: Int[Array, " batch"]
     scores: Float[Array, " batch"]
@@ -95,19 +99,19 @@ class Path(NamedTuple):
         return Hypotheses(self.tokens[:, None], self.lengths[:, None], self.scores[:, None])
 
 
-def begin(decoder: Decoder, params: PyTree, inputs: Any, limits: Array | None) -> tuple[PyTree, Path]:
+def begin(decoder: Decoder, params: PyTree, inputs: PyTree, limits: Array | None) -> tuple[PyTree, Path]:
     """The decoder's context, and a path with no tokens yet."""
     context, carry = decoder.start(params, inputs)
     batch = len(jax.tree.leaves(carry)[0])
     limits, zeros = row_limits(decoder, limits, batch), jnp.zeros(batch, jnp.int32)
-    tokens, scores = jnp.zeros((batch, decoder.steps), jnp.int32), jnp.zeros(batch, jnp.float32)
+    tokens, scores = jnp.full((batch, decoder.steps), decoder.padding_token, jnp.int32), jnp.zeros(batch, jnp.float32)
     return context, Path(jnp.int32(0), carry, zeros + decoder.start_token, limits, limits > 0, tokens, zeros, scores)
 
 
 def follow(
     decoder: Decoder, params: PyTree, context: PyTree, path: Path, choose: Choose, until: Array | None = None
 ) -> Path:
-    """Go on until every row has ended, or the path has `until` tokens."""
+    """Decode until every row has ended, or the path has `until` tokens."""
 
     def extend(path: Path) -> Path:
         logits, carry = decoder.advance(params, context, path.carry, path.last)
@@ -117,8 +121,8 @@ def follow(
             step=path.step + 1,
             carry=carry,
             last=token,
-            live=path.live & (token != decoder.end_token) & (path.step + 1 < path.limits),
-            tokens=path.tokens.at[:, path.step].set(jnp.where(path.live, token, 0)),
+            live=path.live & ~decoder.is_end(token) & (path.step + 1 < path.limits),
+            tokens=path.tokens.at[:, path.step].set(jnp.where(path.live, token, decoder.padding_token)),
             lengths=path.lengths + path.live,
             scores=path.scores + jnp.where(path.live, score, 0),
         )

@@ -12,22 +12,23 @@ def _relu(inputs: Array) -> Array:
     return jnp.maximum(inputs, 0)
 
 
-# Judged by the outputs, the inputs need not be kept, and cuBLAS applies it as it writes a product.
+# The gradient reads the outputs, so the inputs need not be stored and cuBLAS can fuse ReLU into the product.
 _relu.defjvps(lambda tangent, outputs, _: jnp.where(outputs > 0, tangent, 0))
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": _relu,
     "gelu": lambda x: x / 2 * (1 + jax.lax.erf(x * 0.5**0.5)),
     "gelu-tanh": jax.nn.gelu,
+    "silu": jax.nn.silu,
 }
 
 
 def activate(name: str, inputs: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
-    """In 16 bits, GELU takes its tanh form, which cuBLAS applies as it writes a product.
+    """In 16 bits, GELU takes its tanh form, which cuBLAS can fuse into the product.
 
     The two forms are within 0.0005 of each other, and bfloat16 rounds a value of 1 by up to 0.004.
     """
-    return ACTIVATIONS[name](inputs) if inputs.dtype == jnp.float32 or name == "relu" else _narrow_gelu(inputs)
+    return _narrow_gelu(inputs) if "gelu" in name and inputs.dtype != jnp.float32 else ACTIVATIONS[name](inputs)
 
 
 @jax.custom_vjp

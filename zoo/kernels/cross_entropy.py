@@ -83,9 +83,7 @@ def _prepared(features: Array, table: Array, bias: Array | None) -> tuple[Array,
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _summed_normalizers(
-    dtype: DTypeLike, rows: Array, weights: Array, table: Array, bias: Array | None
-) -> Array:
+def _summed_normalizers(dtype: DTypeLike, rows: Array, weights: Array, table: Array, bias: Array | None) -> Array:
     return (weights * jax.lax.map(lambda part: _logsumexp(part, table, bias, dtype), rows)).sum()
 
 

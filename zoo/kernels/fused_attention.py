@@ -1,4 +1,4 @@
-"""The accelerators' fused attention kernels, and when each applies. `attention` is the way in."""
+"""The accelerators' fused attention kernels, and when each applies. Call them through `attention`."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -51,22 +51,33 @@ def choose(query: Array, key: Array, value: Array, causal: bool, masked: bool) -
     return "xla"
 
 
-def cudnn(query: Array, key: Array, value: Array, causal: bool, lengths: Array | None, allowed: Array | None) -> Array:
+def cudnn(
+    query: Array, key: Array, value: Array, causal: bool, scale: float, lengths: Array | None, allowed: Array | None
+) -> Array:
     """It skips the blocks that `causal` and `lengths` rule out. `allowed` is any other mask, and is read whole."""
 
     def attend(query: Array, key: Array, value: Array, lengths: Array | None, allowed: Array | None) -> Array:
         mask = None if allowed is None else allowed[:, None]
         return jax.nn.dot_product_attention(
-            query, key, value, mask=mask, is_causal=causal, key_value_seq_lengths=lengths, implementation="cudnn"
+            query,
+            key,
+            value,
+            mask=mask,
+            scale=scale,
+            is_causal=causal,
+            key_value_seq_lengths=lengths,
+            implementation="cudnn",
         )
 
     return _on_each_device(attend, query, key, value, lengths, allowed)
 
 
-def splash(query: Array, key: Array, value: Array, causal: bool, segments: tuple[Array, Array] | None) -> Array:
+def splash(
+    query: Array, key: Array, value: Array, causal: bool, scale: float, segments: tuple[Array, Array] | None
+) -> Array:
     from jax.experimental.pallas.ops.tpu import splash_attention as pallas
 
-    (_, queries, _, depth), keys = query.shape, key.shape[1]
+    queries, keys = query.shape[1], key.shape[1]
     mask = (pallas.CausalMask if causal else pallas.FullMask)((queries, keys))
     tall, wide = splash_block(queries), splash_block(keys)
     inner = math.gcd(wide, 512)  # The keys of a block are multiplied in runs of this many, forward and backward.
@@ -76,7 +87,7 @@ def splash(query: Array, key: Array, value: Array, causal: bool, segments: tuple
         kernel = pallas.make_splash_mha_single_device(
             pallas.MultiHeadMask([mask] * query.shape[2]), block_sizes=blocks, interpret=jax.default_backend() != "tpu"
         )
-        heads_first = (x.swapaxes(1, 2) for x in (query * depth**-0.5, key, value))
+        heads_first = (x.swapaxes(1, 2) for x in (query * scale, key, value))
         return jax.vmap(kernel)(*heads_first, segments and pallas.SegmentIds(*segments)).swapaxes(1, 2)
 
     return _on_each_device(attend, query, key, value, segments)
@@ -91,9 +102,9 @@ def splash_block(length: int) -> int:
 def _on_each_device(attend: Callable[..., Array], query: Array, key: Array, value: Array, *masks: object) -> Array:
     """XLA cannot partition these kernels, so each device is handed its rows and heads.
 
-    `tensor` takes the heads. If it does not divide them it takes rows. An axis that divides neither repeats work.
+    The `tensor` axis splits the key heads if it can, and else the rows. An axis that divides neither repeats work.
     """
-    mesh, (rows, _, heads, _) = mesh_of(query), query.shape
+    mesh, (rows, _, heads, _) = mesh_of(query), key.shape
     if mesh.size <= 1 or mesh.manual_axes:
         return attend(query, key, value, *masks)
     by_head = "tensor" if "tensor" in mesh.shape and heads % mesh.shape["tensor"] == 0 else None

@@ -1,14 +1,22 @@
-"""Layer normalization (Ba et al. 2016)."""
+"""Layer normalization (Ba et al. 2016) and RMS normalization (Zhang and Sennrich 2019)."""
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 
+def rms_norm(
+    inputs: Float[Array, "*batch dim"], scale: Float[Array, " dim"], epsilon: float
+) -> Float[Array, "*batch dim"]:
+    """`x / sqrt(mean(x ** 2) + epsilon) * scale`, computed in float32. The result has the dtype of the inputs."""
+    x = inputs.astype(jnp.float32)
+    return (x * jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + epsilon) * scale).astype(inputs.dtype)
+
+
 def layer_norm(
     inputs: Float[Array, "*batch dim"], scale: Float[Array, " dim"], bias: Float[Array, " dim"], epsilon: float
 ) -> Float[Array, "*batch dim"]:
-    """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, computed in float32, in the type of the inputs."""
+    """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, computed in float32. It keeps the inputs' dtype."""
     return (_normalize if inputs.dtype == jnp.float32 else _normalize_narrow)(inputs, scale, bias, epsilon)
 
 

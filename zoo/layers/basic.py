@@ -1,20 +1,20 @@
-"""Flax's Dense, LayerNorm and Dropout, on the faster kernels."""
-
-from typing import Any
+"""Dense, Dropout and the norms, as in Flax but on our faster kernels."""
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from ..kernels.dropout import dropout
 from ..kernels.gathering import SHARDS
+from ..kernels.int8 import Int8Matrix
 from ..kernels.matmul import matmul
-from ..kernels.normalization import layer_norm
+from ..kernels.normalization import layer_norm, rms_norm
+from .roles import MATRICES, map_with_roles
 
 WHOLE_BATCH = "whole_batch"
-"""A stream of keys that is the same for all pieces of a batch, where each piece has a `dropout` stream of its own."""
+"""A random stream that all microbatches of a batch share. Each microbatch has its own `dropout` stream."""
 
 
 class Dense(nn.Module):
@@ -24,7 +24,7 @@ class Dense(nn.Module):
     dtype: DTypeLike = jnp.float32
     use_bias: bool = True
     gain: float = 1.0
-    """The size of a new layer's outputs, relative to its inputs."""
+    """The scale of the outputs at initialization, relative to the inputs."""
 
     @nn.compact
     def __call__(self, inputs: Float[Array, "*batch dim"]) -> Float[Array, "*batch features"]:
@@ -34,7 +34,7 @@ class Dense(nn.Module):
         return matmul(inputs, self.get_variable(SHARDS, "kernel", kernel), self.dtype, bias)
 
     @nn.nowrap
-    def _weight(self, name: str, initializer: Any, *shape: int) -> Any:
+    def _weight(self, name: str, initializer: nn.initializers.Initializer, *shape: int) -> Array:
         """`param` would trace the initializer at every call, to check a shape that the product checks anyway."""
         stored = None if self.is_initializing() else self.get_variable("params", name)
         return self.param(name, initializer, shape) if stored is None else stored
@@ -48,8 +48,20 @@ class Dropout(nn.Module):
 
 
 def batch_key(module: nn.Module) -> PRNGKeyArray:
-    """A key for training's noise that does not depend on how many pieces the batch is taken in."""
+    """A random key that does not depend on the number of microbatches."""
     return module.make_rng(WHOLE_BATCH if module.has_rng(WHOLE_BATCH) else "dropout")
+
+
+def is_recording(module: nn.Module) -> bool:
+    """Whether the module is being applied with `mutable="intermediates"`."""
+    return module.is_mutable_collection("intermediates") and not module.is_initializing()
+
+
+def record(module: nn.Module, name: str, array: Array) -> Array:
+    """Return `array`, and sow it for `all_layers`."""
+    if is_recording(module):
+        module.sow("intermediates", name, array)
+    return array
 
 
 class LayerNorm(nn.Module):
@@ -63,8 +75,24 @@ class LayerNorm(nn.Module):
         return layer_norm(inputs, scale, self.param("bias", nn.initializers.zeros, inputs.shape[-1:]), self.epsilon)
 
 
-def cast_matrices(params: PyTree, precision: str) -> PyTree:
-    """Round the layers' matrices once, for a model that will only be used."""
-    return jax.tree.map_with_path(
-        lambda path, leaf: leaf.astype(precision) if path[-1].key == "kernel" else leaf, params
+class RMSNorm(nn.Module):
+    """Its outputs have the type of its inputs."""
+
+    epsilon: float = 1e-6
+
+    @nn.compact
+    def __call__(self, inputs: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
+        return rms_norm(inputs, self.param("scale", nn.initializers.ones, inputs.shape[-1:]), self.epsilon)
+
+
+def cast_matrices(params: PyTree, precision: DTypeLike) -> PyTree:
+    """Round the layers' matrices once, for inference."""
+    return map_with_roles(lambda role, leaf: leaf.astype(precision) if role in MATRICES else leaf, params)
+
+
+def quantize_matrices(params: PyTree) -> PyTree:
+    """Round the layers' matrices to int8, for inference with a model whose matrices are all in `Dense` layers."""
+    return map_with_roles(
+        lambda role, leaf: Int8Matrix.of(np.asarray(leaf, np.float32)) if role in MATRICES else jnp.asarray(leaf),
+        params,
     )

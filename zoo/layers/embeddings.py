@@ -1,4 +1,4 @@
-"""From what an encoder is given, token ids or each word's characters, to vectors of about unit variance."""
+"""Embeddings of token ids, or of each word's characters, with about unit variance."""
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -27,10 +27,13 @@ def look_up(table: Float[Array, "vocab dim"], tokens: Int[Array, "*batch"]) -> F
     return jnp.take(table, tokens, axis=0) * table.shape[1] ** 0.5
 
 
-def new_table(module: nn.Module, name: str, rows: int, dim: int) -> Float[Array, "rows dim"]:
+def new_table(
+    module: nn.Module, name: str, rows: int, dim: int, dtype: DTypeLike = jnp.float32
+) -> Float[Array, "rows dim"]:
+    """A parameter of `module`. Under fsdp its shards are gathered in `dtype`."""
     table = module.param(name, nn.initializers.normal(dim**-0.5), (rows, dim))
     shards: Sharded | None = module.get_variable(SHARDS, name)
-    return table if shards is None else shards.gather(activation_type(getattr(module, "dtype", table.dtype)))
+    return table if shards is None else shards.gather(activation_type(dtype))
 
 
 class CharacterCNN(nn.Module):
@@ -41,7 +44,7 @@ class CharacterCNN(nn.Module):
 
     @nn.compact
     def __call__(self, spellings: CharacterIds) -> Float[Array, "batch length dim"]:
-        letters = look_up(new_table(self, "letters", _ALPHABET, 16), spellings % _ALPHABET)
+        letters = look_up(new_table(self, "letters", _ALPHABET, 16, self.dtype), spellings % _ALPHABET)
         found = MaxOverTime((2, 3, 4, 5), self.dim // 2, self.dtype, name="convolutions")(letters, spellings != 0)
         words = Dense(self.dim, self.dtype, name="projection")(nn.LayerNorm(name="norm")(found))
         gate, changed = jnp.split(Dense(2 * self.dim, self.dtype, name="highway")(words), 2, -1)

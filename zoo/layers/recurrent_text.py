@@ -36,7 +36,7 @@ class RecurrentText(nn.Module):
     dtype: DTypeLike = jnp.float32
 
     def setup(self) -> None:
-        self.output_embedding = new_table(self, "embedding", self.vocab_size, self.config.dim)
+        self.output_embedding = new_table(self, "embedding", self.vocab_size, self.config.dim, self.dtype)
         self.spelling = CharacterCNN(self.config.dim, self.dtype)
         self.drop = Dropout(self.config.dropout)
 

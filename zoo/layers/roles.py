@@ -27,6 +27,8 @@ class Role(Enum):
     STATIC_EMBEDDING = auto()
     """A token table that never trains."""
     POSITION_EMBEDDING = auto()
+    RELATIVE_BIAS = auto()
+    """T5's table of attention biases by distance."""
     OTHER = auto()
     """Norms, other biases and small tables."""
 
@@ -37,11 +39,12 @@ _RULES = {
     r"key/kernel": Role.KEY,
     r"value/kernel": Role.VALUE,
     r"output/kernel": Role.ATTENTION_OUTPUT,
-    r"expand/kernel": Role.FEED_FORWARD_INPUT,
+    r"(expand|gate)/kernel": Role.FEED_FORWARD_INPUT,
     r"contract/kernel": Role.FEED_FORWARD_OUTPUT,
     r"kernel": Role.OTHER_MATRIX,
-    r"(query|key|value|expand)/(bias|up)": Role.WIDE_BIAS,
+    r"(query|key|value|expand|gate)/(bias|up)": Role.WIDE_BIAS,
     r"position_embedding": Role.POSITION_EMBEDDING,
+    r"bucket_biases": Role.RELATIVE_BIAS,
     r"static_embedding": Role.STATIC_EMBEDDING,
     r"embedding": Role.TOKEN_EMBEDDING,
 }

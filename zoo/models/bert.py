@@ -2,6 +2,9 @@
 
 A Transformer encoder in which every token sees the whole text. It learns by filling in masked words, and a small head
 on top then turns it to a task: a class for the text, or the span that answers a question.
+
+    h = Layers(LayerNorm(token embedding + position embedding + type embedding))
+    loss = -sum over masked positions i of log softmax(E transform(h_i) + b)[word_i]
 """
 
 from typing import Literal
@@ -13,12 +16,15 @@ from jaxtyping import Array, Float
 
 from ..configs.bert import BertConfig
 from ..kernels.activations import activate
+from ..kernels.attention import attention
 from ..kernels.devices import as_activations
 from ..kernels.matmul import matmul
-from ..layers.basic import Dense, Dropout, LayerNorm
+from ..layers.attention_fn import AttentionFn
+from ..layers.basic import Dense, Dropout, LayerNorm, record
 from ..layers.embeddings import Tokens, new_table
 from ..layers.positions import positions_with_gaps
-from ..layers.transformer import Padding, States, layer_stack, record_states
+from ..layers.stack import run_layers
+from ..layers.transformer import LayerConfig, Padding, States, TransformerLayer
 
 
 class Bert(nn.Module):
@@ -32,16 +38,21 @@ class Bert(nn.Module):
     dtype: DTypeLike = jnp.float32
     head: Literal["none", "words", "classes", "spans"] = "words"
     classes: int = 2
-    """One class is a number to predict."""
+    """1 means regression."""
+    attention_fn: AttentionFn = attention
+    """Any function with the signature of `flax.linen.dot_product_attention`. A run folder does not store it."""
+    scan_layers: bool | None = None
+    """Compile one layer and loop over the stack. By default the depth decides."""
 
     def setup(self) -> None:
-        config, faint = self.config, nn.initializers.normal(0.2 * self.config.dim**-0.5)
-        self.output_embedding = new_table(self, "embedding", self.vocab_size, config.dim)
-        self.positions = self.param("position_embedding", faint, (config.max_length, config.dim))
+        config, small = self.config, nn.initializers.normal(0.2 * self.config.dim**-0.5)
+        self.output_embedding = new_table(self, "embedding", self.vocab_size, config.dim, self.dtype)
+        self.positions = self.param("position_embedding", small, (config.max_length, config.dim))
         if config.token_types:
-            self.types = self.param("types", faint, (config.token_types, config.dim))
+            self.types = self.param("types", small, (config.token_types, config.dim))
         self.embedding_norm, self.words_norm = LayerNorm(config.epsilon), LayerNorm(config.epsilon)
-        self.layers = layer_stack(config, pre_norm=False, causal=False, dtype=self.dtype)
+        layer = LayerConfig.of(config, self.attention_fn, self.dtype, causal=False, pre_norm=False)
+        self.layers = [TransformerLayer(layer) for _ in range(config.layers)]
         self.drop = Dropout(config.dropout)
 
         self.words_transform, self.pooler = Dense(config.dim, self.dtype), Dense(config.dim, self.dtype)
@@ -52,7 +63,7 @@ class Bert(nn.Module):
     def __call__(
         self, tokens: Tokens, segments: Padding = None, types: Tokens | None = None, train: bool = False
     ) -> Array:
-        """By the head: the last states; logits of each position's word; of the classes; or of a span's two ends."""
+        """The logits of the head: for words, classes, or a span's start and end. With no head, the last states."""
         states = self.encode(tokens, segments, types, train)
         if self.head == "words":
             return matmul(self.word_features(states), self.output_embedding.T, self.dtype) + self.words_bias
@@ -71,15 +82,11 @@ class Bert(nn.Module):
             states += jnp.take(self.types, types.astype(jnp.int32), axis=0)
         elif self.config.token_types:  # With a choice of two, the gradient is a sum and not a scatter.
             states += self.types[0] if types is None else jnp.where(types[..., None], self.types[:2][-1], self.types[0])
-        states = self.drop(self.embedding_norm(as_activations(states, self.dtype)), train)
-        for layer in self.layers:
-            record_states(self, states)
-            states, _ = layer(states, segments, train=train)
-        record_states(self, states)
-        return states.astype(jnp.float32)
+        states = record(self, "embeddings", self.drop(self.embedding_norm(as_activations(states, self.dtype)), train))
+        return run_layers(self.layers, states, segments, train=train, scan=self.scan_layers).astype(jnp.float32)
 
     def word_features(self, states: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
-        """What the embedding table scores, to say which word belongs at each of these positions."""
+        """The masked-word head, before its product with the embedding table."""
         return self.words_norm(activate(self.config.activation, self.words_transform(states)))
 
     def class_logits(self, first: Float[Array, "*batch dim"], train: bool = False) -> Float[Array, "*batch classes"]:
@@ -88,7 +95,7 @@ class Bert(nn.Module):
         return self.classifier(self.drop(squash(self.pooler(first)), train))
 
     def next_sentence_logits(self, first: Float[Array, "batch dim"]) -> Float[Array, "batch 2"]:
-        """That the second text follows the first, and that it does not."""
+        """Class 0 says that the second text follows the first."""
         return self.next_sentence(jnp.tanh(self.pooler(first)))
 
     def span_logits(self, states: States) -> Float[Array, "batch length 2"]:

@@ -2,9 +2,10 @@
 
 A Transformer decoder with no encoder: each token sees those before it and predicts the next. Layers normalize their
 inputs, positions are learned, and one table embeds the tokens and is the output layer.
-"""
 
-from typing import Any
+    h = LayerNorm(Layers(E[tokens] + P[positions]))
+    p(token t + 1 | tokens up to t) = softmax(E h_t)
+"""
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -12,13 +13,14 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from ..configs.gpt2 import GPT2Config
-from ..kernels.attention import KeyValueCache
-from ..kernels.devices import activation_type
+from ..kernels.attention import KeyValueCache, attention
 from ..kernels.matmul import matmul
-from ..layers.basic import Dropout, LayerNorm
+from ..layers.attention_fn import AttentionFn
+from ..layers.basic import Dropout, LayerNorm, record
 from ..layers.embeddings import Tokens, new_table
 from ..layers.positions import positions_with_gaps
-from ..layers.transformer import Padding, Segments, States, layer_stack, record_states
+from ..layers.stack import run_cached_layers, run_layers
+from ..layers.transformer import LayerConfig, Segments, States, TransformerLayer
 
 
 class GPT2(nn.Module):
@@ -27,12 +29,17 @@ class GPT2(nn.Module):
     config: GPT2Config
     vocab_size: int
     dtype: DTypeLike = jnp.float32
+    attention_fn: AttentionFn = attention
+    """Any function with the signature of `flax.linen.dot_product_attention`. A run folder does not store it."""
+    scan_layers: bool | None = None
+    """Compile one layer and loop over the stack. By default the depth decides."""
 
     def setup(self) -> None:
-        config, faint = self.config, nn.initializers.normal(0.2 * self.config.dim**-0.5)
-        self.output_embedding = new_table(self, "embedding", self.vocab_size, config.dim)
-        self.positions = self.param("position_embedding", faint, (config.context, config.dim))
-        self.layers = layer_stack(config, pre_norm=True, causal=True, dtype=self.dtype)
+        config, small = self.config, nn.initializers.normal(0.2 * self.config.dim**-0.5)
+        self.output_embedding = new_table(self, "embedding", self.vocab_size, config.dim, self.dtype)
+        self.positions = self.param("position_embedding", small, (config.context, config.dim))
+        layer = LayerConfig.of(config, self.attention_fn, self.dtype, causal=True, pre_norm=True)
+        self.layers = [TransformerLayer(layer) for _ in range(config.layers)]
         self.norm = LayerNorm(config.epsilon)
         self.drop = Dropout(config.dropout)
 
@@ -47,39 +54,32 @@ class GPT2(nn.Module):
             positions = jnp.arange(tokens.shape[1])
         else:
             positions = positions_with_gaps(segments := jnp.asarray(segments, jnp.int32))
-        return self._read(tokens, segments, positions, [None] * len(self.layers), train)[0]
+        states = record(self, "embeddings", self.drop(self._embed(tokens, positions), train))
+        states = run_layers(self.layers, states, segments, train=train, scan=self.scan_layers)
+        return self.norm(states).astype(jnp.float32)
 
     def logits(self, features: Float[Array, "*batch dim"]) -> Float[Array, "*batch vocab"]:
         """A model with 8-bit weights has the table a second time, as `output_kernel`."""
         return matmul(features, self.get_variable("params", "output_kernel", self.output_embedding.T), self.dtype)
 
     def start(self, prompts: tuple[Tokens, Int[Array, " batch"]], steps: int) -> tuple[None, list[KeyValueCache]]:
-        """Read each row's tokens, up to its length."""
-        (tokens, lengths), config = prompts, self.config
-        (batch, width), sizes = tokens.shape, (config.heads, config.dim // config.heads, activation_type(self.dtype))
-        empty = [KeyValueCache.empty(batch, width + steps, *sizes) for _ in self.layers]
-        _, caches = self._read(tokens, None, self._clip(jnp.arange(width)), empty)
+        """Fill the caches with each row's tokens, up to its length, and leave room for `steps` more."""
+        tokens, lengths = prompts
+        batch, width = tokens.shape
+        empty = [layer.config.empty_cache(batch, width + steps) for layer in self.layers]
+        _, caches = run_cached_layers(self.layers, self._embed(tokens, self._clip(jnp.arange(width))), empty)
         return None, [cache.truncate(jnp.asarray(lengths)) for cache in caches]
 
     def advance(
         self, context: None, carry: list[KeyValueCache], tokens: Int[Array, " batch"]
     ) -> tuple[Float[Array, "batch vocab"], list[KeyValueCache]]:
-        states, caches = self._read(tokens[:, None], None, self._clip(carry[0].filled.sum(1, keepdims=True)), carry)
-        return self.logits(states[:, 0]), caches
+        states = self._embed(tokens[:, None], self._clip(carry[0].filled.sum(1, keepdims=True)))
+        states, caches = run_cached_layers(self.layers, states, carry)
+        return self.logits(self.norm(states).astype(jnp.float32)[:, 0]), caches
 
-    def _read(
-        self, tokens: Tokens, padding: Padding, positions: Array, caches: list[Any], train: bool = False
-    ) -> tuple[States, list[Any]]:
-        # `take` gives NaN past a table's end, where indexing would quietly repeat its last row.
-        states = jnp.take(self.output_embedding, tokens, axis=0) + jnp.take(self.positions, positions, axis=0)
-        states, longer = self.drop(states, train), []
-        for layer, cache in zip(self.layers, caches, strict=True):
-            record_states(self, states)
-            states, cache = layer(states, padding, cache=cache, train=train)
-            longer.append(cache)
-        states = self.norm(states).astype(jnp.float32)
-        record_states(self, states)
-        return states, longer
+    def _embed(self, tokens: Tokens, positions: Array) -> States:
+        # `take` gives NaN past a table's end, where indexing would silently repeat its last row.
+        return jnp.take(self.output_embedding, tokens, axis=0) + jnp.take(self.positions, positions, axis=0)
 
     def _clip(self, positions: Array) -> Array:
         """Padding, and rows that have finished, may lie past the last position."""

@@ -3,10 +3,13 @@
 An encoder and a decoder with no recurrence: each layer lets every position gather from the others by attention, then
 transforms each position alone. Order enters only through position vectors added to the embeddings.
 
+    Attention(Q, K, V) = softmax(Q K^T / sqrt(depth)) V
+    layer(x) = LayerNorm(x + Sublayer(x)), or with the norm first, x + Sublayer(LayerNorm(x))
+
 Token 0 is padding. A row may hold several examples, told apart by `segments` (1, 2, ..., and 0 at padding).
 """
 
-from typing import Any
+from dataclasses import replace
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -14,29 +17,30 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from ..configs.transformer import TransformerConfig
-from ..kernels.attention import KeyValueCache
-from ..kernels.devices import activation_type
+from ..kernels.attention import KeyValueCache, attention
 from ..kernels.matmul import matmul
-from ..layers.basic import Dropout, LayerNorm
+from ..layers.attention_fn import AttentionFn
+from ..layers.basic import Dropout, LayerNorm, record
 from ..layers.embeddings import CharacterCNN, Source, Tokens, look_up, new_table, not_padding
 from ..layers.positions import positions_in_segments, sinusoids
-from ..layers.transformer import Memory, Segments, States, TransformerLayer
+from ..layers.stack import run_cached_layers, run_layers
+from ..layers.transformer import LayerConfig, Memory, Segments, States, TransformerLayer
 
 
 class Transformer(nn.Module):
     config: TransformerConfig
     vocab_size: int
     dtype: DTypeLike = jnp.float32
+    attention_fn: AttentionFn = attention
+    """Any function with the signature of `flax.linen.dot_product_attention`. A run folder does not store it."""
+    scan_layers: bool | None = None
+    """Compile one layer and loop over the stack. By default the depth decides."""
 
     def setup(self) -> None:
         config = self.config
 
         def table(name: str, rows: int) -> Array:
-            return new_table(self, name, rows, config.dim)
-
-        def stack(layers: int, causal: bool) -> list[TransformerLayer]:
-            sizes = config.dim, config.heads, config.hidden
-            return [TransformerLayer(*sizes, config.dropout, pre_norm, causal, self.dtype) for _ in range(layers)]
+            return new_table(self, name, rows, config.dim, self.dtype)
 
         if config.tie_embeddings:
             self.source_embedding = self.target_embedding = self.output_embedding = table("embedding", self.vocab_size)
@@ -49,12 +53,21 @@ class Transformer(nn.Module):
         else:
             self.position_embedding = sinusoids(config.max_length, config.dim)
 
-        pre_norm = config.norm == "pre"
-        self.encoder = stack(config.encoder_layers, causal=False)
-        self.decoder = stack(config.decoder_layers, causal=True)
+        layer = LayerConfig(
+            dim=config.dim,
+            heads=config.heads,
+            hidden=config.hidden,
+            pre_norm=config.norm == "pre",
+            attention_fn=self.attention_fn,
+            dropout=config.dropout,
+            attention_dropout=config.attention_dropout,
+            dtype=self.dtype,
+        )
+        self.encoder = [TransformerLayer(layer) for _ in range(config.encoder_layers)]
+        self.decoder = [TransformerLayer(replace(layer, causal=True)) for _ in range(config.decoder_layers)]
         # Post-norm layers already end in a norm.
-        self.encoder_norm = LayerNorm() if pre_norm else lambda states: states
-        self.decoder_norm = LayerNorm() if pre_norm else lambda states: states
+        self.encoder_norm = LayerNorm() if layer.pre_norm else lambda states: states
+        self.decoder_norm = LayerNorm() if layer.pre_norm else lambda states: states
         self.spelling = CharacterCNN(config.dim, self.dtype)
         self.drop = Dropout(config.dropout)
 
@@ -80,36 +93,31 @@ class Transformer(nn.Module):
         """The decoder's last states, before the output layer."""
         segments = _or_one_example(target_segments, target)
         states = self._embed(self.target_embedding, target, positions_in_segments(segments), train)
-        for layer, memory in zip(self.decoder, self.encode(source, source_segments, train), strict=True):
-            states, _ = layer(states, segments, memory, train=train)
+        states, sources = record(self, "target_embeddings", states), self.encode(source, source_segments, train)
+        states = run_layers(self.decoder, states, segments, sources, train=train, scan=self.scan_layers)
         return self.decoder_norm(states).astype(jnp.float32)
 
     def encode(self, source: Source, segments: Segments | None = None, train: bool = False) -> list[Memory]:
-        """The source as each decoder layer attends to it."""
+        """For each decoder layer, the keys and values of the encoded source."""
         segments = _or_one_example(segments, source)
         states = self._embed(self.source_embedding, source, positions_in_segments(segments), train)
-        for layer in self.encoder:
-            states, _ = layer(states, segments, train=train)
-        states = self.encoder_norm(states)
-        return [layer.source_attention.remember(states, segments) for layer in self.decoder]
+        record(self, "source_embeddings", states)
+        states = self.encoder_norm(run_layers(self.encoder, states, segments, train=train, scan=self.scan_layers))
+        return [layer.source_attention.keys_and_values(states, segments) for layer in self.decoder]
 
     def logits(self, features: Float[Array, "*batch dim"]) -> Float[Array, "*batch vocab"]:
         return matmul(features.astype(jnp.float32), self.output_embedding.T, self.dtype)
 
     def start(self, source: Source, steps: int) -> tuple[list[Memory], list[KeyValueCache]]:
         """The context and the first carry for decoding up to `steps` tokens."""
-        sizes = self.config.heads, self.config.dim // self.config.heads, activation_type(self.dtype)
-        return self.encode(source), [KeyValueCache.empty(len(source), steps, *sizes) for _ in self.decoder]
+        return self.encode(source), [layer.config.empty_cache(len(source), steps) for layer in self.decoder]
 
     def advance(
         self, context: list[Memory], carry: list[KeyValueCache], tokens: Int[Array, " batch"]
     ) -> tuple[Float[Array, "batch vocab"], list[KeyValueCache]]:
         """Read one token a row, and give the logits of the next."""
         states = self._embed(self.target_embedding, tokens[:, None], carry[0].length[:, None], train=False)
-        caches: list[Any] = []
-        for layer, memory, cache in zip(self.decoder, context, carry, strict=True):
-            states, longer = layer(states, None, memory, cache)
-            caches.append(longer)
+        states, caches = run_cached_layers(self.decoder, states, carry, context)
         return self.logits(self.decoder_norm(states[:, 0])), caches
 
     def _embed(self, table: Float[Array, "vocab dim"], tokens: Source, positions: Tokens, train: bool) -> States:

@@ -1,0 +1,87 @@
+"""Running a list of Transformer layers: unrolled, or as a scan that compiles one layer for all."""
+
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import PyTree
+
+from ..kernels.attention import KeyValueCache
+from ..kernels.devices import as_activations
+from ..kernels.gathering import SHARDS, Sharded
+from .basic import is_recording
+from .transformer import Bias, Memory, Padding, Positions, States, TransformerLayer
+
+
+def should_scan(layers: int, train: bool) -> bool:
+    """A scan compiles faster, but copies all weights at each call. Only a training step is long enough to hide that."""
+    return train and layers > 12
+
+
+def run_layers(
+    layers: Sequence[TransformerLayer],
+    states: States,
+    padding: Padding,
+    sources: Sequence[Memory | None] | None = None,
+    *,
+    positions: Positions | None = None,
+    bias: Bias | None = None,
+    train: bool = False,
+    scan: bool | None = None,
+) -> States:
+    """The last layer's output. `sources` has one entry for each layer. If `scan` is None, `should_scan` decides.
+
+    Parameter names, outputs, gradients and dropout masks are the same with and without the scan.
+    """
+    first, memories = layers[0], sources or [None] * len(layers)
+    keys = [layer.dropout_keys(sources is not None) if train else {} for layer in layers]
+    scan = should_scan(len(layers), train) if scan is None else scan
+    alike = all(type(layer) is type(first) and layer.config == first.config for layer in layers)
+    if not (scan and alike) or first.is_initializing() or is_recording(first):
+        for layer, source, own_keys in zip(layers, memories, keys, strict=True):
+            states, _ = layer(states, padding, source, None, positions, bias, own_keys)
+        return states
+
+    parent = _Parent(first.clone(parent=None, name=None), parent=None)
+
+    def run_one(states: States, own: PyTree) -> tuple[States, None]:
+        variables, source, own_keys = own
+        if SHARDS in variables:
+            variables = variables | {"params": _gathered(variables[SHARDS])}
+        nested = {collection: {"layer": tree} for collection, tree in variables.items()}
+        outputs = nn.apply(lambda model: model.layer(states, padding, source, None, positions, bias, own_keys), parent)
+        return outputs(nested)[0].astype(states.dtype), None
+
+    # Under fsdp only the shards are stacked, so that no device holds the whole stack.
+    variables = [{SHARDS: each[SHARDS]} if SHARDS in each else dict(each) for each in (x.variables for x in layers)]
+    stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *zip(variables, memories, keys, strict=True))
+    return jax.lax.scan(run_one, as_activations(states, first.config.dtype), stacked)[0]
+
+
+def run_cached_layers(
+    layers: Sequence[TransformerLayer],
+    states: States,
+    caches: Sequence[KeyValueCache],
+    sources: Sequence[Memory | None] | None = None,
+    *,
+    positions: Positions | None = None,
+    bias: Bias | None = None,
+) -> tuple[States, list[KeyValueCache]]:
+    """For decoding: `states` follow what the caches hold. It also returns the caches with these positions added."""
+    extended = []
+    for layer, cache, source in zip(layers, caches, sources or [None] * len(layers), strict=True):
+        states, longer = layer(states, None, source, cache, positions, bias)
+        assert longer is not None
+        extended.append(longer)
+    return states, extended
+
+
+class _Parent(nn.Module):
+    """`--remat` rematerializes the children of a model, so the scanned layer has to be a child too."""
+
+    layer: TransformerLayer
+
+
+def _gathered(shards: PyTree) -> PyTree:
+    return jax.tree.map(lambda shard: shard.gather(jnp.float32), shards, is_leaf=lambda node: isinstance(node, Sharded))
