@@ -38,7 +38,7 @@ def parity(bench: Bench) -> list[Row]:
         model, theirs = zoo.load(job["model"]), np.load(job["out"])
         real = theirs["attention_mask"] == 1
         ours = jax.jit(model.module.apply)({"params": model.params}, theirs["input_ids"], real)
-        ids = model.tokenizer.ids(TEXTS) if job["generate"] else [model.frame(TEXTS).tokens.values]
+        ids = model.tokenizer.ids(TEXTS) if job["generate"] else [model.tokenize(TEXTS).tokens.values]
         row = {"": job["model"], "same tokens": np.array_equal(np.concatenate(ids), theirs["input_ids"][real])}
         row["difference"] = float(np.abs(ours - theirs["output"])[real].max() / np.abs(theirs["output"][real]).max())
         if job["generate"]:

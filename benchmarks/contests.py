@@ -126,7 +126,7 @@ def _words(model: zoo.PhraseClassifier, texts: list[str]) -> list[list]:
 
 
 def _pieces_and_types(model: zoo.Classifier, pairs: list[tuple[str, str]]) -> list[list]:
-    tokens, seconds = model.frame(pairs)
+    tokens, seconds = model.tokenize(pairs)
     rows = [tokens[index] for index in range(len(tokens))]
     return [rows, [np.arange(len(row)) >= second for row, second in zip(rows, seconds, strict=True)]]
 

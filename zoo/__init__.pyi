@@ -1,6 +1,15 @@
 from . import decoding as decoding
 from . import kernels as kernels
 from . import layers as layers
+from .abilities import Answers as Answers
+from .abilities import Classifies as Classifies
+from .abilities import Embeds as Embeds
+from .abilities import FillsMasks as FillsMasks
+from .abilities import FindsNeighbours as FindsNeighbours
+from .abilities import Generates as Generates
+from .abilities import Inspects as Inspects
+from .abilities import Pipeline as Pipeline
+from .abilities import Saves as Saves
 from .architectures import build as build
 from .architectures import register as register
 from .configs.bert import BertConfig as BertConfig
@@ -23,6 +32,8 @@ from .configs.vectors import FastTextConfig as FastTextConfig
 from .configs.vectors import SIFConfig as SIFConfig
 from .configs.vectors import SkipGramConfig as SkipGramConfig
 from .formats.checkpoints import load_variables as load_variables
+from .formats.huggingface.family import CheckpointFamily as CheckpointFamily
+from .formats.huggingface.family import Weight as Weight
 from .formats.stablehlo import export_stablehlo as export_stablehlo
 from .inspection import all_layers as all_layers
 from .loading import load as load

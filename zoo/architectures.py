@@ -1,13 +1,13 @@
-"""The list of architectures, and `load`. A run names an entry here; loading it runs no other code.
+"""The table of architectures. A run names an entry here, and loading it runs no other code."""
 
-Models are imported when they are needed, so that opening a word-vector file does not wait for jax.
-"""
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
 
-from dataclasses import asdict, dataclass, fields, is_dataclass
-from importlib import import_module
-from typing import Any
+import flax.linen as nn
 
 from ..data.errors import UserError
+from ..data.types import Json
+from .abilities import Pipeline
 from .configs.bert import BertConfig
 from .configs.captioning import ShowAttendTellConfig, ShowTellConfig
 from .configs.gpt2 import GPT2Config
@@ -22,107 +22,127 @@ from .configs.recurrent import (
 from .configs.text_cnn import TextCNNConfig
 from .configs.transformer import TransformerConfig
 from .configs.vectors import CBOWConfig, Doc2VecConfig, FastTextConfig, SIFConfig, SkipGramConfig
+from .models.bert import Bert
+from .models.gpt2 import GPT2
+from .models.recurrent.encoder_decoder import EncoderDecoder
+from .models.recurrent.gnmt import GNMT
+from .models.recurrent.rnn_lm import RecurrentLM
+from .models.recurrent.rnnsearch import RNNSearch
+from .models.recurrent.show_attend_tell import ShowAttendTell
+from .models.recurrent.show_tell import ShowTell
+from .models.recurrent.skip_thought import SkipThought
+from .models.recurrent.sutskever import Sutskever
+from .models.text_cnn import TextCNN
+from .models.transformer import Transformer
+from .models.vectors.cbow import CBOW
+from .models.vectors.doc2vec import Doc2Vec
+from .models.vectors.fasttext import FastText
+from .models.vectors.sif import SIF
+from .models.vectors.skipgram import SkipGram
+from .pipelines.encoders.classifier import Classifier
+from .pipelines.encoders.encoder import Encoder
+from .pipelines.encoders.filler import Filler
+from .pipelines.encoders.reader import Reader
+from .pipelines.generation.captioner import Captioner
+from .pipelines.generation.language_model import GPT2Model, LanguageModel
+from .pipelines.generation.translator import Translator
+from .pipelines.phrase_classifier import PhraseClassifier
+from .pipelines.skip_thought import ThoughtVectors
+from .vectors.documents import DocumentVectors
+from .vectors.sentences import SentenceVectors
+from .vectors.subwords import SubwordVectors
+from .vectors.words import WordVectors
+
+_MAX_WIDTH = 2**20
+_NOT_SAVED = "config", "dtype", "attention_fn", "scan_layers", "parent", "name"
 
 
 @dataclass(frozen=True)
 class Architecture:
     config: type
-    module: str | type
-    """`file.Class` under `models`, or a class of the user's."""
-    wrapper: str
-    """A class or a file, whose `from_run` gives what `load` returns."""
+    module: type[nn.Module]
+    pipeline: type[Pipeline]
+    heads: Mapping[str, type[Pipeline]] = field(default_factory=dict)
+    """Other pipelines, by the module's `head`."""
+
+    def pipeline_for(self, module: nn.Module) -> type[Pipeline]:
+        return self.heads.get(module.head, self.pipeline) if self.heads else self.pipeline
 
 
-_WIDEST = 2**20
-_TRANSLATOR, _CAPTIONER = "pipelines.generation.translator.Translator", "pipelines.generation.captioner.Captioner"
 ARCHITECTURES = {
-    "skipgram": Architecture(SkipGramConfig, "vectors.skipgram.SkipGram", "vectors.words.WordVectors"),
-    "cbow": Architecture(CBOWConfig, "vectors.cbow.CBOW", "vectors.words.WordVectors"),
-    "fasttext": Architecture(FastTextConfig, "vectors.fasttext.FastText", "vectors.subwords.SubwordVectors"),
-    "doc2vec": Architecture(Doc2VecConfig, "vectors.doc2vec.Doc2Vec", "vectors.documents.DocumentVectors"),
-    "sif": Architecture(SIFConfig, "vectors.sif.SIF", "vectors.sentences.SentenceVectors"),
-    "transformer": Architecture(TransformerConfig, "transformer.Transformer", _TRANSLATOR),
-    "sutskever": Architecture(SutskeverConfig, "recurrent.sutskever.Sutskever", _TRANSLATOR),
-    "encoder-decoder": Architecture(EncoderDecoderConfig, "recurrent.encoder_decoder.EncoderDecoder", _TRANSLATOR),
-    "rnnsearch": Architecture(RNNSearchConfig, "recurrent.rnnsearch.RNNSearch", _TRANSLATOR),
-    "gnmt": Architecture(GNMTConfig, "recurrent.gnmt.GNMT", _TRANSLATOR),
-    "text-cnn": Architecture(TextCNNConfig, "text_cnn.TextCNN", "pipelines.phrase_classifier.PhraseClassifier"),
-    "show-tell": Architecture(ShowTellConfig, "recurrent.show_tell.ShowTell", _CAPTIONER),
-    "show-attend-tell": Architecture(ShowAttendTellConfig, "recurrent.show_attend_tell.ShowAttendTell", _CAPTIONER),
-    "bert": Architecture(BertConfig, "bert.Bert", "pipelines.encoders.heads."),
-    "gpt2": Architecture(GPT2Config, "gpt2.GPT2", "pipelines.generation.language_model.GPT2Model"),
-    "rnn-lm": Architecture(
-        RecurrentLMConfig, "recurrent.rnn_lm.RecurrentLM", "pipelines.generation.language_model.LanguageModel"
-    ),
-    "skip-thought": Architecture(
-        SkipThoughtConfig, "recurrent.skip_thought.SkipThought", "pipelines.skip_thought.ThoughtVectors"
-    ),
+    "skipgram": Architecture(SkipGramConfig, SkipGram, WordVectors),
+    "cbow": Architecture(CBOWConfig, CBOW, WordVectors),
+    "fasttext": Architecture(FastTextConfig, FastText, SubwordVectors),
+    "doc2vec": Architecture(Doc2VecConfig, Doc2Vec, DocumentVectors),
+    "sif": Architecture(SIFConfig, SIF, SentenceVectors),
+    "skip-thought": Architecture(SkipThoughtConfig, SkipThought, ThoughtVectors),
+    "transformer": Architecture(TransformerConfig, Transformer, Translator),
+    "sutskever": Architecture(SutskeverConfig, Sutskever, Translator),
+    "encoder-decoder": Architecture(EncoderDecoderConfig, EncoderDecoder, Translator),
+    "rnnsearch": Architecture(RNNSearchConfig, RNNSearch, Translator),
+    "gnmt": Architecture(GNMTConfig, GNMT, Translator),
+    "text-cnn": Architecture(TextCNNConfig, TextCNN, PhraseClassifier),
+    "show-tell": Architecture(ShowTellConfig, ShowTell, Captioner),
+    "show-attend-tell": Architecture(ShowAttendTellConfig, ShowAttendTell, Captioner),
+    "rnn-lm": Architecture(RecurrentLMConfig, RecurrentLM, LanguageModel),
+    "bert": Architecture(BertConfig, Bert, Encoder, {"words": Filler, "classes": Classifier, "spans": Reader}),
+    "gpt2": Architecture(GPT2Config, GPT2, GPT2Model),
 }
+_BUILT_IN = frozenset(ARCHITECTURES)
 
 
-def register(name: str, config: type, module: type, *, like: str) -> None:
-    """Add an architecture, which is used as the one named `like` is. Its runs open wherever this has been called."""
+def register(
+    name: str, config: type, module: type[nn.Module], *, like: str, pipeline: type[Pipeline] | None = None
+) -> None:
+    """Add an architecture. Its runs open wherever this has been called, as `pipeline` or else as those of `like` do.
+
+    A new head, which comes with its own pipeline, may share the config of the model that it extends.
+    """
     if like not in ARCHITECTURES:
         raise UserError(f"like must be one of {', '.join(ARCHITECTURES)}, not {like!r}")
-    if name in ARCHITECTURES and isinstance(ARCHITECTURES[name].module, str):
+    if name in _BUILT_IN:
         raise UserError(f"{name} is one of lexax's own architectures; choose another name")
-    if taken := [other for other, known in ARCHITECTURES.items() if known.config is config and other != name]:
-        raise UserError(f"{config.__name__} is the config of {taken[0]}; give {name} a subclass of its own")
-    ARCHITECTURES[name] = Architecture(config, module, ARCHITECTURES[like].wrapper)
+    for other, known in ARCHITECTURES.items():
+        if known.config is config and other != name and (known.module is module or not pipeline):
+            raise UserError(f"{config.__name__} is the config of {other}; give {name} a subclass of its own")
+    similar = replace(ARCHITECTURES[like], config=config, module=module)
+    ARCHITECTURES[name] = Architecture(config, module, pipeline) if pipeline else similar
 
 
-def build(config: Any, vocab_size: int, **attributes: Any) -> Any:
+def build(config: object, vocab_size: int, module: type[nn.Module] | None = None, **attributes: object) -> nn.Module:
     """The module that a config describes. `attributes` are its other fields, such as `dtype`."""
-    module = ARCHITECTURES[_name_of(config)].module
     for name in "dim", "hidden", "filters":
-        if isinstance(size := getattr(config, name, None), int) and size > _WIDEST:
-            raise UserError(f"--model.{name} is {size:,}, past the limit of {_WIDEST:,}")
-    return (_resolve(f"models.{module}") if isinstance(module, str) else module)(config, vocab_size, **attributes)
+        if isinstance(size := vars(config).get(name), int) and size > _MAX_WIDTH:
+            raise UserError(f"--model.{name} is {size:,}, past the limit of {_MAX_WIDTH:,}")
+    return (module or ARCHITECTURES[name_of(config)].module)(config, vocab_size, **attributes)
 
 
-def describe(module: Any) -> dict[str, Any]:
-    """The `model` entry of config.json, from which `load` builds the module again."""
-    names = [
-        field.name
-        for field in fields(module)
-        if field.name not in ("config", "dtype", "parent", "name", "attention_fn", "scan_layers")
-    ]
-    values: dict[str, Any] = {name: getattr(module, name) for name in names}
+def name_of(config: object, module: type[nn.Module] | None = None) -> str:
+    """Where several architectures share a config, `module` tells them apart."""
+    if not (names := [name for name, known in ARCHITECTURES.items() if known.config is type(config)]):
+        raise UserError(f"no architecture has a {type(config).__name__}; add one with zoo.register")
+    return next((name for name in names if ARCHITECTURES[name].module is module), names[0])
+
+
+def describe(module: nn.Module) -> dict[str, Json]:
+    """The `model` entry of config.json, from which `described` builds the module again."""
+    values = {each.name: getattr(module, each.name) for each in fields(module) if each.name not in _NOT_SAVED}
     return {
-        "architecture": _name_of(module.config),
+        "architecture": name_of(module.config, type(module)),
         "config": asdict(module.config),
         "attributes": {name: vars(value) if is_dataclass(value) else value for name, value in values.items()},
     }
 
 
-def described(saved: dict[str, Any]) -> Any:
+def described(record: dict[str, Json]) -> nn.Module:
     """The module of a `model` entry, in float32."""
-    return build(_architecture_of(saved).config(**saved["config"]), **saved["attributes"])
-
-
-def is_network(loaded: Any) -> bool:
-    """Whether what `load` gave runs its module on text or images, as tables of vectors do not."""
-    return hasattr(loaded, "tokenizer") or hasattr(loaded, "feature_maps")
-
-
-def _architecture_of(saved: dict[str, Any]) -> Architecture:
-    if saved["architecture"] not in ARCHITECTURES:
+    if (known := ARCHITECTURES.get(record["architecture"])) is None:
         raise UserError(
-            f"this lexax does not have the architecture {saved['architecture']!r}. "
+            f"this lexax does not have the architecture {record['architecture']!r}. "
             "If it is your own, import the file that calls zoo.register"
         )
-    return ARCHITECTURES[saved["architecture"]]
+    return build(known.config(**record["config"]), module=known.module, **record["attributes"])
 
 
-def _name_of(config: Any) -> str:
-    for name, architecture in ARCHITECTURES.items():
-        if type(config) is architecture.config:
-            return name
-    raise UserError(f"no architecture has a {type(config).__name__}; add one with zoo.register")
-
-
-def _resolve(name: str) -> Any:
-    """`file.Name`, or `file.` for the file itself."""
-    file, _, attribute = name.rpartition(".")
-    module = import_module(f".{file}", __package__)
-    return getattr(module, attribute) if attribute else module
+def pipeline_for(module: nn.Module) -> type[Pipeline]:
+    return ARCHITECTURES[name_of(module.config, type(module))].pipeline_for(module)

@@ -34,14 +34,6 @@ class Layers[Arrays](NamedTuple):
     """Stacked as (layers, batch, heads, queries, keys)."""
 
 
-class Inspection(NamedTuple):
-    """The stacked `Layers` of one text, with no batch axis."""
-
-    tokens: list[str]
-    states: np.ndarray
-    weights: np.ndarray
-
-
 @partial(jax.jit, static_argnums=0)
 def all_layers(module: nn.Module, params: PyTree, *inputs: PyTree) -> Layers[Array] | Layers[dict[str, Array]]:
     """`inputs` are those of `module.apply`. It is pure, so it can be differentiated.
@@ -58,9 +50,9 @@ def all_layers(module: nn.Module, params: PyTree, *inputs: PyTree) -> Layers[Arr
     return Layers(jnp.stack([states[name].astype(jnp.float32) for name in names]), jnp.stack(list(weights.values())))
 
 
-def inspect_row(module: Bert | GPT2, params: PyTree, tokens: list[str], *row: PyTree) -> Inspection:
-    layers = all_layers(module, params, *(jnp.array([each]) for each in row))
-    return Inspection(tokens, *(part[:, 0] for part in jax.device_get(layers)))
+def inspect_row(module: nn.Module, params: PyTree, *row: PyTree) -> list[np.ndarray]:
+    """The stacked states and weights of one example, with no batch axis."""
+    return [part[:, 0] for part in jax.device_get(all_layers(module, params, *(jnp.array([each]) for each in row)))]
 
 
 def _named_layers(module: nn.Module, params: PyTree, inputs: PyTree) -> Layers[dict[str, Array]]:

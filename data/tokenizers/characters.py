@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import regex
 
-from .learned import END, PAD, START, Tokenizer
+from .base import BaseTokenizer
+from .learned import END, PAD, START
 
 WORD_LENGTH = 16
 """Places in a spelling, two of which mark the word's ends. A longer word keeps its first seven and last seven."""
@@ -30,7 +31,7 @@ class CharacterTokenizer:
         return repr(self)
 
 
-def source_tokenizer(tokenizer: Tokenizer, embedding: str) -> Tokenizer | CharacterTokenizer:
+def source_tokenizer(tokenizer: BaseTokenizer, embedding: str) -> BaseTokenizer | CharacterTokenizer:
     """What an encoder with this kind of embedding reads with."""
     return tokenizer if embedding == "table" else CharacterTokenizer(tokenizer.lowercases)
 

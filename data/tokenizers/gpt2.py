@@ -24,7 +24,6 @@ class GPT2Tokenizer(BaseTokenizer):
         self.special = (
             SpecialTokens(PAD, None, (END,), (PAD, START, UNKNOWN)) if ours else SpecialTokens(end, end, (end,))
         )
-        self.never = self.special.suppressed
         (self.line_end,) = self.ids(["\n"])
         self.empty_prompt_ids = self.line_end if ours else [end]
 

@@ -24,7 +24,6 @@ class Tokenizer(BaseTokenizer):
     """Text to token ids and back. `bpe` and `char` give back any text exactly; `word` has an unknown word."""
 
     special = SpecialTokens(PAD, START, (END,), suppressed=(PAD, START))
-    never = special.suppressed
 
     @classmethod
     def learn(

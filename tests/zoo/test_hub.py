@@ -12,8 +12,8 @@ from safetensors.numpy import save_file
 
 from lexax import zoo
 from lexax.data import UserError
+from lexax.zoo.formats.huggingface import family as hub
 from lexax.zoo.formats.huggingface.files import read_weights
-from lexax.zoo.formats.huggingface.weights import weights_from
 
 TEXTS = ["A dog runs.", "Größere Häuser: naïve café, 東京の天気, привет 🙂 and", "A"]
 PAIRS = list(zip(TEXTS, TEXTS[1:] + TEXTS[:1], strict=True))
@@ -73,7 +73,7 @@ def inputs_of(arrays):
 def test_tokens_outputs_layers_and_gradients_match(name, theirs):
     job, arrays = theirs[name]
     model, inputs, real = zoo.load(job["model"]), inputs_of(arrays), arrays["attention_mask"] == 1
-    ids = np.concatenate(model.tokenizer.ids(TEXTS)) if "gpt2" in name else model.frame(PAIRS).tokens.values
+    ids = np.concatenate(model.tokenizer.ids(TEXTS)) if "gpt2" in name else model.tokenize(PAIRS).tokens.values
     np.testing.assert_array_equal(ids, arrays["input_ids"][real])
 
     def real_outputs(params):
@@ -88,7 +88,8 @@ def test_tokens_outputs_layers_and_gradients_match(name, theirs):
     assert_close(layers.weights.swapaxes(2, 3)[:, real], arrays["weights"].swapaxes(2, 3)[:, real])
     if "make" in job:
         expected = {key.removeprefix("gradient "): arrays[key] for key in arrays if key.startswith("gradient ")}
-        ours, largest = weights_from(gradients, model.module), max(np.abs(each).max() for each in expected.values())
+        ours = hub.FAMILIES[name.split()[0]].write_weights(gradients, model.module)
+        largest = max(np.abs(each).max() for each in expected.values())
         assert ours.keys() == expected.keys()
         for key, gradient in expected.items():
             np.testing.assert_allclose(ours[key], gradient, atol=1e-4 * largest, err_msg=key)

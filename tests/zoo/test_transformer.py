@@ -6,7 +6,6 @@ from toys import reversal_pairs
 
 from lexax import data, train, zoo
 from lexax.zoo.layers.positions import sinusoids
-from lexax.zoo.pipelines.batching import padded_batches
 
 
 @pytest.mark.parametrize(
@@ -67,15 +66,9 @@ def test_samples_repeat_with_their_seed(translator):
 
 def test_nothing_is_cut_silently(translator, messages):
     assert translator.generate(["a b c d"], beam=1, max_new_tokens=2) == ["D C"]
-    assert "1 of 1 outputs were cut" in messages.text
+    assert "1 of 1 outputs were truncated" in messages.text
     translator.generate(["a " * 300], beam=1)
-    assert "1 of 1 inputs were cut" in messages.text
-
-
-def test_many_lengths_need_few_shapes():
-    batches = list(padded_batches([[1] * length for length in range(2, 257)], narrowest=32, copies=5))
-    assert sorted(np.concatenate([batch.chosen for batch in batches])) == list(range(255))
-    assert len({batch.tokens.shape for batch in batches}) <= 4
+    assert "1 of 1 inputs were truncated" in messages.text
 
 
 def test_alignment(translator):

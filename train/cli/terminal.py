@@ -1,6 +1,7 @@
 """What the commands share: flags, opening a model, and printing."""
 
 import json as json_module
+import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -32,7 +33,7 @@ def open_model(
 
     messages.set_up()
     loaded = load(model, encoding=encoding, precision=precision)
-    if not getattr(loaded, "is_table", False):
+    if "jax" in sys.modules:
         from ..engine import runtime
 
         runtime.set_up()

@@ -14,8 +14,8 @@ from jaxtyping import PyTree
 
 from ...data.batching.shares import Share
 from ...data.errors import UserError
-from ...zoo.architectures import is_network
 from ...zoo.kernels.gathering import SHARDS, Sharded
+from ...zoo.pipelines.network import Network
 from ...zoo.pipelines.placement import put
 from ..recipes.base import MESH_AXES, parse_mesh
 
@@ -121,7 +121,7 @@ def check_fit(params: PyTree, mesh: Mesh) -> None:
 
 def shard(model: Any, mesh: str = "data") -> Any:
     """Put a loaded network on all devices, and return it. They then share each batch, and under `tensor` each layer."""
-    if not is_network(model):
+    if not isinstance(model, Network):
         raise UserError(f"--mesh is for networks, and this is a {type(model).__name__} model")
     grid = make_mesh(mesh, jax.devices())
     check_fit(model.params, grid)

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from ...data.io.images import as_base64
-from ...zoo.inspection import Inspection
+from ...zoo.abilities import Inspection
 from ...zoo.pipelines.generation.captioner import ImageAttention
 from ...zoo.pipelines.generation.translator import Alignment
 

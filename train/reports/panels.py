@@ -58,7 +58,7 @@ def _sentences(model: SentenceVectors | ThoughtVectors, samples: Samples) -> lis
 
 @panels.register
 def _continuations(model: LanguageModel, samples: Samples) -> list[Panel]:
-    outputs = model.search([prompt for prompt, _ in samples], Search(top_p=0.9, max_new_tokens=60))
+    outputs = model.decode([prompt for prompt, _ in samples], Search(top_p=0.9, max_new_tokens=60))
     rows = [(prompt, found[0].text, rest) for (prompt, rest), found in zip(samples, outputs, strict=True)]
     table = _table("Sampled continuations", ["Prompt", "Sample", "In the text"], rows)
     return [table, *_heads(model, [" ".join(sample) for sample in samples])]

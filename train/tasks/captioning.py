@@ -102,7 +102,7 @@ def prepare(recipe: CaptionRecipe, data: Any, valid: Any, resumed: Path | None) 
     def validate(params: PyTree) -> dict[str, float]:
         captioner.params = params
         maps = valid_features if frozen else captioner.encoder.feature_maps([checked.store[i] for i in held_out])
-        outputs = [found[0].text for found in captioner.search_features(maps, Search())]
+        outputs = [found[0].text for found in captioner.decode_features(maps, Search())]
         scores = overlap_scores(outputs, [references[image] for image in held_out], tokenizer.lowercases)
         return {"bleu": scores["bleu"], "chrf": scores["chrf"]}
 

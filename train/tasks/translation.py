@@ -96,7 +96,7 @@ def prepare(recipe: TranslationRecipe, data: Any, valid: Any, resumed: Path | No
 
     def validate(params: PyTree) -> dict[str, float]:
         translator.params = params
-        outputs = [found[0].text if found else "" for found in translator.search(sources, Search(beam=1))]
+        outputs = [found[0].text if found else "" for found in translator.decode(sources, Search(beam=1))]
         scores = overlap_scores(outputs, [[reference] for reference in references], tokenizer.lowercases)
         return {"loss": evaluate({"params": params}, valid_batches), "bleu": scores["bleu"], "chrf": scores["chrf"]}
 

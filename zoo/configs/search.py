@@ -1,6 +1,8 @@
 """Settings of decoding."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypedDict
 
 from .checks import SettingError, require_not_negative, require_positive
 
@@ -49,3 +51,17 @@ class Search:
             raise SettingError(f"top_p must be at most 1, not {self.top_p}")
         if self.samples and self.width > 1:
             raise SettingError("ask for a beam or for sampling (temperature, top_k, top_p), not both")
+
+
+class SearchOptions(TypedDict, total=False):
+    """The fields of `Search`, as keywords."""
+
+    beam: int | None
+    length_penalty: float
+    temperature: float | None
+    top_k: int | None
+    top_p: float | None
+    max_new_tokens: int | None
+    seed: int
+    coverage_penalty: float
+    stop: str | Sequence[str]

@@ -1,70 +1,88 @@
-"""Inputs of any lengths in a few padded shapes, since each shape costs a compilation."""
+"""The one batcher for inference: inputs of any lengths go into a few shapes, each within a memory budget."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ...data.batching.batches import Batches
-from ...data.io.threads import map_ahead
+from ...data.batching.packing import pack
+from ...data.ragged import Ragged, ranges
 from .placement import device_memory
 
 
-class Padded(NamedTuple):
-    chosen: np.ndarray
-    """Which sequence is in each of the first rows. The other rows are empty."""
+class Batch(NamedTuple):
     tokens: np.ndarray
-    lengths: np.ndarray
+    examples: np.ndarray
+    """For each token, the index of its input, or -1 at padding."""
+    segments: np.ndarray
+    """For each token, the place of its input in the row, from 1. Padding has 0."""
+
+    def starts(self) -> tuple[np.ndarray, ...]:
+        """The row and the column of each input's first token."""
+        return np.nonzero((self.segments != 0) & (np.diff(self.segments, prepend=0) != 0))
 
 
-def padded_batches(
-    sequences: Sequence[Any],
-    narrowest: int,
-    copies: int = 1,
-    dtype: type = np.int32,
-    memory: Callable[[jax.ShapeDtypeStruct], int] | None = None,
-) -> Iterator[Padded]:
-    """The sequences that are not empty, longest first. A row takes the room of `copies`, as a beam does.
+@dataclass(frozen=True)
+class Batcher:
+    memory: Callable[[int, int], int]
+    """From a batch's rows and width to the bytes that it needs on a device."""
+    cpu_tokens: int = 4096
+    """Beyond this, a CPU's caches no longer hold a batch. An accelerator takes 16 times as many."""
+    min_width: int = 16
+    packs: bool = False
+    """Whether several inputs may share a row."""
 
-    `memory` gives the bytes that a batch of some shape would need. Batches are cut to a share of the device's.
-    """
-    # Beyond this many tokens, a CPU's caches no longer hold a batch.
-    room = 4096 if jax.default_backend() == "cpu" else 65536
-    lengths = np.array([len(sequence) for sequence in sequences], np.int32)
-    count, budget = np.count_nonzero(lengths), device_memory() // 4
-    waiting, heights = np.argsort(-lengths, kind="stable")[:count], dict[int, int]()
-    # Each height costs a compilation, so small ones are far apart.
-    enough = (base := 4 if count <= 64 else 2) ** math.ceil(math.log(count or 1, base))
-    while len(waiting):
-        width = max(narrowest, 2 ** math.ceil(math.log2(lengths[waiting[0]])))
-        shape = width, *np.shape(sequences[waiting[0]])[1:]
-        if width not in heights:
-            rows = min(max(1, room // (width * copies)), enough)
-            probed = min(rows, 64)  # A small batch's own trace then serves its real call too.
-            if memory and rows > 1:
-                fitting = budget * probed // memory(jax.ShapeDtypeStruct((probed, *shape), dtype))
-                rows = rows if rows <= fitting else 2 ** int(math.log2(max(fitting, 1)))
-            heights[width] = rows
-        rows = heights[width]
-        chosen, waiting = waiting[:rows], waiting[rows:]
-        tokens = np.zeros((rows, *shape), dtype)
-        for row, index in enumerate(chosen):
-            tokens[row, : lengths[index]] = sequences[index]
-        yield Padded(chosen, tokens, np.pad(lengths[chosen], (0, rows - len(chosen))))
+    def __call__(self, inputs: Ragged | Sequence[ArrayLike]) -> Iterator[Batch]:
+        """The inputs that are not empty, longest first. Widths and heights are powers of two, as each is compiled."""
+        inputs = inputs if isinstance(inputs, Ragged) else _as_ragged(inputs)
+        lengths = inputs.lengths
+        waiting = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
+        while len(waiting):
+            width = max(self.min_width, _power_above(lengths[waiting[0]], 2))
+            needed = (lengths[waiting] if self.packs else np.full(len(waiting), width)).cumsum() / width
+            most = self.height(width, math.ceil(needed[-1] * (1.25 if self.packs and needed[-1] > 1 else 1)))
+            # Shorter inputs fill up the last batch of this width. Packing leaves some gaps.
+            wide = np.count_nonzero(lengths[waiting] > width // 2 * (width > self.min_width))
+            rows = math.ceil(needed[wide - 1] / most) * most * (0.95 if self.packs else 1)
+            chosen, waiting = np.split(waiting, [max(wide, np.searchsorted(needed, rows, "right"))])
+            row = pack(lengths[chosen, None], np.array([width])) if self.packs else np.arange(len(chosen))
+            chosen, row = chosen[order := np.argsort(row, kind="stable")], row[order]
+            height = min(most, _power_above(row[-1] + 1, 2)) if self.packs else most
+            for part in np.split(np.arange(len(row)), np.searchsorted(row, np.arange(height, row[-1] + 1, height))):
+                yield _fill(inputs, chosen[part], row[part] % height, (height, width))
 
-
-def in_few_heights(batches: Batches) -> Iterator[dict[str, np.ndarray]]:
-    """One epoch of packed `tokens`, with empty rows up to a power of two."""
-    for batch in map(batches, range(batches.steps_per_epoch)):
-        spare = 2 ** math.ceil(math.log2(len(batch["tokens"]))) - len(batch["tokens"])
-        yield {name: np.pad(array, ((0, spare), (0, 0))) for name, array in batch.items()}
+    def height(self, width: int, wanted: int) -> int:
+        """The rows of a batch, when there are `wanted` rows in all. It gets a quarter of the device's memory."""
+        tokens = self.cpu_tokens * (1 if jax.default_backend() == "cpu" else 16)
+        # Small heights are far apart, to save compilations.
+        rows = min(max(1, tokens // width), _power_above(wanted, 4 if wanted <= 64 else 2))
+        probed = min(rows, 64)  # The trace of a small batch then serves its real call too.
+        fitting = device_memory() // 4 * probed // self.memory(probed, width) if rows > 1 else 1
+        return rows if rows <= fitting else 2 ** int(math.log2(max(fitting, 1)))
 
 
-def overlapped[Item, Result](run: Callable[[Item], Result], batches: Iterable[Item], params: Any) -> Iterator[Result]:
-    """`map`, two batches at a time, since one leaves cores idle between its products.
+def _fill(inputs: Ragged, chosen: np.ndarray, row: np.ndarray, shape: tuple[int, int]) -> Batch:
+    selected, first_in_row = inputs.select(chosen), np.searchsorted(row, row)
+    column = selected.offsets[:-1] - selected.offsets[first_in_row]
+    places = np.divmod(ranges(row * shape[1] + column, selected.lengths), shape[1])
+    tokens = np.zeros((*shape, *selected.values.shape[1:]), selected.values.dtype)
+    examples, segments = np.full(shape, -1, np.int32), np.zeros(shape, np.int32)
+    tokens[places], examples[places] = selected.values, np.repeat(chosen, selected.lengths)
+    segments[places] = np.repeat(np.arange(len(row)) - first_in_row + 1, selected.lengths)
+    return Batch(tokens, examples, segments)
 
-    Several devices must be given their work in one order, so they take one at a time.
-    """
-    return map_ahead(run, batches) if len(jax.tree.leaves(params)[0].devices()) == 1 else map(run, batches)
+
+def _as_ragged(inputs: Sequence[ArrayLike]) -> Ragged:
+    """A token may be an array itself, such as a word's characters or an image."""
+    arrays = list(map(np.asarray, inputs))
+    values = np.concatenate([array for array in arrays if len(array)] or [np.zeros(0)])
+    return Ragged(values.astype(np.int32) if values.dtype == np.int64 else values, np.cumsum([0, *map(len, arrays)]))
+
+
+def _power_above(value: int, base: int) -> int:
+    bits = base.bit_length() - 1
+    return base ** -(-int(value - 1).bit_length() // bits)

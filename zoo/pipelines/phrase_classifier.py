@@ -2,23 +2,24 @@
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import jax
+import flax.linen as nn
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 
 from ...data.batching.batches import Batches
 from ...data.examples.encoding import truncate
 from ...data.ragged import Ragged
 from ...data.readers.sources import as_strings
-from ...data.tokenizers.learned import START, Tokenizer
-from ..formats import run_folder
-from .batching import in_few_heights
+from ...data.tokenizers.base import BaseTokenizer
+from ...data.tokenizers.learned import START
+from ..abilities import TextOrPair
+from ..formats.saved_run import SavedRun
+from ..models.text_cnn import TextCNN
+from .batching import Batch, Batcher
 from .classification import BaseClassifier, unstandardized
-from .placement import shard_batch, to_host
+from .network import Method, TextNetwork
 
 
 class Filter(NamedTuple):
@@ -29,26 +30,28 @@ class Filter(NamedTuple):
     """The windows that excite it most, with its response to each."""
 
 
-class PhraseClassifier(BaseClassifier):
-    """`module.apply({"params": params}, ids)` is the pure function underneath. A start symbol leads the ids."""
+class PhraseClassifier(TextNetwork, BaseClassifier):
+    """`module.apply({"params": params}, ids)` is the pure function underneath. The ids begin with a start token."""
 
+    module: TextCNN
     pairs = False
 
-    def __init__(self, module: Any, params: PyTree, tokenizer: Tokenizer, labels: Sequence[str] | None) -> None:
-        self.module, self.params, self.tokenizer, self.labels = module, jax.device_put(params), tokenizer, labels
+    def __init__(
+        self, module: nn.Module, params: PyTree, tokenizer: BaseTokenizer, labels: Sequence[str] | None
+    ) -> None:
+        super().__init__(module, params, tokenizer)
+        self.labels = labels
 
     @classmethod
-    def from_run(cls, folder: Path, saved: dict[str, Any], module: Any, params: PyTree) -> Self:
-        return cls(
-            module, unstandardized(params, saved), Tokenizer.load(folder / run_folder.TOKENIZER), saved["labels"]
-        )
+    def from_run(cls, run: SavedRun) -> Self:
+        return cls(run.module, unstandardized(run.params, run.record), cls.load_tokenizer(run), run.record["labels"])
 
-    def logits(self, inputs: Iterable[Any]) -> np.ndarray:
+    def logits(self, inputs: Iterable[TextOrPair]) -> np.ndarray:
         texts = as_strings(inputs if isinstance(inputs, str) else [self._texts(each)[0] for each in inputs])
         logits = np.zeros((len(texts), self.module.classes), np.float32)
-        for batch, outputs in self._read(texts, "class_logits"):
-            row, position = np.nonzero(segments := batch["tokens_segments"])
-            logits[batch["number"][row, position]] = outputs[row, segments[row, position] - 1]
+        for batch, outputs in self._outputs(texts, type(self.module).class_logits):
+            starts = batch.starts()
+            logits[batch.examples[starts]] = outputs[starts[0], batch.segments[starts] - 1]
         return logits
 
     def filters(self, texts: Iterable[str], top: int = 3) -> list[Filter]:
@@ -56,9 +59,9 @@ class PhraseClassifier(BaseClassifier):
         config = self.module.config
         heights = np.repeat(config.heights, config.filters).tolist()
         found: list[dict[tuple[int, ...], float]] = [{} for _ in heights]
-        for batch, outputs in self._read([text.strip() for text in as_strings(texts)], "responses"):
-            tokens, number = batch["tokens"].ravel(), np.where(batch["tokens"], batch["number"], -1).ravel()
-            responses = np.where(tokens, outputs.reshape(len(tokens), -1).T, 0)
+        for batch, outputs in self._outputs([text.strip() for text in as_strings(texts)], type(self.module).responses):
+            tokens, number = batch.tokens.ravel(), batch.examples.ravel()
+            responses = np.where(tokens, outputs[: len(batch.tokens)].reshape(len(tokens), -1).T, 0)
             # A common phrase can take many of the first places.
             for index, starts in enumerate(np.argsort(-responses, axis=1)[:, : 4 * top]):
                 for start in starts[responses[index, starts] > 0]:
@@ -73,15 +76,13 @@ class PhraseClassifier(BaseClassifier):
         weights = np.asarray(self.params["classifier"]["kernel"], np.float32)
         return list(map(Filter, heights, weights, map(strongest, found)))
 
-    def _read(self, texts: list[str], method: str) -> Iterator[tuple[dict[str, np.ndarray], np.ndarray]]:
-        if not texts:
-            return
-        tokens = prepend_start(Ragged.of(self.tokenizer.encode(texts)), self.module.config.max_length, "inputs")
-        room = 4096 if jax.default_backend() == "cpu" else 65536
-        room = max(min(room, 2**26 // self.module.classes), 64)  # Any place in a row may get logits.
-        for batch in in_few_heights(packed(tokens, room, {"number": np.arange(len(texts))})):
-            inputs = shard_batch(self.params, [batch["tokens"], batch["tokens_segments"]])
-            yield batch, to_host(_apply(self.module, method, self.params, *inputs))[: len(batch["tokens"])]
+    def _outputs(self, texts: list[str], method: Method) -> Iterator[tuple[Batch, np.ndarray]]:
+        tokens = prepend_start(Ragged.of(self.tokenizer.encode(texts)), self.max_length, "inputs")
+        # Any place in a row may get logits. A convolution costs no more in a wide row, so one width serves most texts.
+        floats = sum(self.module.config.heights) * self.module.config.filters + 16 * self.module.classes
+        width = 512 if self.module.classes < 2**16 else 32
+        batches = Batcher(lambda rows, width: 4 * rows * width * floats, min_width=width, packs=True)(tokens)
+        return self._run(batches, lambda batch: (batch.tokens, batch.segments), method)
 
 
 def prepend_start(encoded: Ragged, most: int, what: str) -> Ragged:
@@ -94,8 +95,3 @@ def prepend_start(encoded: Ragged, most: int, what: str) -> Ragged:
 def packed(tokens: Ragged, room: int, values: dict[str, np.ndarray], **options: Any) -> Batches:
     """A convolution costs no more in a wide row, so rows are wide enough for one shape to serve most texts."""
     return Batches({"tokens": tokens}, room, narrowest=max(16, room // 8), values=values, **options)
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _apply(module: Any, method: str, params: PyTree, tokens: Array, segments: Array) -> Array:
-    return module.apply({"params": params}, tokens, segments, method=method)

@@ -1,13 +1,12 @@
 """Moving a batch to wherever a model's parameters are, and its results back. On one device there is nothing to do."""
 
-from typing import Any
-
 import jax
 import numpy as np
 import psutil
 from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import PyTree
+from numpy.typing import ArrayLike
 
 from ..kernels.devices import row_axes, row_parts
 
@@ -31,14 +30,14 @@ def shard_batch(params: PyTree, batch: PyTree, pad: bool = True) -> PyTree:
         return batch
     axes, parts = row_axes(mesh), row_parts(mesh)
 
-    def place(rows: Any) -> jax.Array:
+    def place(rows: np.ndarray) -> jax.Array:
         rows = np.pad(rows, [(0, pad * (-len(rows) % parts))] + [(0, 0)] * (np.ndim(rows) - 1))
         return put(rows, NamedSharding(mesh, PartitionSpec(None if len(rows) % parts else axes)))
 
     return jax.tree.map(place, batch)
 
 
-def put(array: Any, sharding: jax.sharding.Sharding) -> jax.Array:
+def put(array: ArrayLike, sharding: jax.sharding.Sharding) -> jax.Array:
     """An array that every host has. Each device gets a copy of its part, which a step may then donate."""
     array = np.asarray(array)
     return jax.make_array_from_callback(array.shape, sharding, lambda part: np.array(array[part]))
@@ -47,7 +46,7 @@ def put(array: Any, sharding: jax.sharding.Sharding) -> jax.Array:
 def to_host(tree: PyTree) -> PyTree:
     """NumPy arrays. With several hosts, all must call it together."""
 
-    def whole(leaf: Any) -> Any:
+    def whole(leaf: object) -> object:
         here = not isinstance(leaf, jax.Array) or leaf.is_fully_addressable or leaf.is_fully_replicated
         return leaf if here else multihost_utils.process_allgather(leaf, tiled=True)
 

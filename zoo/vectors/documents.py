@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Self
 
+import flax.linen as nn
 import jax
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from ...data.batching.negatives import NegativeSampler
 from ...data.batching.windows import document_blocks, keep_probabilities
@@ -17,10 +17,12 @@ from ...data.io.text import Text
 from ...data.io.threads import map_ahead
 from ...data.ragged import Ragged
 from ...data.readers.sources import append_corpus
+from ..abilities import Keys, Neighbours
 from ..formats import run_folder
+from ..formats.saved_run import SavedRun
 from ..kernels.negative_sampling import descend
 from .search import normalized
-from .words import Keys, Neighbours, WordVectors
+from .words import WordVectors
 
 _CENTRES, _UPDATES = 16, 16  # Words of each document in an update, and updates in one call to the device.
 
@@ -28,19 +30,16 @@ _CENTRES, _UPDATES = 16, 16  # Words of each document in an update, and updates 
 class DocumentVectors(WordVectors):
     """The training documents' vectors, with their ids for keys. `words` has the word vectors."""
 
-    is_table = False
-
-    def __init__(self, ids: Sequence[str], words: WordVectors, module: Any, params: Any, training: dict) -> None:
-        super().__init__(ids, params["documents"])
-        self.words, self.module, self.params, self._training = words, module, params, training
+    def __init__(self, run: SavedRun) -> None:
+        super().__init__(run_folder.read_json(run.folder / run_folder.DOCUMENTS), run.params["documents"])
+        self.words, self.params, self._training = WordVectors.from_run(run), run.params, run.record["inference"]
+        self.module: nn.Module = run.module
 
     @classmethod
-    def from_run(cls, folder: Path, saved: dict[str, Any], module: Any, params: Any) -> WordVectors:
-        # The bag of words has no input vectors for words, only those that documents predict them by.
-        words = WordVectors.from_run(folder, saved, module, {"inputs": params["outputs"]} | params)
-        return cls(run_folder.read_json(folder / run_folder.DOCUMENTS), words, module, params, saved["inference"])
+    def from_run(cls, run: SavedRun) -> Self:
+        return cls(run)
 
-    def encode(self, lines: Iterable[Any]) -> Ragged:
+    def encode(self, lines: Iterable[str | Sequence[str]]) -> Ragged:
         """Split as in training."""
         if isinstance(lines, str):
             raise UserError("give a list of documents")
@@ -57,7 +56,7 @@ class DocumentVectors(WordVectors):
             parts.append(Ragged(numbers.take(block.values), block.offsets).without_negatives())
         return Ragged.joined(parts)
 
-    def embed(self, lines: Iterable[Any], epochs: int | None = None) -> np.ndarray:
+    def embed(self, lines: Iterable[str | Sequence[str]], epochs: int | None = None) -> np.ndarray:
         """Train a vector for each new document, a string or a list of tokens, for as many epochs as the model had.
 
         A document's vector does not depend on the others, and is zero if it has no known word.
@@ -92,10 +91,12 @@ class DocumentVectors(WordVectors):
             vectors[chosen] = inferred
         return vectors
 
-    def infer_vector(self, document: Any, epochs: int | None = None) -> np.ndarray:
+    def infer_vector(self, document: str | Sequence[str], epochs: int | None = None) -> np.ndarray:
         return self.embed([document], epochs)[0]
 
-    def nearest_to_lines(self, lines: Sequence[Any], negative: Keys = (), topn: int = 10) -> list[Neighbours]:
+    def nearest_to_lines(
+        self, lines: Sequence[str | Sequence[str]], negative: Keys = (), topn: int = 10
+    ) -> list[Neighbours]:
         """The training documents nearest to each new one. One with no known word has none."""
         vectors = self.embed(lines)
         found = self.most_similar_batch(normalized(vectors), [negative] * len(vectors), topn)
@@ -103,7 +104,9 @@ class DocumentVectors(WordVectors):
 
 
 @partial(jax.jit, static_argnums=0)
-def _train_documents(module: Any, tables: Any, vectors: Array, blocks: Any, count: Array, rate: Array) -> Array:
+def _train_documents(
+    module: nn.Module, tables: PyTree, vectors: Array, blocks: PyTree, count: Array, rate: Array
+) -> Array:
     """Block `i` of each update belongs to document `i`."""
 
     def update(index: Array, vectors: Array) -> Array:

@@ -1,23 +1,24 @@
 """Sentence vectors by smooth inverse frequency."""
 
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from ...data.ragged import Ragged
+from ..abilities import Pipeline
+from ..formats.saved_run import SavedRun
 from .words import WordVectors
 
 
-class SentenceVectors:
-    def __init__(self, words: WordVectors, module: Any, params: Any) -> None:
-        self.words, self.module, self.params = words, module, params
-        self._weights = module.weights(params["frequencies"])
+class SentenceVectors(Pipeline):
+    def __init__(self, run: SavedRun) -> None:
+        self.words, self.module, self.params = WordVectors.from_run(run), run.module, run.params
+        self._weights = self.module.weights(self.params["frequencies"])
 
     @classmethod
-    def from_run(cls, folder: Path, saved: dict[str, Any], module: Any, params: Any) -> Self:
-        return cls(WordVectors.from_run(folder, saved, module, params), module, params)
+    def from_run(cls, run: SavedRun) -> Self:
+        return cls(run)
 
     def encode(self, lines: Iterable[str]) -> Ragged:
         return self.words.encode(lines)

@@ -2,11 +2,10 @@
 
 import difflib
 import logging
-import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -14,15 +13,22 @@ from ...data.errors import UserError
 from ...data.examples.words import split_off_punctuation
 from ...data.ragged import Ragged
 from ...data.scripts import lower, split_unspaced
+from ...data.types import PathLike
+from ..abilities import Keys, Neighbours, Pipeline
+from ..configs.vectors import FastTextConfig
 from ..formats import run_folder
+from ..formats.saved_run import SavedRun
+from ..formats.vector_files.contents import Ngrams, VectorFile
+from ..formats.vector_files.files import write_vectors
 from .search import nearest, normalized
 
-log = logging.getLogger("lexax")
+if TYPE_CHECKING:
+    import flax.linen as nn
+    from jaxtyping import PyTree
 
-Key = str | np.ndarray
-Keys = Key | Iterable[Key]
-Neighbours = list[tuple[str, float]]
-Format = Literal["word2vec", "word2vec-binary", "glove", "fasttext"]
+    from ..formats.stablehlo import Signature
+
+log = logging.getLogger("lexax")
 
 _SUGGESTED_FROM = 100_000  # of the most frequent words
 
@@ -41,12 +47,11 @@ class UnknownWordError(UserError, KeyError):
         )
 
 
-class WordVectors:
+class WordVectors(Pipeline):
     """Row `i` of `vectors` belongs to `index_to_key[i]`. A run's words go from the most frequent down."""
 
-    is_table = True
-    params: Any = None
-    build_module: Callable[[], Any] | None = None
+    params: "PyTree" = None
+    _build_module: Callable[[], "nn.Module"] | None = None
 
     def __init__(
         self,
@@ -62,10 +67,22 @@ class WordVectors:
         self.counts, self.outputs = counts, outputs
 
     @classmethod
-    def from_run(cls, folder: Path, saved: dict[str, Any], module: Any, params: Any) -> "WordVectors":
-        vocabulary = run_folder.read_json(folder / run_folder.WORDS)
-        counts = np.array(vocabulary["counts"])
-        return WordVectors(vocabulary["words"], params["inputs"], saved["lowercase"], counts, params.get("outputs"))
+    def from_file(cls, file: VectorFile, lowercase: bool = False) -> Self:
+        return cls(file.words, file.vectors, lowercase, file.counts, file.outputs)
+
+    @classmethod
+    def from_run(cls, run: SavedRun) -> Self:
+        vocabulary = run_folder.read_json(run.folder / run_folder.WORDS)
+        # The distributed bag of words has no input vectors for words, only those that documents predict them by.
+        outputs = run.params.get("outputs")
+        inputs, counts = run.params.get("inputs", outputs), np.array(vocabulary["counts"])
+        file = VectorFile(vocabulary["words"], inputs[: len(counts)], counts, outputs)
+        if "buckets" in vocabulary:
+            config, buckets = FastTextConfig(**run.record["config"]), np.array(vocabulary["buckets"], int)
+            file = file._replace(ngrams=Ngrams(config, buckets, inputs[len(counts) :]))
+        vectors = cls.from_file(file, run.record["lowercase"])
+        vectors.params, vectors._build_module = run.params, run.build_module
+        return vectors
 
     def __len__(self) -> int:
         return len(self.index_to_key)
@@ -77,9 +94,9 @@ class WordVectors:
         return self._look_up([words])[0] if isinstance(words, str) else self._look_up(list(words))
 
     @cached_property
-    def module(self) -> Any:
+    def module(self) -> "nn.Module | None":
         """The Flax module of a run, or None for a file."""
-        return self.build_module and self.build_module()
+        return self._build_module() if self._build_module else None
 
     @property
     def vector_size(self) -> int:
@@ -188,14 +205,21 @@ class WordVectors:
         shares = np.repeat(1 / np.maximum(lines.lengths, 1), lines.lengths)
         return sum_rows(self.vectors, lines, shares if weights is None else shares * weights[lines.values])
 
-    def save(self, path: str | os.PathLike, format: Format = "word2vec") -> None:
-        """Write a file that other tools read. `fasttext` is its .bin, or its text format if the name ends in .vec."""
-        from ..formats.vector_files.files import write_vectors
+    def save(self, path: PathLike, format: str = "word2vec") -> None:
+        """Write word2vec, word2vec-binary, glove or fasttext. The last is a .bin, or text if the name ends in .vec."""
+        write_vectors(VectorFile(self.index_to_key, self.vectors), self._as_fasttext, Path(path), format)
 
-        write_vectors(self, Path(path), format)
-
-    def save_word2vec_format(self, path: str | os.PathLike, binary: bool = False) -> None:
+    def save_word2vec_format(self, path: PathLike, binary: bool = False) -> None:
         self.save(path, "word2vec-binary" if binary else "word2vec")
+
+    def forward_pass(self, length: int | None) -> "Signature":
+        """For StableHLO: from row numbers to vectors."""
+        import jax.numpy as jnp
+
+        return lambda ids: jnp.take(self.vectors, ids, axis=0), [np.zeros((), np.int32)]
+
+    def _as_fasttext(self) -> VectorFile:
+        return VectorFile(self.index_to_key, self.vectors, self.counts, self.outputs)
 
     def _key(self, word: str) -> str:
         if not self.lowercase:
@@ -221,7 +245,7 @@ def sum_rows(table: np.ndarray, rows: Ragged, weights: np.ndarray | None = None)
     return csr_array((weights.astype(np.float32), rows.values, rows.offsets), (len(rows), len(table))) @ table
 
 
-def _as_list(keys: Keys | None) -> list[Any]:
+def _as_list(keys: Keys | None) -> list[str | np.ndarray]:
     if isinstance(keys, str) or (isinstance(keys, np.ndarray) and keys.ndim == 1 and keys.dtype.kind == "f"):
         return [keys]
     return [] if keys is None else list(keys)

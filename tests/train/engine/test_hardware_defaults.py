@@ -76,15 +76,9 @@ def test_a_batch_that_does_not_fit_is_taken_in_pieces_with_the_same_dropout(tmp_
 
 def test_generation_cuts_its_batches_to_the_memory_and_writes_the_same(translator_run, monkeypatch):
     model, lines, heights = zoo.load(translator_run), [source for source, _ in reversal_pairs(40, seed=1)], []
-    expected, batches = model.generate(lines, beam=2), model._batches
-
-    def watched(*arguments):
-        for batch in batches(*arguments):
-            heights.append(len(batch.tokens))
-            yield batch
-
+    expected, fill = model.generate(lines, beam=2), batching._fill
     monkeypatch.setattr(batching, "device_memory", lambda: 4_000_000)
-    monkeypatch.setattr(model, "_batches", watched)
+    monkeypatch.setattr(batching, "_fill", lambda *arguments: heights.append(arguments[-1][0]) or fill(*arguments))
     assert model.generate(lines, beam=2) == expected
     assert 1 < max(heights) <= 16
 

@@ -1,12 +1,12 @@
 """Finding a checkpoint's files, and reading its weights. Nothing here unpickles."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from ....data.errors import UserError
+from ....data.types import Json
 from ..run_folder import read_json
 
 WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -37,7 +37,7 @@ def download(name: str, patterns: list[str]) -> Path:
     from huggingface_hub.utils import tqdm
 
     class Bar(tqdm):
-        def __init__(self, *arguments: Any, **options: Any) -> None:
+        def __init__(self, *arguments: object, **options: object) -> None:
             super().__init__(*arguments, **options | {"disable": None, "leave": False, "delay": 1})
 
     try:
@@ -52,7 +52,7 @@ def download(name: str, patterns: list[str]) -> Path:
         raise UserError(f"{name} does not exist here, and Hugging Face did not give it: {cause}") from error
 
 
-def read_settings(path: Path) -> Any:
+def read_settings(path: Path) -> Json:
     """An optional JSON file."""
     return read_json(path) if path.exists() else {}
 

@@ -2,16 +2,18 @@
 
 import logging
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 from ....data.errors import UserError
+from ....data.tokenizers.base import SpecialTokens
+from ....data.types import Json
 from ...configs.search import Search
 
 log = logging.getLogger("lexax")
 
 _FOLLOWED = "do_sample", "temperature", "top_k", "top_p", "num_beams", "max_new_tokens", "stop_strings"
 # Each with the value at which it does nothing.
-_UNSUPPORTED: dict[str, Any] = {
+_UNSUPPORTED: dict[str, Json] = {
     **dict.fromkeys(("repetition_penalty", "typical_p", "num_beam_groups", "length_penalty", "guidance_scale"), 1),
     **dict.fromkeys(("no_repeat_ngram_size", "min_length", "min_new_tokens", "penalty_alpha", "min_p"), 0),
     **dict.fromkeys(("epsilon_cutoff", "eta_cutoff", "diversity_penalty", "encoder_no_repeat_ngram_size"), 0),
@@ -25,11 +27,11 @@ _UNSUPPORTED: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class GenerationConfig:
-    theirs: dict[str, Any] = field(default_factory=dict)
-    """The settings that change what is written, under the names that transformers has for them."""
+    theirs: dict[str, Json] = field(default_factory=dict)
+    """The settings that change the output, under the names that transformers has for them."""
 
     @classmethod
-    def of(cls, settings: dict[str, Any], vocab_size: int) -> Self:
+    def of(cls, settings: dict[str, Json], vocab_size: int) -> Self:
         known = *_FOLLOWED, *_UNSUPPORTED, "suppress_tokens"
         theirs = {
             name: settings[name] for name in known if settings.get(name) not in (None, [], _UNSUPPORTED.get(name))
@@ -39,21 +41,19 @@ class GenerationConfig:
         ends = [end for end in (given if isinstance(given, list) else [given]) if end is not None and end < vocab_size]
         return cls(theirs | ({"eos_token_id": ends[0] if len(set(ends)) == 1 else ends} if ends else {}))
 
-    @property
-    def end(self) -> int | None:
-        return self.theirs.get("eos_token_id")
-
-    @property
-    def never(self) -> list[int]:
-        return self.theirs.get("suppress_tokens", [])
+    def special_tokens(self, tokenizers: SpecialTokens) -> SpecialTokens:
+        """The tokenizer's special tokens, with this checkpoint's end tokens and suppressed tokens."""
+        ends = self.theirs.get("eos_token_id", list(tokenizers.ends))
+        suppressed = *tokenizers.suppressed, *self.theirs.get("suppress_tokens", ())
+        return replace(tokenizers, ends=tuple(ends) if isinstance(ends, list) else (ends,), suppressed=suppressed)
 
     def applied_to(self, search: Search) -> Search:
-        """They fill in what `search` leaves open. One that is not supported stops writing, and no other use."""
+        """Fill in what `search` leaves open. An unsupported setting is refused here, so only generation fails."""
         theirs = self.theirs
-        if refused := [name for name in theirs if name in _UNSUPPORTED] + ["eos_token_id"] * isinstance(self.end, list):
+        if refused := [name for name in theirs if name in _UNSUPPORTED]:
             raise UserError(
                 f"this checkpoint's {refused[0]} is {theirs[refused[0]]!r:.60}, which is not supported. "
-                "To write without it, change generation_config.json in a copy of its folder"
+                "To generate without it, change generation_config.json in a copy of its folder"
             )
         ours = {"max_new_tokens": theirs.get("max_new_tokens"), "stop": theirs.get("stop_strings")}
         if theirs.get("do_sample") and not search.beam:

@@ -1,20 +1,20 @@
-"""A checkpoint's tokenizer, as transformers would build it."""
+"""A checkpoint's tokenizer, as transformers would build it, and its settings for an export."""
 
 from pathlib import Path
-from typing import Any
 
 import tokenizers
 from tokenizers import normalizers, pre_tokenizers
 
 from ....data.errors import UserError
 from ....data.tokenizers.base import BaseTokenizer
+from ....data.types import Json
 from .files import read_settings
 
 _FROM_VOCABULARIES = "Bert", "DistilBert", "Electra", "MobileBert", "Roberta", "GPT2"
 # They split text in Python, which a tokenizer.json does not describe.
 _IN_PYTHON = "BertJapanese", "Bertweet", "Phobert", "RoFormer", "RoCBert", "Cpm"
 _WITHOUT_TYPES = "PreTrained", "TokenizersBackend", "DistilBert", "Roberta", "XLMRoberta", "MPNet"
-_ONLY: dict[str, Any] = {
+_ONLY: dict[str, Json] = {
     "do_basic_tokenize": True,
     "never_split": [],
     "truncation_side": "right",
@@ -23,6 +23,31 @@ _ONLY: dict[str, Any] = {
     "split_special_tokens": False,
     "auto_map": None,
 }
+_ROLES = {
+    "pad_token": ("<pad>", "[PAD]"),
+    "unk_token": ("<unk>", "[UNK]"),
+    "cls_token": ("<s>", "[CLS]"),
+    "sep_token": ("</s>", "[SEP]"),
+    "mask_token": ("<mask>", "[MASK]"),
+}
+
+
+def tokenizer_settings(backend: tokenizers.Tokenizer, max_length: int, token_types: bool = False) -> dict[str, Json]:
+    """The contents of tokenizer_config.json."""
+    settings: dict[str, Json] = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_max_length": max_length,
+        "model_input_names": ["input_ids", *["token_type_ids"] * token_types, "attention_mask"],
+    }
+    if isinstance(backend.pre_tokenizer, pre_tokenizers.ByteLevel):
+        settings["add_prefix_space"] = backend.pre_tokenizer.add_prefix_space
+    if isinstance(backend.normalizer, normalizers.BertNormalizer):
+        settings |= {"do_lower_case": backend.normalizer.lowercase, "strip_accents": backend.normalizer.strip_accents}
+    return settings
+
+
+def encoder_special_tokens(backend: tokenizers.Tokenizer) -> dict[str, str]:
+    return {role: name for role, names in _ROLES.items() for name in names if backend.token_to_id(name) is not None}
 
 
 def gives_token_types(folder: Path) -> bool:
@@ -32,9 +57,9 @@ def gives_token_types(folder: Path) -> bool:
     return _family(settings) not in _WITHOUT_TYPES
 
 
-def read_tokenizer(folder: Path, model_type: str) -> tokenizers.Tokenizer:
+def read_tokenizer(folder: Path, model_type: str, is_decoder: bool) -> tokenizers.Tokenizer:
     settings = read_settings(folder / "tokenizer_config.json")
-    _check(settings, described := (folder / "tokenizer.json").exists(), model_type)
+    _check(settings, described := (folder / "tokenizer.json").exists(), is_decoder)
     if described:
         backend = BaseTokenizer.load(folder / "tokenizer.json").backend
     elif (folder / "vocab.txt").exists():
@@ -45,7 +70,7 @@ def read_tokenizer(folder: Path, model_type: str) -> tokenizers.Tokenizer:
         if model_type == "roberta":
             mask = tokenizers.AddedToken("<mask>", lstrip=True, special=True)
             backend.add_special_tokens(["<s>", "<pad>", "</s>", "<unk>", mask])
-            ends: Any = [(name, backend.token_to_id(name)) for name in ("</s>", "<s>")]
+            ends: list[Json] = [(name, backend.token_to_id(name)) for name in ("</s>", "<s>")]
             backend.post_processor = tokenizers.processors.RobertaProcessing(ends[0], ends[1], add_prefix_space=False)
         else:
             backend.add_special_tokens(["<|endoftext|>"])
@@ -64,24 +89,24 @@ def read_tokenizer(folder: Path, model_type: str) -> tokenizers.Tokenizer:
     return backend
 
 
-def _rebuilt(tokenizer: Any) -> tokenizers.Tokenizer:
+def _rebuilt(tokenizer: tokenizers.implementations.BaseTokenizer) -> tokenizers.Tokenizer:
     return tokenizers.Tokenizer.from_str(tokenizer.to_str())
 
 
-def _family(settings: dict[str, Any]) -> str:
+def _family(settings: dict[str, Json]) -> str:
     return (settings.get("tokenizer_class") or "").removesuffix("Fast").removesuffix("Tokenizer")
 
 
-def _check(settings: dict[str, Any], described: bool, model_type: str) -> None:
+def _check(settings: dict[str, Json], described: bool, is_decoder: bool) -> None:
     if (family := _family(settings)) in _IN_PYTHON or (family and not described and family not in _FROM_VOCABULARIES):
         raise UserError(f"its tokenizer_class is {settings['tokenizer_class']}, which is not supported")
     for name, value in _ONLY.items():
-        # An encoder's first and last tokens are those of its frame.
-        if settings.get(name) not in (None, value) and (model_type == "gpt2" or not name.startswith("add_")):
+        # An encoder always gets its own first and last tokens.
+        if settings.get(name) not in (None, value) and (is_decoder or not name.startswith("add_")):
             raise UserError(f"its tokenizer's {name} is {settings[name]!r:.60}, which is not supported")
 
 
-def _add_tokens(backend: tokenizers.Tokenizer, folder: Path, settings: dict[str, Any]) -> None:
+def _add_tokens(backend: tokenizers.Tokenizer, folder: Path, settings: dict[str, Json]) -> None:
     added = {number: {"content": text} for text, number in read_settings(folder / "added_tokens.json").items()}
     added |= {int(number): token for number, token in settings.get("added_tokens_decoder", {}).items()}
     for number, token in sorted(added.items()):

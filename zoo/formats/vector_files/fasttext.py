@@ -2,15 +2,14 @@
 
 import struct
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
 from ....data.errors import UserError
 from ....data.io.files import open_binary
 from ...configs.vectors import FastTextConfig
-from ...vectors.subwords import SubwordVectors
-from ...vectors.words import WordVectors
+from .contents import Ngrams, VectorFile
 from .word2vec import ESCAPED, MAX_DIM, MAX_WORD_BYTES, check_sizes, report_undecoded
 
 _MAGIC, _VERSION = struct.pack("<i", 793712314), 12
@@ -62,7 +61,7 @@ class _Reader:
             del taken[size:]
         return taken
 
-    def unpack(self, layout: str, part: str = "header") -> tuple[Any, ...]:
+    def unpack(self, layout: str, part: str = "header") -> tuple[int, ...]:
         return struct.unpack(layout, self.take(struct.calcsize(layout), part))
 
     def word(self) -> bytearray:
@@ -85,7 +84,7 @@ class _Reader:
         self._buffer += more
 
 
-def read(path: Path, encoding: str) -> WordVectors:
+def read(path: Path, encoding: str) -> VectorFile:
     with open_binary(path, allowance=_EMPTY_BUCKETS) as file:
         reader = _Reader(file, path)
         start = reader.take(8, "header")
@@ -113,35 +112,30 @@ def read(path: Path, encoding: str) -> WordVectors:
 
     # Only negative sampling over words leaves an output table that training can go on from.
     trainable = not supervised and settings.loss == _NEGATIVE_SAMPLING
-    others = {"counts": np.array([n for _, n in dictionary]), "outputs": outputs if trainable else None}
+    plain = VectorFile(words, inputs[:count], np.array([n for _, n in dictionary]), outputs if trainable else None)
     # Classifiers before version 12 record n-gram bounds that they never used.
     if not settings.buckets or settings.max_n < max(settings.min_n, 1) or (supervised and version < 12):
-        return WordVectors(words, inputs[:count], False, **others)
+        return plain
     config = FastTextConfig(settings.dim, max(settings.min_n, 1), settings.max_n, settings.buckets)
-    return SubwordVectors(words, inputs, config, np.arange(settings.buckets), **others)
+    return plain._replace(ngrams=Ngrams(config, np.arange(settings.buckets), inputs[count:]))
 
 
-def write(file: IO[bytes], vectors: WordVectors) -> None:
+def write(file: IO[bytes], contents: VectorFile) -> None:
     """Vectors with no n-grams become a model with no buckets."""
-    count, dim = vectors.vectors.shape
-    counts = np.arange(count, 0, -1) if vectors.counts is None else np.maximum(vectors.counts, 1)
-    settings, own_rows = _Settings(dim), vectors.vectors
-    if isinstance(vectors, SubwordVectors):
-        settings = _Settings(
-            dim, buckets=vectors.config.buckets, min_n=vectors.config.min_n, max_n=vectors.config.max_n
-        )
-        own_rows = vectors.own_rows()
+    (words, vectors, counts, outputs, ngrams), (count, dim) = contents, contents.vectors.shape
+    counts, settings = np.arange(count, 0, -1) if counts is None else np.maximum(counts, 1), _Settings(dim)
+    if ngrams:
+        settings = _Settings(dim, buckets=ngrams.config.buckets, min_n=ngrams.config.min_n, max_n=ngrams.config.max_n)
 
     file.write(_MAGIC + struct.pack("<i", _VERSION) + _SETTINGS.pack(*settings))
     file.write(struct.pack("<3i2q", count, count, 0, counts.sum(), -1))
-    entries = zip(vectors.index_to_key, counts.tolist(), strict=True)
-    file.write(b"".join(word.encode() + struct.pack("<xqb", n, 0) for word, n in entries))
-    file.write(struct.pack("<?2q", False, count + settings.buckets, dim) + np.asarray(own_rows, "<f4").tobytes())
-    if isinstance(vectors, SubwordVectors):
+    file.write(b"".join(word.encode() + struct.pack("<xqb", n, 0) for word, n in zip(words, counts, strict=True)))
+    file.write(struct.pack("<?2q", False, count + settings.buckets, dim) + np.asarray(vectors, "<f4").tobytes())
+    if ngrams:
         for start in range(0, settings.buckets, _ROWS_AT_ONCE):
             block = np.zeros((min(_ROWS_AT_ONCE, settings.buckets - start), dim), "<f4")
-            used = slice(*np.searchsorted(vectors.buckets, [start, start + len(block)]))
-            block[vectors.buckets[used] - start] = vectors.ngram_vectors[used]
+            used = slice(*np.searchsorted(ngrams.buckets, [start, start + len(block)]))
+            block[ngrams.buckets[used] - start] = ngrams.vectors[used]
             file.write(block.tobytes())
-    outputs = np.zeros((count, dim)) if vectors.outputs is None else vectors.outputs
+    outputs = np.zeros((count, dim)) if outputs is None else outputs
     file.write(struct.pack("<?2q", False, count, dim) + np.asarray(outputs, "<f4").tobytes())

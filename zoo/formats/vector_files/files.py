@@ -2,8 +2,8 @@
 
 import logging
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 from xopen import xopen
@@ -11,11 +11,12 @@ from xopen import xopen
 from ....data.errors import UserError
 from ....data.io.files import check_encoding, open_binary
 from ....data.io.paths import replacing
-from ...vectors.words import Format, WordVectors
 from . import fasttext, word2vec
+from .contents import VectorFile
 
 log = logging.getLogger("lexax")
 
+FORMATS = "word2vec", "word2vec-binary", "glove", "fasttext"
 _FOREIGN = {
     rb"\x80[\x02-\x05]": "a pickle, which lexax never opens; in gensim, save it with save_word2vec_format",
     rb"\x93NUMPY": "a NumPy array, which has no words",
@@ -23,7 +24,7 @@ _FOREIGN = {
 }
 
 
-def read_vectors(path: Path, encoding: str = "utf-8") -> WordVectors:
+def read_vectors(path: Path, encoding: str = "utf-8") -> VectorFile:
     """word2vec text or binary, GloVe, or fastText .vec or .bin, plain or compressed."""
     check_encoding(encoding)
     with open_binary(path) as file:
@@ -36,27 +37,27 @@ def read_vectors(path: Path, encoding: str = "utf-8") -> WordVectors:
     read = word2vec.read_binary if word2vec.is_binary(head) else word2vec.read_text
     words, table = read(path, encoding)
     word2vec.report_undecoded(path, words, encoding)
-    vectors = WordVectors(words, table)
-    if not np.isfinite(vectors.norms).all():
-        raise UserError(f"{path}: the vector of {words[np.isfinite(vectors.norms).argmin()]!r} is not finite")
-    if len(vectors.key_to_index) == len(words):
-        return vectors
+    if not (finite := np.isfinite(np.einsum("wd,wd->w", table, table))).all():
+        raise UserError(f"{path}: the vector of {words[finite.argmin()]!r} is not finite")
+    if len(set(words)) == len(words):
+        return VectorFile(words, table)
     first = sorted(dict(zip(reversed(words), reversed(range(len(words))), strict=True)).values())
     log.warning(f"{path}: {len(words) - len(first)} rows repeat an earlier word, and are left out")
-    return WordVectors([words[row] for row in first], table[first])
+    return VectorFile([words[row] for row in first], table[first])
 
 
-def write_vectors(vectors: WordVectors, path: Path, format: Format) -> None:
-    if format not in get_args(Format):
-        raise UserError(f"the format must be one of {', '.join(get_args(Format))}, not {format!r}")
+def write_vectors(plain: VectorFile, with_ngrams: Callable[[], VectorFile], path: Path, format: str) -> None:
+    """Only fastText's .bin takes the form `with_ngrams`."""
+    if format not in FORMATS:
+        raise UserError(f"the format must be one of {', '.join(FORMATS)}, not {format!r}")
     as_fasttext = format == "fasttext" and ".vec" not in path.suffixes
-    if unwritable := list(filter(re.compile("\0" if as_fasttext else "[ \t\n]").search, vectors.index_to_key)):
+    if unwritable := list(filter(re.compile("\0" if as_fasttext else "[ \t\n]").search, plain.words)):
         raise UserError(
             f"the {format} format cannot hold {len(unwritable)} of the words, such as {unwritable[0]!r}. "
             "Join the parts of such tokens with _, or use fastText's .bin, which takes spaces"
         )
     with replacing(path) as place, xopen(place, "wb", threads=0) as file:
         if as_fasttext:
-            fasttext.write(file, vectors)
+            fasttext.write(file, with_ngrams())
         else:
-            word2vec.write(file, vectors, header=format != "glove", binary=format == "word2vec-binary")
+            word2vec.write(file, plain, header=format != "glove", binary=format == "word2vec-binary")

@@ -18,7 +18,7 @@ from ....data.errors import UserError
 from ....data.io.bad_rows import MAX_BAD_FRACTION
 from ....data.io.files import ENCODING_ADVICE, open_binary, read_lines
 from ....data.io.threads import map_ahead
-from ...vectors.words import WordVectors
+from .contents import VectorFile
 
 log = logging.getLogger("lexax")
 
@@ -160,16 +160,16 @@ def _check_count(path: Path, promised: int, found: int) -> None:
         log.warning(f"{path}: {fault}. All are read")
 
 
-def write(file: IO[bytes], vectors: WordVectors, header: bool, binary: bool) -> None:
+def write(file: IO[bytes], contents: VectorFile, header: bool, binary: bool) -> None:
     """Numbers in print read back to the same bits."""
     if header:
-        file.write(b"%d %d\n" % vectors.vectors.shape)
-    for start in range(0, len(vectors), _ROWS_AT_ONCE):
-        words, block = (part[start : start + _ROWS_AT_ONCE] for part in (vectors.index_to_key, vectors.vectors))
+        file.write(b"%d %d\n" % contents.vectors.shape)
+    for start in range(0, len(contents.words), _ROWS_AT_ONCE):
+        words, block = contents.words[start : start + _ROWS_AT_ONCE], contents.vectors[start : start + _ROWS_AT_ONCE]
         if binary:
             rows = [row.tobytes() for row in np.asarray(block, "<f4")]
         else:
             numbers = pa.array(np.ravel(block)).cast(pa.string())
-            lists = pa.ListArray.from_arrays(np.arange(len(block) + 1) * vectors.vector_size, numbers)
+            lists = pa.ListArray.from_arrays(np.arange(len(block) + 1) * block.shape[1], numbers)
             rows = pc.binary_join(lists, " ").cast(pa.binary()).to_pylist()
         file.write(b"".join(b"%s %s\n" % (word.encode(), row) for word, row in zip(words, rows, strict=True)))

@@ -1,26 +1,30 @@
 """What every trained BERT can do, whatever its head."""
 
-import math
-import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, Literal
+from functools import cache
+from typing import Any, Self
 
-import jax
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array
 
 from ....data.batching.batches import Batches
 from ....data.errors import UserError
 from ....data.readers.sources import as_strings
 from ....data.tokenizers.bert import BertInputs, BertTokenizer
-from ...inspection import Inspection, inspect_row
+from ....data.types import Arrays, Json, PathLike
+from ...abilities import Inspection, TextOrPair
+from ...formats.huggingface.checkpoint import Checkpoint
+from ...formats.huggingface.export import export
+from ...formats.huggingface.sentence_transformers import Pooling
+from ...formats.huggingface.tokenizer import encoder_special_tokens, gives_token_types, tokenizer_settings
+from ...inspection import inspect_row
 from ...layers.positions import positions_in_segments
-from ..batching import in_few_heights, overlapped
-from ..placement import shard_batch, to_host
+from ...models.bert import Bert
+from ..batching import Batch, Batcher
+from ..network import Method, TextNetwork
 
-Input = str | tuple[str, str]
+type Head = Callable[[Bert, Array], Array]
+"""From a bound module and its last states to an output for each token, as `Bert.span_logits` is."""
 
 _POOLS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "mean": lambda states: states.mean(0),
@@ -31,78 +35,96 @@ _POOLS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-@dataclass(frozen=True)
-class Pooling:
-    """How a text's states become one vector, in the terms of sentence-transformers."""
-
-    mode: Literal["mean", "cls", "max", "mean_sqrt_len_tokens", "lasttoken"] = "mean"
-    normalize: bool = False
-    max_length: int | None = None
-    lowercase: bool = False
-    truncate_dim: int | None = None
-
-    def __post_init__(self) -> None:
-        if self.mode not in _POOLS:
-            raise UserError(f"the pooling mode {self.mode!r} is not supported, only {', '.join(_POOLS)}")
-
-
-class Encoder:
+class Encoder(TextNetwork):
     """`module.apply({"params": params}, ids, mask, types)` is the pure function underneath."""
 
-    def __init__(self, module: Any, params: PyTree, tokenizer: BertTokenizer, pooling: Pooling | None = None) -> None:
-        self.module, self.params, self.tokenizer, self.pooling = module, jax.device_put(params), tokenizer, pooling
+    tokenizer_class = BertTokenizer
+    module: Bert
+    tokenizer: BertTokenizer
+    pooling: Pooling | None = None
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Checkpoint) -> Self:
+        params, types = checkpoint.params, checkpoint.module.config.token_types
+        if types > 1 and not gives_token_types(checkpoint.folder):
+            # A second text then has the first's type. In the weights, that also holds for runs and exports.
+            params = params | {"types": params["types"][[0] * types]}
+        encoder = cls(checkpoint.module, params, BertTokenizer(checkpoint.tokenizer()))
+        encoder.pooling = checkpoint.pooling
+        return encoder
 
     def embed(self, lines: Iterable[str]) -> np.ndarray:
-        """One vector for each line: as the checkpoint pools, or else the mean of the last states."""
+        """One vector for each line: pooled as the checkpoint says, or else the mean of the last states."""
         pooling = self.pooling or Pooling()
         texts = [line.lower() if pooling.lowercase else line for line in as_strings(lines)]
-        framed = self.frame([text.strip() for text in texts] if self.pooling else texts, pooling.max_length)
+        inputs = self.tokenize([text.strip() for text in texts] if self.pooling else texts, pooling.max_length)
         vectors = np.zeros((len(texts), self.module.config.dim), np.float32)
-        for number, states in self.read(framed):
-            vectors[number] = _POOLS[pooling.mode](states)
+        for index, states in self.token_outputs(inputs):
+            vectors[index] = _POOLS[pooling.mode](states)
         if pooling.normalize:
             vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
         return vectors[:, : pooling.truncate_dim]
 
-    def inspect(self, text: Input) -> Inspection:
+    def inspect(self, text: TextOrPair) -> Inspection:
         """The tokens of a text or a pair, with every layer's states and attention weights."""
-        tokens, (second,) = self.frame([text])
-        labels = [self.tokenizer.backend.id_to_token(token) or "" for token in tokens[0]]
-        types = np.arange(len(labels)) >= second
-        return inspect_row(self.module, self.params, labels, tokens[0], np.ones(len(labels), np.int32), types)
+        tokens, (second,) = self.tokenize([text])
+        names = [self.tokenizer.backend.id_to_token(token) or "" for token in tokens[0]]
+        mask, types = np.ones(len(names), np.int32), np.arange(len(names)) >= second
+        return Inspection(names, *inspect_row(self.module, self.params, tokens[0], mask, types))
 
-    def save(self, path: str | os.PathLike, format: str = "hf") -> None:
+    def save(self, path: PathLike, format: str = "hf") -> None:
         """Write a folder that transformers opens."""
-        from ...formats.huggingface.export import export
+        config, backend = self.module.config, self.tokenizer.backend
+        reading = tokenizer_settings(backend, self.max_length, config.token_types > 1) | encoder_special_tokens(backend)
+        files = {"config.json": self._head_settings(), "tokenizer_config.json": reading}
+        files |= self.pooling.files(config.dim) if self.pooling else {}
+        export(path, format, self.module, self.params, self.tokenizer, files)
 
-        export(self, path, format)
-
-    def frame(self, inputs: Iterable[Input], max_length: int | None = None) -> BertInputs:
+    def tokenize(self, inputs: Iterable[TextOrPair], max_length: int | None = None) -> BertInputs:
+        """Token ids, with the special tokens. Inputs that are too long are truncated, and counted in a warning."""
         examples = [[each] if isinstance(each, str) else each for each in ([] if isinstance(inputs, str) else inputs)]
-        if isinstance(inputs, str) or not all(
-            isinstance(each, list | tuple) and len(each) in (1, 2) for each in examples
-        ):
+        well_formed = all(isinstance(each, list | tuple) and len(each) in (1, 2) for each in examples)
+        if isinstance(inputs, str) or not well_formed:
             raise UserError("give a list with a string, or a pair of strings, for each input")
         encoded = iter(self.tokenizer.ids(as_strings([text for example in examples for text in example])))
-        limit = min(max_length or math.inf, self.module.config.max_length)
-        return self.tokenizer.build_inputs(([next(encoded) for _ in each] for each in examples), int(limit), "inputs")
+        limit = min(max_length or self.max_length, self.max_length)
+        return self.tokenizer.build_inputs(([next(encoded) for _ in each] for each in examples), limit, "inputs")
 
-    def read(self, framed: BertInputs, head: str | None = None) -> Iterator[tuple[int, np.ndarray]]:
-        """Each example's number and last states, or what the method `head` makes of them, in no particular order."""
-        if not len(framed.second):
+    def token_outputs(self, inputs: BertInputs, head: Head | None = None) -> Iterator[tuple[int, np.ndarray]]:
+        """Each input's index with its last states, or with what `head` makes of them, in no particular order."""
+        config, lengths = self.module.config, inputs.tokens.lengths
+        if not len(lengths):
             return
-        numbers, few = np.arange(len(framed.second)), len(framed.tokens.values) <= 32
-        room = 2048 if jax.default_backend() == "cpu" else 32768
-        batches = packed(framed, room, {"number": numbers}, narrowest=32 if few else None)
 
-        def run(batch: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], np.ndarray]:
-            return batch, to_host(_apply(self.module, head, self.params, shard_batch(self.params, batch)))
+        def arrays(batch: Batch) -> Arrays:
+            return {"tokens": batch.tokens, "tokens_segments": batch.segments, "second": inputs.second[batch.examples]}
 
-        for batch, outputs in overlapped(run, in_few_heights(batches), self.params):
-            segments = batch["tokens_segments"]
-            for row, start in zip(*np.nonzero((segments != 0) & (np.diff(segments, prepend=0) != 0)), strict=True):
-                number = batch["number"][row, start]
-                yield number, outputs[row, start : start + len(framed.tokens[number])]
+        # About four inputs share a row: narrower rows pack badly, and in wider ones attention costs more.
+        width = 32 if lengths.sum() <= 32 else 1 << min(4 * int(lengths.mean()), 512).bit_length() - 1
+        batcher = Batcher(
+            lambda rows, width: 12 * rows * width * (config.inner + config.heads * width), 2048, max(width, 16), True
+        )
+        for batch, outputs in self._run(batcher(inputs.tokens), lambda batch: [arrays(batch)], _with_head(head)):
+            for row, start in zip(*batch.starts(), strict=True):
+                index = batch.examples[row, start]
+                yield index, outputs[row, start : start + lengths[index]]
+
+    def _head_settings(self) -> dict[str, Json]:
+        return {}
+
+    def _example_inputs(self, length: int | None) -> list[np.ndarray]:
+        return super()._example_inputs(length) * 3
+
+
+def encode_packed(model: Bert, batch: dict[str, Array], train: bool = False) -> Array:
+    """The last states of packed rows. `second` has, at each token, where the second text of its example starts."""
+    segments = batch["tokens_segments"]
+    return model.encode(batch["tokens"], segments, positions_in_segments(segments) >= batch["second"], train)
+
+
+@cache
+def _with_head(head: Head | None) -> Method:
+    return (lambda model, batch: head(model, encode_packed(model, batch))) if head else encode_packed
 
 
 def packed(
@@ -112,18 +134,3 @@ def packed(
     narrowest = narrowest or min(4 * int(framed.tokens.lengths.mean()), tokens // 4, 512)
     values = values | {"second": framed.second}
     return Batches({"tokens": framed.tokens}, tokens, narrowest=narrowest, values=values, **options)
-
-
-def encode_packed(model: Any, batch: dict[str, Array], train: bool = False) -> Array:
-    """The last states of a batch from `packed`."""
-    segments = batch["tokens_segments"]
-    return model.encode(batch["tokens"], segments, positions_in_segments(segments) >= batch["second"], train)
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _apply(module: Any, head: str | None, params: PyTree, batch: dict[str, Array]) -> Array:
-    def outputs(model: Any) -> Array:
-        states = encode_packed(model, batch)
-        return states if head is None else getattr(model, head)(states)
-
-    return module.apply({"params": params}, method=outputs)

@@ -4,40 +4,37 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import count, islice
-from typing import NamedTuple
 
 import numpy as np
 import tokenizers
-from scipy.special import softmax
 
 from ....data.errors import UserError
 from ....data.readers.sources import as_strings
 from ....data.tokenizers.base import BaseTokenizer
+from ...abilities import MaskPrediction
+from ..classification import softmax
 from .encoder import Encoder
 
 log = logging.getLogger("lexax")
 
 
-class MaskPrediction(NamedTuple):
-    word: str
-    probability: float
-
-
 class Filler(Encoder):
     def fill(self, lines: Iterable[str]) -> list[list[str]]:
-        """For each line, the likeliest word for each `[MASK]` or `<mask>` in it."""
+        """For each line, the most probable word for each `[MASK]` or `<mask>` in it."""
         return [[guesses[0].word for guesses in masks] for masks in self.guesses(lines, 1)]
 
     def guesses(self, lines: Iterable[str], top: int = 5) -> list[list[list[MaskPrediction]]]:
-        """For each line and each of its masks, the `top` likeliest words. A long line is read in windows."""
+        """For each mask of each line, the `top` most probable words. A long line is read in windows."""
         if top < 1:
             raise UserError(f"top must be at least 1, not {top}")
         encoded = self._with_masks(as_strings(lines))
         table, bias = (np.asarray(self.params[name])[: len(self.tokenizer)] for name in ("embedding", "words_bias"))
 
         def top_words(logits: np.ndarray) -> list[MaskPrediction]:
-            chances, best = softmax(logits), np.argsort(-logits)[:top].tolist()
-            return [MaskPrediction(self.tokenizer.backend.decode([i], False).strip(), float(chances[i])) for i in best]
+            probabilities, best = softmax(logits), np.argsort(-logits)[:top].tolist()
+            return [
+                MaskPrediction(self.tokenizer.backend.decode([i], False).strip(), float(probabilities[i])) for i in best
+            ]
 
         features = self._features(encoded)
         blocks = np.array_split(features, len(features) // 256 + 1)
@@ -67,6 +64,7 @@ class Filler(Encoder):
                 masks[line, start][next(rows)] = len(self.tokenizer.prefix_ids) + place - start
         windows = ([encoded[line][start : start + room]] for line, start in masks)
         features, places = np.zeros((next(rows), self.module.config.dim), np.float32), list(masks.values())
-        for window, outputs in self.read(self.tokenizer.build_inputs(windows, length, "windows"), "word_features"):
+        inputs = self.tokenizer.build_inputs(windows, length, "windows")
+        for window, outputs in self.token_outputs(inputs, type(self.module).word_features):
             features[list(places[window])] = outputs[list(places[window].values())]
         return features

@@ -1,37 +1,34 @@
-"""What every trained model that writes text can do: lines in, the best or sampled outputs out."""
+"""What the pipelines that generate text share: from lines to batches, through a search, and back to text."""
 
 import logging
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import ClassVar, NamedTuple, Unpack, cast
 
+import flax.linen as nn
 import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from ....data.errors import UserError
 from ....data.readers.sources import as_strings
+from ....data.tokenizers.base import BaseTokenizer, SpecialTokens
 from ... import decoding
-from ...configs.search import Search
+from ...abilities import Output
+from ...configs.search import Search, SearchOptions
 from ...decoding import sampling
-from ..batching import Padded, padded_batches
+from ..batching import Batcher
+from ..network import TextNetwork
 from ..placement import shard_batch, to_host
 
 log = logging.getLogger("lexax")
 
-_TOKENS_BETWEEN_LOOKS = 4  # for a stop string
+_STOP_CHECK_INTERVAL = 4  # tokens
 
-type Memory = Callable[[jax.ShapeDtypeStruct], int]
-
-
-class Output(NamedTuple):
-    text: str
-    score: float
-    """The log-probability, to which beam search applies its penalties."""
-    cut: bool = False
-    """Whether it reached its length limit before it ended."""
+type Tokens = Sequence[int] | np.ndarray
+type MakeDecoder = Callable[[int, Array, Array], tuple[decoding.Decoder, PyTree]]
 
 
 class Hypothesis(NamedTuple):
@@ -41,194 +38,219 @@ class Hypothesis(NamedTuple):
 
 class Request(NamedTuple):
     line: int
-    tokens: Any
+    tokens: Tokens
     limit: int
+    """The most new tokens."""
 
 
-class Writing(NamedTuple):
-    """What the requests of one call have in common."""
+class Generation(NamedTuple):
+    """What the requests of one call share."""
 
     search: Search
     n: int
     steps: int
-    """No limit is above this."""
+    """The largest limit."""
     key: PRNGKeyArray
-    pace: int | None
-    """Tokens to write between reports of progress."""
+    interval: int | None
+    """New tokens between partial results."""
     stopped: Callable[[int, list[int]], bool]
+    """Whether a line's new tokens hold a stop string."""
 
 
-class Generator:
-    """A subclass says how lines become a search's inputs, and how its tokens become text."""
+class Generator(TextNetwork):
+    """A subclass says how lines become the inputs of a search, and how its tokens become text."""
 
-    def __init__(self, module: Any, params: PyTree, tokenizer: Any) -> None:
-        self.module, self.params, self.tokenizer = module, jax.device_put(params), tokenizer
-        self._beam = jax.jit(partial(_beam, self._task), static_argnums=(0, 1, 2))
-        self._begin = jax.jit(partial(_begin, self._task), static_argnums=0)
-        self._follow = jax.jit(partial(_follow, self._task), static_argnums=(0, 1), donate_argnums=2)
+    cpu_tokens: ClassVar[int] = 4096
 
-    def generate(self, lines: Iterable[Any], **search: Any) -> list[str]:
+    def __init__(self, module: nn.Module, params: PyTree, tokenizer: BaseTokenizer) -> None:
+        super().__init__(module, params, tokenizer)
+        self._beam = jax.jit(partial(_beam, self._decoder), static_argnums=(0, 1, 2))
+        self._prefill = jax.jit(partial(_prefill, self._decoder), static_argnums=0)
+        self._extend = jax.jit(partial(_extend, self._decoder), static_argnums=(0, 1), donate_argnums=2)
+
+    @property
+    def special(self) -> SpecialTokens:
+        return self.tokenizer.special
+
+    def generate(self, lines: Iterable[object], **search: Unpack[SearchOptions]) -> list[str]:
         """One output for each line, in order. The keywords are the fields of `Search`."""
         return [outputs[0].text for outputs in self.n_best(lines, 1, **search)]
 
-    def n_best(self, lines: Iterable[str], n: int, *, first_line: int = 0, **search: Any) -> list[list[Output]]:
+    def n_best(
+        self, lines: Iterable[object], n: int, *, first_line: int = 0, **search: Unpack[SearchOptions]
+    ) -> list[list[Output]]:
         """The `n` best outputs for each line, with their scores.
 
-        A sample depends on the seed and the line's number. `first_line` numbers a stream that comes in several calls.
+        A sample depends on the seed and the line's number. Set `first_line` if the lines come in several calls.
         """
-        return _reporting_cuts(self.search(lines, as_search(search), n, first_line))
+        return _warn_if_truncated(self.decode(lines, as_search(search), n, first_line))
 
-    def stream(self, line: str, *, first_line: int = 0, **search: Any) -> Iterator[str]:
-        """The output for one line, in pieces as it is written. Beam search gives it in one piece."""
+    def stream(self, line: object, *, first_line: int = 0, **search: Unpack[SearchOptions]) -> Iterator[str]:
+        """The output for one line, in pieces as it is generated. Beam search gives it in one piece."""
         settings, shown, outputs = as_search(search), 0, [Output("", 0.0)]
         # The last characters could be the start of a stop string, or part of a character.
-        unsure = max(map(len, settings.stop), default=1) - 1
-        for _, outputs in self._progress([line], settings, 1, first_line, pace=1):
-            if (sure := len(outputs[0].text.rstrip("\ufffd")) - unsure) > shown:
-                yield outputs[0].text[shown:sure]
-                shown = sure
-        if rest := _reporting_cuts([outputs])[0][0].text[shown:]:
+        held_back = max(map(len, settings.stop), default=1) - 1
+        for _, outputs in self._partial_outputs(self._inputs([line]), settings, 1, first_line, interval=1):
+            if (final := len(outputs[0].text.rstrip("\ufffd")) - held_back) > shown:
+                yield outputs[0].text[shown:final]
+                shown = final
+        if rest := _warn_if_truncated([outputs])[0][0].text[shown:]:
             yield rest
 
-    def search(self, lines: Iterable[str], search: Search, n: int = 1, first_line: int = 0) -> list[list[Output]]:
-        """`n_best`, leaving it to the caller to report outputs that were cut."""
-        return self._search(as_strings(lines), search, n, first_line)
+    def decode(self, lines: Iterable[object], search: Search, n: int = 1, first_line: int = 0) -> list[list[Output]]:
+        """`n_best`, with no warning about outputs that were truncated."""
+        return self._decode(self._inputs(lines), search, n, first_line)
 
-    def _search(self, lines: list[Any], search: Search, n: int, first_line: int) -> list[list[Output]]:
-        found = dict(self._progress(lines, search, n, first_line, _TOKENS_BETWEEN_LOOKS if search.stop else None))
-        return [found.get(first_line + index, [Output("", 0.0)]) for index in range(len(lines))]
+    def _decode(self, inputs: Sequence[Tokens], search: Search, n: int, first_line: int) -> list[list[Output]]:
+        found = dict(
+            self._partial_outputs(inputs, search, n, first_line, _STOP_CHECK_INTERVAL if search.stop else None)
+        )
+        return [found.get(first_line + index, [Output("", 0.0)]) for index in range(len(inputs))]
 
-    def _progress(
-        self, lines: list[str], search: Search, n: int, first_line: int, pace: int | None
+    def _partial_outputs(
+        self, inputs: Sequence[Tokens], search: Search, n: int, first_line: int, interval: int | None
     ) -> Iterator[tuple[int, list[Output]]]:
-        """A line's number with its outputs so far. The last report for each line is final."""
-        search = self._settle(search)
+        """A line's number with its outputs so far. The last for each line is final."""
+        if search.coverage_penalty and not self._attends_to_source():
+            raise UserError("--coverage-penalty needs a translator with attention to its source")
+        search = self._with_defaults(search)
         if not 1 <= n <= search.width:
             raise UserError(f"n-best must be between 1 and the beam's width ({search.width}), not {n}")
-        inputs = dict(enumerate(self._inputs(lines), first_line))
 
         def until_stop(line: int, hypothesis: Hypothesis) -> tuple[Output, bool]:
-            output = self._output(inputs[line], hypothesis)
+            output = self._output(inputs[line - first_line], hypothesis)
             stops = [output.text.index(stop) for stop in search.stop if stop in output.text]
             return (Output(output.text[: min(stops)], output.score), True) if stops else (output, False)
 
         def stopped(line: int, tokens: list[int]) -> bool:
             return bool(search.stop) and until_stop(line, Hypothesis(tokens, 0.0))[1]
 
-        requests = [Request(line, ids, self._limit(len(ids), search)) for line, ids in inputs.items() if len(ids)]
+        numbered = enumerate(inputs, first_line)
+        requests = [Request(line, ids, self._limit(len(ids), search)) for line, ids in numbered if len(ids)]
         steps = max((request.limit for request in requests), default=0)
-        for line, hypotheses in self._write(
-            requests, Writing(search, n, steps, jax.random.key(search.seed), pace, stopped)
-        ):
+        generation = Generation(search, n, steps, jax.random.key(search.seed), interval, stopped)
+        for line, hypotheses in self._search(requests, generation):
             yield line, [until_stop(line, hypothesis)[0] for hypothesis in hypotheses]
 
-    def _write(self, requests: list[Request], writing: Writing) -> Iterator[tuple[int, list[Hypothesis]]]:
-        # These four need no new compilation.
-        search = replace(
-            writing.search, seed=0, stop=(), max_new_tokens=None, temperature=1.0 if writing.search.samples else None
-        )
-        noise = writing.key, np.float32(writing.search.temperature or 1)
-        inputs = [each.tokens for each in requests]
-        for chosen, tokens, lengths in self._batches(inputs, search.width, partial(self._memory, writing)):
+    def _search(self, requests: list[Request], generation: Generation) -> Iterator[tuple[int, list[Hypothesis]]]:
+        asked = generation.search
+        # A change to these four needs no new compilation.
+        search = replace(asked, seed=0, stop=(), max_new_tokens=None, temperature=1.0 if asked.samples else None)
+        noise = generation.key, np.float32(asked.temperature or 1)
+        memory = partial(self._memory, generation, requests)
+        batcher = Batcher(memory, self.cpu_tokens // search.width, self._min_width(len(requests) * search.width))
+        for tokens, examples, segments in batcher([request.tokens for request in requests]):
+            chosen = [requests[index] for index in examples[:, 0] if index >= 0]
             lines, limits = np.zeros((2, len(tokens)), np.int32)
-            for row, index in enumerate(chosen):
-                lines[row], _, limits[row] = requests[index]
-            steps, numbers = self._room(tokens.shape[1], writing), lines[: len(chosen)]
+            for row, request in enumerate(chosen):
+                lines[row], _, limits[row] = request
+            steps, lengths = self._capacity(tokens.shape[1], generation), segments.sum(1, np.int32)
             tokens, lengths, lines, limits = shard_batch(self.params, (tokens, lengths, lines, limits))
             batch = self.params, tokens, lengths
             if search.width > 1:
-                yield from _drafts(numbers, self._beam(search, writing.n, steps, *batch, limits))
+                yield from _by_line(chosen, self._beam(search, generation.n, steps, *batch, limits))
                 continue
-            (context, path), until, live = self._begin(steps, *batch, limits), 0, to_host(limits) > 0
+            (context, path), until, live = self._prefill(steps, *batch, limits), 0, to_host(limits) > 0
             while live.any():
-                until, path = until + (writing.pace or steps), path._replace(live=shard_batch(self.params, live))
-                path = self._follow(search, steps, path, context, until, noise, lines, *batch)
-                written = _drafts(numbers, path.hypotheses())
-                yield from (written[row] for row in np.flatnonzero(live))
+                until, path = until + (generation.interval or steps), path._replace(live=shard_batch(self.params, live))
+                path = self._extend(search, steps, path, context, until, noise, lines, *batch)
+                so_far = _by_line(chosen, path.hypotheses())
+                yield from (so_far[row] for row in np.flatnonzero(live))
                 live = np.array(to_host(path.live))
-                live[: len(chosen)] &= [not writing.stopped(line, hypotheses[0].tokens) for line, hypotheses in written]
+                live[: len(chosen)] &= [not generation.stopped(line, best.tokens) for line, (best, *_) in so_far]
 
-    def _batches(self, inputs: list[Any], copies: int, memory: Memory) -> Iterator[Padded]:
-        # One more shape costs a compilation, which only many inputs repay.
-        return padded_batches(inputs, 16 if len(inputs) * copies > 1000 else 32, copies, memory=memory)
-
-    def _memory(self, writing: Writing, tokens: jax.ShapeDtypeStruct) -> int:
+    def _memory(self, generation: Generation, requests: list[Request], rows: int, width: int) -> int:
         """Bytes that a search needs for a batch of this shape."""
-        (rows, width, *_), steps = tokens.shape, self._room(tokens.shape[1], writing)
+        steps, example = self._capacity(width, generation), np.asarray(requests[0].tokens)
+        tokens = jax.ShapeDtypeStruct((rows, width, *example.shape[1:]), jax.dtypes.canonicalize_dtype(example.dtype))
         counts = jax.ShapeDtypeStruct((rows,), np.int32)
-        context, path = self._begin.eval_shape(steps, self.params, tokens, counts, counts)
+        context, path = self._prefill.eval_shape(steps, self.params, tokens, counts, counts)
         fixed, carried = (sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(part)) for part in (context, path))
         logits = 4 * rows * self.module.vocab_size
-        scores = 4 * rows * getattr(self.module.config, "heads", 1) * width * (width + steps)
+        scores = 4 * rows * vars(self.module.config).get("heads", 1) * width * (width + steps)
         # A step may hold two carries, and a few arrays like its logits. Reading the input holds a layer's scores.
-        return fixed + 2 * scores + writing.search.width * (2 * carried + 4 * logits)
+        return fixed + 2 * scores + generation.search.width * (2 * carried + 4 * logits)
 
-    def _room(self, width: int, writing: Writing) -> int:
-        """The tokens to compile room for, in a batch of this width."""
-        return -(-writing.steps // 32) * 32
+    def _min_width(self, hypotheses: int) -> int:
+        """One more width costs a compilation, which only many inputs repay."""
+        return 16 if hypotheses > 1000 else 32
 
-    def _settle(self, search: Search) -> Search:
-        """`search` with this model's defaults, once it is known to suit the model."""
-        raise NotImplementedError
+    def _capacity(self, width: int, generation: Generation) -> int:
+        """The new tokens to compile for, in a batch of this width."""
+        return -(-generation.steps // 32) * 32
 
-    def _inputs(self, lines: list[str]) -> Sequence[Any]:
+    def _attends_to_source(self) -> bool:
+        return False
+
+    def _with_defaults(self, search: Search) -> Search:
+        """`search` with this model's defaults. What does not suit the model is refused."""
+        if (search.max_new_tokens or 0) > self.max_length:
+            raise UserError(
+                f"--max-new-tokens is {search.max_new_tokens}, but this model writes at most {self.max_length}"
+            )
+        return search
+
+    def _inputs(self, lines: Iterable[object]) -> Sequence[Tokens]:
         """Each line's tokens. A line that has none gives a blank output."""
+        return self._tokenize(as_strings(cast("Iterable[str]", lines)))
+
+    def _tokenize(self, lines: list[str]) -> Sequence[Tokens]:
         raise NotImplementedError
 
     def _limit(self, length: int, search: Search) -> int:
-        """The most tokens to write for an input of this length."""
+        """The most new tokens for an input of this length."""
         raise NotImplementedError
 
-    def _task(self, steps: int, tokens: Array, lengths: Array) -> tuple[decoding.Decoder, Any]:
+    def _decoder(self, steps: int, tokens: Array, lengths: Array) -> tuple[decoding.Decoder, PyTree]:
         """The decoder for a padded batch, and what its `start` takes."""
-        raise NotImplementedError
+        special = self.special
+        assert special.start is not None
+        return decoding.decoder_of(self.module, steps, special.start, special.ends, special.suppressed), tokens
 
-    def _output(self, tokens: Any, hypothesis: Hypothesis) -> Output:
-        raise NotImplementedError
+    def _output(self, tokens: Tokens, hypothesis: Hypothesis) -> Output:
+        ended = hypothesis.tokens[-1:] and hypothesis.tokens[-1] in self.special.ends
+        return Output(self.tokenizer.decode([hypothesis.tokens])[0], hypothesis.score, not ended)
 
 
-def as_search(settings: dict[str, Any]) -> Search:
+def as_search(options: SearchOptions) -> Search:
     try:
-        return Search(**settings)
+        return Search(**options)  # type: ignore[arg-type]  # It makes a tuple of `stop`.
     except (TypeError, ValueError) as error:
         raise UserError(str(error)) from None
 
 
-def check_new_tokens(search: Search, most: int) -> None:
-    if (search.max_new_tokens or 0) > most:
-        raise UserError(f"--max-new-tokens is {search.max_new_tokens}, but this model writes at most {most}")
-
-
-def _reporting_cuts(found: list[list[Output]]) -> list[list[Output]]:
-    if cut := sum(outputs[0].cut for outputs in found):
-        log.warning(f"{cut} of {len(found)} outputs were cut at their length limit (--max-new-tokens)")
+def _warn_if_truncated(found: list[list[Output]]) -> list[list[Output]]:
+    if count := sum(outputs[0].truncated for outputs in found):
+        log.warning(f"{count} of {len(found)} outputs were truncated at their length limit (--max-new-tokens)")
     return found
 
 
-def _drafts(lines: np.ndarray, found: decoding.Hypotheses) -> list[tuple[int, list[Hypothesis]]]:
+def _by_line(requests: list[Request], found: decoding.Hypotheses) -> list[tuple[int, list[Hypothesis]]]:
     return [
-        (line, [Hypothesis(ids[:length], score) for ids, length, score in zip(*row, strict=True) if score != -math.inf])
-        for line, *row in zip(lines.tolist(), *(part.tolist() for part in to_host(found)), strict=False)
+        (request.line, [Hypothesis(ids[:n], score) for ids, n, score in zip(*row, strict=True) if score != -math.inf])
+        for request, *row in zip(requests, *(part.tolist() for part in to_host(found)), strict=False)
     ]
 
 
-def _begin(task: Any, steps: int, params: PyTree, tokens: Array, lengths: Array, limits: Array) -> Any:
-    decoder, inputs = task(steps, tokens, lengths)
+def _prefill(
+    make: MakeDecoder, steps: int, params: PyTree, tokens: Array, lengths: Array, limits: Array
+) -> tuple[PyTree, sampling.Path]:
+    decoder, inputs = make(steps, tokens, lengths)
     return sampling.begin(decoder, params, inputs, limits)
 
 
-def _follow(task: Any, search: Search, steps: int, path: sampling.Path, *arguments: Any) -> sampling.Path:
+def _extend(make: MakeDecoder, search: Search, steps: int, path: sampling.Path, *arguments: PyTree) -> sampling.Path:
     context, until, (key, temperature), lines, params, tokens, lengths = arguments
     choose: sampling.Choose = sampling.argmax
     if search.samples:
         keys = jax.vmap(partial(jax.random.fold_in, key))(lines)
         choose = sampling.at_random(keys, temperature, search.top_k, search.top_p)
-    return sampling.follow(task(steps, tokens, lengths)[0], params, context, path, choose, until)
+    return sampling.follow(make(steps, tokens, lengths)[0], params, context, path, choose, until)
 
 
-def _beam(task: Any, search: Search, n: int, steps: int, params: PyTree, *batch: Array) -> decoding.Hypotheses:
+def _beam(make: MakeDecoder, search: Search, n: int, steps: int, params: PyTree, *batch: Array) -> decoding.Hypotheses:
     tokens, lengths, limits = batch
-    decoder, inputs = task(steps, tokens, lengths)
+    decoder, inputs = make(steps, tokens, lengths)
     return decoding.beam_search(
         decoder,
         params,

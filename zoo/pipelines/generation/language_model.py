@@ -1,34 +1,38 @@
-"""Trained language models, ready to continue text."""
+"""Trained language models, which continue text."""
 
 import logging
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
-from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PyTree
 
 from ....data.errors import UserError
+from ....data.tokenizers.base import SpecialTokens
 from ....data.tokenizers.gpt2 import GPT2Tokenizer
-from ....data.tokenizers.learned import END, Tokenizer
+from ....data.types import PathLike
 from ... import decoding
+from ...abilities import Inspection, Output, Precision, TextOrPair
 from ...configs.search import Search
-from ...formats import run_folder
+from ...formats.huggingface.checkpoint import Checkpoint
+from ...formats.huggingface.export import export
+from ...formats.huggingface.files import read_settings
 from ...formats.huggingface.generation_config import GenerationConfig
-from ...inspection import Inspection, inspect_row
-from ...kernels.int8 import Int8Matrix
-from .generator import Generator, Hypothesis, Output, Request, Writing
+from ...formats.huggingface.tokenizer import tokenizer_settings
+from ...formats.saved_run import SavedRun
+from ...inspection import inspect_row
+from ...layers.basic import quantize_matrices
+from .generator import Generation, Generator, Hypothesis, Request, Tokens
 
 log = logging.getLogger("lexax")
 
 _NEW_TOKENS = 100
 
 
-class _Spaced(list[int]):
-    """The tokens of a prompt that ended in a space, which only the next token can stand for."""
+class _EndsInSpace(list[int]):
+    """The tokens of a prompt that ended in a space. That space belongs to the next token."""
 
 
 class LanguageModel(Generator):
@@ -37,81 +41,96 @@ class LanguageModel(Generator):
     generation_config = GenerationConfig()
 
     @property
-    def end(self) -> int:
-        return self.tokenizer.end if self.generation_config.end is None else self.generation_config.end
+    def special(self) -> SpecialTokens:
+        return self.generation_config.special_tokens(self.tokenizer.special)
 
-    @classmethod
-    def from_run(cls, folder: Path, saved: dict[str, Any], module: Any, params: PyTree) -> Self:
-        return cls(module, params, Tokenizer.load(folder / run_folder.TOKENIZER))
+    @property
+    def max_length(self) -> int:
+        return self.module.config.window
 
-    def _settle(self, search: Search) -> Search:
-        if search.coverage_penalty:
-            raise UserError("--coverage-penalty needs a translator that attends to its source")
+    def _with_defaults(self, search: Search) -> Search:
         search = self.generation_config.applied_to(search)
         return replace(search, beam=search.beam or 1)
 
-    def _room(self, width: int, writing: Writing) -> int:
-        return max(32, 1 << (writing.steps - 1).bit_length())
+    def _capacity(self, width: int, generation: Generation) -> int:
+        return max(32, 1 << (generation.steps - 1).bit_length())
 
-    def _inputs(self, lines: list[str]) -> Sequence[Any]:
-        # A prompt follows the end of a line, as every line did in training.
+    def _tokenize(self, lines: list[str]) -> Sequence[Tokens]:
         by_character = self.tokenizer.backend.pre_tokenizer is None
         texts = [line.lstrip().rstrip("\r\n" if by_character else None) for line in lines]
-        kinds = [
-            _Spaced if text and line.endswith(" ") and not by_character else list
-            for text, line in zip(texts, lines, strict=True)
+        # A prompt follows an end token, as every line did in training.
+        return [
+            (_EndsInSpace if text and line.endswith(" ") and not by_character else list)([self.tokenizer.end, *ids])
+            for line, text, ids in zip(lines, texts, self.tokenizer.ids(texts), strict=True)
         ]
-        return [kind([END, *ids]) for kind, ids in zip(kinds, self.tokenizer.ids(texts), strict=True)]
 
     def _limit(self, length: int, search: Search) -> int:
         return search.max_new_tokens or _NEW_TOKENS
 
-    def _task(self, steps: int, tokens: Array, lengths: Array) -> tuple[decoding.Decoder, Any]:
+    def _decoder(self, steps: int, tokens: Array, lengths: Array) -> tuple[decoding.Decoder, PyTree]:
         read = jnp.maximum(lengths - 1, 0)
-        last, tokenizer = tokens[jnp.arange(len(tokens)), read], self.tokenizer
-        never = (*tokenizer.never, *self.generation_config.never, *range(len(tokenizer), self.module.vocab_size))
-        return decoding.decoder_of(self.module, steps, last, self.end, never), (tokens, read)
+        suppressed = *self.special.suppressed, *range(len(self.tokenizer), self.module.vocab_size)
+        last = tokens[jnp.arange(len(tokens)), read]
+        return decoding.decoder_of(self.module, steps, last, self.special.ends, suppressed), (tokens, read)
 
-    def _output(self, tokens: Any, hypothesis: Hypothesis) -> Output:
-        # Whether a space comes first shows only beside the prompt.
-        prompt, whole = self.tokenizer.decode([tokens, tokens + hypothesis.tokens])
-        return Output(whole[len(prompt) :].removeprefix(" " * isinstance(tokens, _Spaced)), hypothesis.score)
+    def _output(self, tokens: Tokens, hypothesis: Hypothesis) -> Output:
+        # Only beside the prompt does the tokenizer show whether a space comes first.
+        prompt, whole = self.tokenizer.decode([list(tokens), [*tokens, *hypothesis.tokens]])
+        return Output(whole[len(prompt) :].removeprefix(" " * isinstance(tokens, _EndsInSpace)), hypothesis.score)
 
 
 class GPT2Model(LanguageModel):
-    """When its context fills up, it goes on from the latter half."""
+    """When its context is full, it goes on from the second half."""
 
+    tokenizer_class = GPT2Tokenizer
+    tokenizer: GPT2Tokenizer
     pairs = False
 
     @classmethod
-    def from_run(cls, folder: Path, saved: dict[str, Any], module: Any, params: PyTree) -> Any:
-        tokenizer = GPT2Tokenizer.load(folder / run_folder.TOKENIZER)
-        return (GPT2Translator if saved.get("pairs") else cls)(module, params, tokenizer)
+    def from_run(cls, run: SavedRun) -> "GPT2Model":
+        return (GPT2Translator if run.record.get("pairs") else cls)(run.module, run.params, cls.load_tokenizer(run))
 
-    def quantize(self) -> None:
-        """Round the matrices of its layers, and of its output, to 8 bits."""
-        params = jax.device_get(self.params)
-        self.params = jax.tree.map_with_path(
-            lambda path, leaf: Int8Matrix.of(leaf) if path[-1].key.endswith("kernel") else jnp.asarray(leaf),
-            params | {"output_kernel": params["embedding"].T},
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Checkpoint) -> "GPT2Model":
+        if checkpoint.pooling:
+            raise UserError("sentence-transformers pooling is not supported on GPT-2")
+        module, tokenizer = checkpoint.module, GPT2Tokenizer(checkpoint.tokenizer(is_decoder=True))
+        model = (GPT2Translator if checkpoint.settings.get("lexax_pairs") else cls)(
+            module, checkpoint.params, tokenizer
         )
+        settings = read_settings(checkpoint.folder / "generation_config.json") or checkpoint.settings
+        model.generation_config = GenerationConfig.of(settings, module.vocab_size)
+        return model
 
-    def inspect(self, text: str) -> Inspection:
+    def set_precision(self, precision: Precision) -> None:
+        """int8 rounds the matrices of the layers, and a copy of the embeddings as the output layer."""
+        if precision != "int8":
+            return super().set_precision(precision)
+        params = jax.device_get(self.params)
+        self.params = quantize_matrices(params | {"output_kernel": params["embedding"].T})
+
+    def inspect(self, text: TextOrPair) -> Inspection:
         """The tokens of a text, with every layer's states and attention weights."""
-        (ids,) = self._inputs([text])
-        ids = ids[-self.module.config.context :] or self.tokenizer.empty_prompt_ids
-        return inspect_row(self.module, self.params, self.tokenizer.decode([token] for token in ids), ids)
+        ids = list(self._inputs([text])[0][-self.max_length :]) or self.tokenizer.empty_prompt_ids
+        return Inspection(self.tokenizer.decode([token] for token in ids), *inspect_row(self.module, self.params, ids))
 
-    def save(self, path: str | os.PathLike, format: str = "hf") -> None:
+    def save(self, path: PathLike, format: str = "hf") -> None:
         """Write a folder that transformers opens."""
-        from ...formats.huggingface.export import export
-
         if "output_kernel" in self.params:
             raise UserError("a model with 8-bit weights cannot be saved; load it in float32")
-        export(self, path, format)
+        backend, suppressed = self.tokenizer.backend, self.tokenizer.special.suppressed
+        ends = {"bos_token_id": self.tokenizer.end, "eos_token_id": self.special.ends[0]}
+        names = dict.fromkeys(("bos_token", "eos_token"), backend.id_to_token(self.tokenizer.end))
+        generation = ends | ({"suppress_tokens": suppressed} if suppressed else {}) | self.generation_config.theirs
+        files = {
+            "config.json": ends | {"lexax_pairs": self.pairs},
+            "generation_config.json": generation,
+            "tokenizer_config.json": tokenizer_settings(backend, self.max_length) | names,
+        }
+        export(path, format, self.module, self.params, self.tokenizer, files)
 
-    def _inputs(self, lines: list[str]) -> Sequence[Any]:
-        prompts, context = self._prompts(lines), self.module.config.context
+    def _tokenize(self, lines: list[str]) -> Sequence[Tokens]:
+        prompts, context = self._prompts(lines), self.max_length
         if long := sum(len(prompt) > context for prompt in prompts):
             log.warning(f"{long} of {len(lines)} prompts are over the model's {context} tokens; it reads their ends")
         return prompts
@@ -119,51 +138,50 @@ class GPT2Model(LanguageModel):
     def _prompts(self, lines: list[str]) -> list[list[int]]:
         return [ids or self.tokenizer.empty_prompt_ids for ids in self.tokenizer.ids(lines)]
 
-    def _output(self, tokens: Any, hypothesis: Hypothesis) -> Output:
-        return Output(self.tokenizer.decode([hypothesis.tokens])[0], hypothesis.score)
+    def _output(self, tokens: Tokens, hypothesis: Hypothesis) -> Output:
+        output = Generator._output(self, tokens, hypothesis)
+        return output._replace(truncated=self.pairs and output.truncated)
 
-    def _write(self, requests: list[Request], writing: Writing) -> Iterator[tuple[int, list[Hypothesis]]]:
-        context, so_far = self.module.config.context, {request.line: Hypothesis([], 0.0) for request in requests}
+    def _search(self, requests: list[Request], generation: Generation) -> Iterator[tuple[int, list[Hypothesis]]]:
+        context, so_far = self.max_length, {request.line: Hypothesis([], 0.0) for request in requests}
 
         def fitted(request: Request) -> Request:
-            written = so_far[request.line].tokens
-            tokens, left = request.tokens + written, request.limit - len(written)
+            generated = so_far[request.line].tokens
+            tokens, left = [*request.tokens, *generated], request.limit - len(generated)
             if len(tokens) > context:
                 tokens = tokens[min(left - 1, context // 2) - context :]
             return Request(request.line, tokens, min(left, context + 1 - len(tokens)))
 
         def stopped(line: int, tokens: list[int]) -> bool:
-            return writing.stopped(line, so_far[line].tokens + tokens)
+            return generation.stopped(line, so_far[line].tokens + tokens)
 
         while requests:
-            latest, now = {}, writing._replace(steps=min(writing.steps, context), stopped=stopped)
-            for line, hypotheses in super()._write(list(map(fitted, requests)), now):
-                latest[line] = [
-                    Hypothesis(so_far[line].tokens + ids, so_far[line].score + score) for ids, score in hypotheses
-                ]
+            latest, now = {}, generation._replace(steps=min(generation.steps, context), stopped=stopped)
+            for line, hypotheses in super()._search(list(map(fitted, requests)), now):
+                before = so_far[line]
+                latest[line] = [Hypothesis(before.tokens + ids, before.score + score) for ids, score in hypotheses]
                 yield line, latest[line]
             so_far |= {line: hypotheses[0] for line, hypotheses in latest.items()}
             requests = [
                 request
                 for request in requests
-                if len(written := so_far[request.line].tokens) < request.limit
-                and written[-1] != self.end
-                and not writing.stopped(request.line, written)
+                if len(generated := so_far[request.line].tokens) < request.limit
+                and generated[-1] not in self.special.ends
+                and not generation.stopped(request.line, generated)
             ]
-            writing = writing._replace(key=jax.random.split(writing.key)[0])
+            generation = generation._replace(key=jax.random.split(generation.key)[0])
+
+    def _example_inputs(self, length: int | None) -> list[np.ndarray]:
+        return super()._example_inputs(length) * 2
 
 
 class GPT2Translator(GPT2Model):
-    """A GPT-2 that was trained on pairs: a source, a line end, and then the target."""
+    """A GPT-2 that was trained on pairs: a source, a newline, and then the target."""
 
     pairs = True
 
     def _limit(self, length: int, search: Search) -> int:
-        context = self.module.config.context
-        return search.max_new_tokens or max(context + 1 - length, context // 4)
+        return search.max_new_tokens or max(self.max_length + 1 - length, self.max_length // 4)
 
     def _prompts(self, lines: list[str]) -> list[list[int]]:
         return [ids and ids + self.tokenizer.line_end for ids in self.tokenizer.ids([line.strip() for line in lines])]
-
-    def _output(self, tokens: Any, hypothesis: Hypothesis) -> Output:
-        return super()._output(tokens, hypothesis)._replace(cut=self.end not in hypothesis.tokens)

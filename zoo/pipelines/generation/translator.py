@@ -1,23 +1,23 @@
-"""A trained sequence-to-sequence model, ready for text."""
+"""A trained sequence-to-sequence model."""
 
 import logging
 import math
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
+import flax.linen as nn
 import jax
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import PyTree
 
 from ....data.errors import UserError
-from ....data.tokenizers.characters import CharacterTokenizer, source_tokenizer
-from ....data.tokenizers.learned import END, START, Tokenizer
+from ....data.tokenizers.base import BaseTokenizer
+from ....data.tokenizers.characters import WORD_LENGTH, CharacterTokenizer, source_tokenizer
 from ... import decoding
 from ...configs.search import Search
-from ...formats import run_folder
-from .generator import Generator, Hypothesis, Output, Writing, check_new_tokens
+from ...formats.saved_run import SavedRun
+from .generator import Generation, Generator, Tokens
 
 log = logging.getLogger("lexax")
 
@@ -34,57 +34,50 @@ class Alignment(NamedTuple):
 class Translator(Generator):
     """`module.apply({"params": params}, source, target)` is the pure function underneath."""
 
-    def __init__(self, module: Any, params: PyTree, tokenizer: Tokenizer, length_ratio: float = 2.0) -> None:
+    def __init__(self, module: nn.Module, params: PyTree, tokenizer: BaseTokenizer, length_ratio: float = 2.0) -> None:
         super().__init__(module, params, tokenizer)
-        self.source_tokenizer = source_tokenizer(tokenizer, module.config.embedding)
-        self.length_ratio = length_ratio
+        self.source_tokenizer, self.length_ratio = source_tokenizer(tokenizer, module.config.embedding), length_ratio
 
     @classmethod
-    def from_run(cls, folder: Path, saved: dict[str, Any], module: Any, params: PyTree) -> Self:
-        return cls(module, params, Tokenizer.load(folder / run_folder.TOKENIZER), saved["length_ratio"])
+    def from_run(cls, run: SavedRun) -> Self:
+        return cls(run.module, run.params, cls.load_tokenizer(run), run.record["length_ratio"])
 
     def align(self, source: str, target: str) -> Alignment:
-        """Where the model looks in `source` as it writes `target`."""
-        if not self.module.config.attends:
+        """The model's attention to `source` as it generates `target`."""
+        if not self._attends_to_source():
             raise UserError("this model has no attention to show")
-        (source_ids,), (target_ids,) = self._encode([source], self.source_tokenizer), self._encode([target])
-        inputs = np.array([source_ids]), np.array([[START, *target_ids[:-1]]])
+        (source_ids,) = self._truncate([source], self.source_tokenizer.encode([source.strip()]))
+        (target_ids,) = self._truncate([target], self.tokenizer.encode([target.strip()]))
+        inputs = np.array([source_ids]), np.array([[self.special.start, *target_ids[:-1]]])
         _, seen = jax.jit(partial(self.module.apply, mutable="intermediates"))({"params": self.params}, *inputs)
         if isinstance(self.source_tokenizer, CharacterTokenizer):
             words = self.source_tokenizer.split(source)[: len(source_ids) - 1]
         else:
             words = self.tokenizer.decode([token] for token in source_ids[:-1])
-        written = self.tokenizer.decode([token] for token in target_ids[:-1])
-        return Alignment([*words, "</s>"], [*written, "</s>"], np.stack(decoding.source_weights(seen))[:, 0])
+        generated = self.tokenizer.decode([token] for token in target_ids[:-1])
+        return Alignment([*words, "</s>"], [*generated, "</s>"], np.stack(decoding.source_weights(seen))[:, 0])
 
-    def _settle(self, search: Search) -> Search:
-        config = self.module.config
-        check_new_tokens(search, config.max_length)
-        if search.coverage_penalty and not config.attends:
-            raise UserError("--coverage-penalty needs a model with attention")
-        return search
+    def _attends_to_source(self) -> bool:
+        return self.module.config.attends
 
-    def _inputs(self, lines: list[str]) -> Sequence[Any]:
-        return [source if len(source) > 1 else [] for source in self._encode(lines, self.source_tokenizer)]
+    def _tokenize(self, lines: list[str]) -> Sequence[Tokens]:
+        encoded = self._truncate(lines, self.source_tokenizer.encode([line.strip() for line in lines]))
+        return [ids if len(ids) > 1 else [] for ids in encoded]
 
     def _limit(self, length: int, search: Search) -> int:
-        most = self.module.config.max_length
-        return search.max_new_tokens or min(most, math.ceil(self.length_ratio * length) + LENGTH_SLACK)
+        return search.max_new_tokens or min(self.max_length, math.ceil(self.length_ratio * length) + LENGTH_SLACK)
 
-    def _task(self, steps: int, tokens: Array, lengths: Array) -> tuple[decoding.Decoder, Any]:
-        return decoding.decoder_of(self.module, steps, START, END), tokens
+    def _capacity(self, width: int, generation: Generation) -> int:
+        return self._limit(width, generation.search)
 
-    def _room(self, width: int, writing: Writing) -> int:
-        return self._limit(width, writing.search)
+    def _truncate(self, lines: list[str], encoded: Sequence[Tokens]) -> list[Tokens]:
+        """The end token stays."""
+        most = self.max_length
+        if long := [line for line, ids in zip(lines, encoded, strict=True) if len(ids) > most]:
+            count = f"{len(long)} of {len(lines)} inputs"
+            log.warning(f"{count} were truncated to the model's {most} tokens, such as {long[0][:40]!r}")
+        return [ids if len(ids) <= most else [*ids[: most - 1], ids[-1]] for ids in encoded]
 
-    def _output(self, tokens: Any, hypothesis: Hypothesis) -> Output:
-        return Output(self.tokenizer.decode([hypothesis.tokens])[0], hypothesis.score, END not in hypothesis.tokens)
-
-    def _encode(self, lines: list[str], tokenizer: Any = None) -> list[Any]:
-        encoded = (tokenizer or self.tokenizer).encode([line.strip() for line in lines])
-        most = self.module.config.max_length
-        if long := [line for line, tokens in zip(lines, encoded, strict=True) if len(tokens) > most]:
-            log.warning(
-                f"{len(long)} of {len(lines)} inputs were cut to the model's {most} tokens, such as {long[0][:40]!r}"
-            )
-        return [tokens if len(tokens) <= most else [*tokens[: most - 1], tokens[-1]] for tokens in encoded]
+    def _example_inputs(self, length: int | None) -> list[np.ndarray]:
+        (ids,) = super()._example_inputs(length)
+        return [np.tile(ids[:, None], WORD_LENGTH) if self.module.config.embedding == "char-cnn" else ids, ids]
