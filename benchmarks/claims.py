@@ -65,7 +65,7 @@ def claims(bench: Bench) -> list[Row]:
 def _language_models(bench: Bench) -> Curves:
     """One model, the same candidates and the same steps, under each loss."""
     text, valid = (data.read_corpus(bench.data / f"ptb/ptb.{name}.txt.gz") for name in ("train", "valid"))
-    tokenizer = learn_tokenizer((text,), kind="word", size=10_004, min_count=1)
+    tokenizer = learn_tokenizer((text,), data.Tokenizer, kind="word", size=10_004, min_count=1)
     stream, held_out = (encode_lines(each, tokenizer, after_end=True).values for each in (text, valid))
     counts = (count_tokens(stream, len(tokenizer)) + 0.5) ** 0.75
     proposal = jnp.asarray(counts / counts.sum())

@@ -16,7 +16,7 @@ class Ragged:
     offsets: np.ndarray
 
     @classmethod
-    def of(cls, sequences: Sequence[Sequence[int]]) -> Self:
+    def of(cls, sequences: Sequence[Sequence[int] | np.ndarray]) -> Self:
         offsets = np.cumsum([0, *map(len, sequences)])
         return cls(np.fromiter(chain.from_iterable(sequences), np.int32, offsets[-1]), offsets)
 

@@ -22,7 +22,7 @@ def has_unspaced_script(text: str) -> bool:
 
 
 def split_unspaced(word: str) -> list[str]:
-    """Each character of those scripts by itself, with its marks. Runs of any other script stay whole."""
+    """Split unspaced scripts into characters, each with its marks. Text in other scripts stays whole."""
     return [word] if word.isascii() else _PIECES.findall(word)
 
 
@@ -31,7 +31,7 @@ def first_words(lines: Iterable[str]) -> Counter[str]:
 
 
 def needs_segmenting(words: Counter[str]) -> bool:
-    """Whether much of a text is in those scripts, with no spaces between its words. If so, it says what follows."""
+    """Whether much of a text has no spaces between its words. If so, a message says how it will be split."""
     sizes = [(len(_CHARACTER.findall(word)), n) for word, n in words.items() if has_unspaced_script(word)]
     characters, everything = sum(size * n for size, n in sizes), sum(len(word) * n for word, n in words.items())
     if found := characters > max(_LONGEST_MEAN_WORD * sum(n for _, n in sizes), everything / 8):
@@ -40,5 +40,5 @@ def needs_segmenting(words: Counter[str]) -> bool:
 
 
 def lower(text: str) -> str:
-    """Unicode would make Turkish İ an i with a second dot, and so another word than the one typed in lower case."""
+    """Lower-case `text`. Turkish İ becomes a plain i, where Unicode would add a second dot."""
     return text.replace("İ", "i").lower()

@@ -12,7 +12,7 @@ import pytest
 from lexax import data, zoo
 from lexax.data.batching.packing import pack
 from lexax.data.batching.streams import StreamBatches
-from lexax.data.io import files
+from lexax.data.io import compression
 from lexax.data.tokenizers.gpt2 import GPT2Tokenizer
 from lexax.zoo.decoding import Decoder, beam_search
 
@@ -54,7 +54,7 @@ def test_tokenizers_round_trip(kind, family, seed):
 @every_seed
 def test_lines_round_trip_wherever_the_chunks_end(seed, tmp_path, monkeypatch):
     random = np.random.default_rng(seed)
-    monkeypatch.setattr(files, "_CHUNK", random.integers(1, 40))
+    monkeypatch.setattr(compression, "_CHUNK", random.integers(1, 40))
     lines = [f"{line}." for line in texts(random, 30)]
     (tmp_path / "lines").write_bytes("".join(line + random.choice(["\n", "\r\n"]) for line in lines).encode())
     assert list(data.read_corpus(tmp_path / "lines")) == lines

@@ -10,12 +10,13 @@ import numpy as np
 from ..io.cache import cache_folder
 from ..io.threads import thread_safe_cache
 from ..ragged import Ragged, ranges
+from ..types import Arrays
 from .packing import pack
 from .shares import WHOLE, Share
 
 Batching = Literal["packed", "bucketed", "shuffled"]
 
-_MOST_PLANNED = 2**18  # examples
+_MAX_PLANNED = 2**18  # examples
 
 # The widths that rows may have. Each one in use costs a compilation.
 _WIDTHS = {
@@ -30,7 +31,7 @@ class _Bucket:
     """Rows of one shape."""
 
     rows: Ragged
-    """The slots in each row. Every epoch deals the examples to the slots anew."""
+    """The slots in each row. Each epoch assigns the examples to the slots again."""
     widths: np.ndarray
     batches: int
     height: int
@@ -39,7 +40,7 @@ class _Bucket:
 class Batches:
     """Call it with a step. Each epoch holds every example once.
 
-    A batch maps each field to its tokens, and `FIELD_segments` to the place of each token's example in its row, from 1.
+    A batch maps each field to its tokens, and `FIELD_segments` to each token's example number in its row, from 1.
     Both are 0 at padding.
 
     Args:
@@ -67,17 +68,17 @@ class Batches:
     ) -> None:
         self._sequences, self._values, self._seed, self._row_multiple = sequences, values or {}, seed, row_multiple
         self._examples = np.arange(len(next(iter(sequences.values())))) if examples is None else examples
-        # A large corpus is laid out in parts, each an even sample of it, and only those in use are in memory.
-        self._parts = -(-len(self._examples) // _MOST_PLANNED)
+        # A large corpus is planned in parts, each an even sample of it. Only the parts in use are in memory.
+        self._parts = -(-len(self._examples) // _MAX_PLANNED)
         self._layouts: list[list[_Bucket]] = []
         for part in range(self._parts):
-            buckets = list(_lay_out(self._lengths(part), tokens, batching, narrowest, full=self._parts > 1))
+            buckets = list(_buckets(self._lengths(part), tokens, batching, narrowest, full=self._parts > 1))
             self._layouts.append(_on_disk(buckets) if self._parts > 1 else buckets)
         self._starts = np.cumsum([0, *(sum(bucket.batches for bucket in buckets) for buckets in self._layouts)])
         self._plan = thread_safe_cache(self._plan_part, 2)
         self.steps_per_epoch = int(self._starts[-1])
 
-    def __call__(self, step: int, share: Share = WHOLE) -> dict[str, np.ndarray]:
+    def __call__(self, step: int, share: Share = WHOLE) -> Arrays:
         epoch, position = divmod(step, self.steps_per_epoch)
         part = int(np.searchsorted(self._starts, position, "right")) - 1
         example_in_slot, batches = self._plan(epoch, part)
@@ -87,7 +88,7 @@ class Batches:
         row = np.repeat(np.arange(len(rows)), rows.lengths)
         first_in_row = rows.offsets[row]
 
-        batch: dict[str, np.ndarray] = {}
+        batch: Arrays = {}
         for (name, field), width in zip(self._sequences.items(), bucket.widths, strict=True):
             examples = field.select(example_in_slot[rows.values])
             places = ranges(row * width + examples.offsets[:-1] - examples.offsets[first_in_row], examples.lengths)
@@ -101,14 +102,13 @@ class Batches:
             batch[name].put(places, np.repeat(values[example_in_slot[rows.values]], examples.lengths))
         return batch
 
-    def epoch(self) -> list[dict[str, np.ndarray]]:
+    def epoch(self) -> list[Arrays]:
         return [self(step) for step in range(self.steps_per_epoch)]
 
     def _lengths(self, part: int) -> np.ndarray:
         examples = self._examples[part :: self._parts]
-        return np.stack(
-            [field.offsets[examples + 1] - field.offsets[examples] for field in self._sequences.values()], 1
-        )
+        offsets = [field.offsets for field in self._sequences.values()]
+        return np.stack([each[examples + 1] - each[examples] for each in offsets], 1)
 
     def _plan_part(self, epoch: int, part: int) -> tuple[np.ndarray, list[tuple[_Bucket, np.ndarray]]]:
         random = np.random.default_rng([self._seed, epoch, part] if part else [self._seed, epoch])
@@ -116,9 +116,8 @@ class Batches:
         lengths, examples = self._lengths(part), self._examples[part :: self._parts]
         kinds = np.ravel_multi_index(tuple(lengths.T), tuple(lengths.max(0) + 1))
         shuffled, example_in_slot = random.permutation(len(kinds)), np.empty_like(examples)
-        example_in_slot[np.argsort(kinds, kind="stable")] = examples[
-            shuffled[np.argsort(kinds[shuffled], kind="stable")]
-        ]
+        by_kind = shuffled[np.argsort(kinds[shuffled], kind="stable")]
+        example_in_slot[np.argsort(kinds, kind="stable")] = examples[by_kind]
         batches = [
             (bucket, rows)
             for bucket in self._layouts[part]
@@ -127,8 +126,8 @@ class Batches:
         return example_in_slot, [batches[index] for index in random.permutation(len(batches))]
 
 
-def _lay_out(lengths: np.ndarray, tokens: int, batching: Batching, narrowest: int, full: bool) -> Iterator[_Bucket]:
-    """Shapes fit the examples closely, or with `full` are the same few for any sample of a corpus."""
+def _buckets(lengths: np.ndarray, tokens: int, batching: Batching, narrowest: int, full: bool) -> Iterator[_Bucket]:
+    """The shapes fit the examples closely. With `full`, every part of a corpus gets the same few shapes."""
     allowed = _WIDTHS[batching]
     bounds = np.append(0, allowed[2 * allowed > narrowest] if batching == "packed" else allowed)
     longest = lengths.max(1)
@@ -136,7 +135,7 @@ def _lay_out(lengths: np.ndarray, tokens: int, batching: Batching, narrowest: in
     while len(waiting):
         index = max(1, np.searchsorted(bounds, longest[waiting[0]]))
         narrower, width = bounds[index - 1 : index + 1]
-        # A few long examples take the next longest along, so that they do not make a step nearly by themselves.
+        # If few examples are this long, shorter ones join them, so that their batch is not nearly empty.
         room = longest[waiting] if batching == "packed" else np.full(len(waiting), width)
         count = max(np.count_nonzero(longest[waiting] > narrower), np.searchsorted(room.cumsum(), tokens * 0.8), 1)
         slots, waiting = waiting[:count], waiting[count:]

@@ -1,4 +1,4 @@
-"""Words drawn at random, as negatives."""
+"""Negative sampling of words."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ class NegativeSampler:
         edges = np.rint(cumulative / cumulative[-1] * max(2**18, 48 * len(counts))).astype(np.int64)
         self._seed = seed
         self._table = np.repeat(np.arange(len(counts), dtype=np.int32), np.diff(edges, prepend=0))
-        # A run of a shuffled table is a sample that costs no random number and no cache miss for each word.
+        # A slice of a shuffled table is a random sample that needs no random number or cache miss for each word.
         np.random.default_rng(seed).shuffle(self._table)
 
     def draw(self, step: int, shape: tuple[int, ...]) -> np.ndarray:

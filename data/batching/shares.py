@@ -6,7 +6,7 @@ import numpy as np
 
 
 class Share(NamedTuple):
-    """A batch is cut into `total` equal runs of rows, and this host has those numbered `parts`, in ascending order."""
+    """A batch's rows are split into `total` equal parts. This host takes those numbered `parts`, ascending."""
 
     parts: tuple[int, ...] = (0,)
     total: int = 1

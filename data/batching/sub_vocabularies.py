@@ -5,18 +5,17 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..io.threads import thread_safe_cache
+from ..types import Arrays
 from .shares import WHOLE, Share
-
-Batch = dict[str, np.ndarray]
 
 
 def with_sub_vocabularies(
-    batches: Callable[..., Batch], fields: Sequence[str], size: int, steps_per_epoch: int
-) -> Callable[..., Batch]:
+    batches: Callable[..., Arrays], fields: Sequence[str], size: int, steps_per_epoch: int
+) -> Callable[..., Arrays]:
     """Each batch gains `vocabulary`, the distinct tokens in `fields` of its part, and that part's `part_steps`.
 
     A part is the longest run of 1, 2, 4... steps, starting at a multiple of its length, that has at most `size` tokens.
-    The vocabulary is filled up with -1. Every row has a copy, so that the batch can be split by rows.
+    The vocabulary is padded with -1. Every row has a copy, so that the batch can be split by rows.
     """
 
     def find_distinct(steps: int, index: int) -> np.ndarray:
@@ -27,7 +26,7 @@ def with_sub_vocabularies(
 
     distinct = thread_safe_cache(find_distinct, 256)
 
-    def batch_with_part(step: int, share: Share = WHOLE) -> Batch:
+    def batch_with_part(step: int, share: Share = WHOLE) -> Arrays:
         steps = 1
         while 2 * steps <= min(steps_per_epoch, 64) and len(distinct(2 * steps, step // (2 * steps))) <= size:
             steps *= 2

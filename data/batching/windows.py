@@ -6,11 +6,12 @@ import numpy as np
 
 from ..io.threads import thread_safe_cache
 from ..ragged import Ragged, ranges
+from ..types import Arrays
 
 Subsampling = Literal["word2vec", "paper"]
 
 _SPAN = 1024  # Words that stay together when the corpus is shuffled.
-_FEWEST_STEPS = 64  # in an epoch, so that a small corpus still sees the learning rate fall smoothly
+_MIN_STEPS = 64  # in an epoch, so that a small corpus still sees the learning rate fall smoothly
 
 
 def keep_probabilities(counts: np.ndarray, threshold: float, formula: Subsampling = "word2vec") -> np.ndarray:
@@ -53,7 +54,7 @@ class Windows:
         self._corpus, self._window, self._centres, self._blocks, self._seed = corpus, window, centres, blocks, seed
         self._keep, self._documents = keep.astype(np.float32), documents
         spans = -(-len(corpus.values) // _SPAN)
-        self.steps_per_epoch = max(-(-len(corpus.values) // words), min(_FEWEST_STEPS, spans // 32), 1)
+        self.steps_per_epoch = max(-(-len(corpus.values) // words), min(_MIN_STEPS, spans // 32), 1)
         self._spans = spans
         most_words = min(-(-spans // self.steps_per_epoch) * _SPAN, len(corpus.values))
         self._align = align
@@ -62,14 +63,14 @@ class Windows:
         self._capacity = -(-most_words // (centres * blocks))
         self._plan = thread_safe_cache(self._plan_epoch, 2)
 
-    def __call__(self, step: int) -> dict[str, np.ndarray]:
+    def __call__(self, step: int) -> Arrays:
         epoch, position = divmod(step, self.steps_per_epoch)
         random = np.random.default_rng([self._seed, epoch, position + 1])
         starts = np.sort(self._plan(epoch)[position]) * _SPAN
         words, lines, documents = self._read(starts, random)
 
         updates = -(-len(words) // (self._centres * self._blocks))
-        # Blocks are shuffled, so that one update does not dwell on one topic's words.
+        # Blocks are shuffled, so that one update does not see only one topic.
         order = random.permutation(updates * self._blocks)
         margins = self._window, max(updates, 1) * self._blocks * self._centres - len(words) + self._window
         width = self._centres + 2 * self._window
@@ -109,9 +110,7 @@ class Windows:
         return words, runs, np.searchsorted(offsets, run_starts, "right") - 1
 
 
-def document_blocks(
-    documents: Ragged, keep: np.ndarray, rows: int, window: int, centres: int, seed: int
-) -> dict[str, np.ndarray]:
+def document_blocks(documents: Ragged, keep: np.ndarray, rows: int, window: int, centres: int, seed: int) -> Arrays:
     """`words` and `lines` in which block `i` of every update walks through document `i`.
 
     Subsampling draws one number for each position, so what a document keeps does not depend on the others.

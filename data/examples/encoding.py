@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import filelock
 import numpy as np
@@ -22,25 +21,25 @@ from ..io.workers import BYTES_PER_PROCESS, Encode, current_hosts, on_all_cores,
 from ..ragged import Ragged, ranges
 from ..tokenizers.base import BaseTokenizer
 from ..tokenizers.characters import WORD_LENGTH, CharacterTokenizer
-from ..tokenizers.learned import END, Tokenizer
+from ..tokenizers.learned import END
 
 log = logging.getLogger("lexax")
 
-_MOST_LINES_TO_LEARN_FROM = 2_000_000  # for each text
+_MAX_SAMPLE_LINES = 2_000_000  # for each text
 
 
 @dataclass(frozen=True)
 class _Sample:
-    """Lines in a file, which any process can read, and more than once."""
+    """Lines to learn a vocabulary from, in a file that another process can read."""
 
     path: Path
 
     def write(self, texts: tuple[Text, ...]) -> None:
-        """Past two million lines an even sample, to bound memory."""
+        """Write the lines, or an even sample of two million, to bound memory."""
         with pa.ipc.new_stream(str(self.path), pa.schema({"line": pa.string()})) as file:
             for text in texts:
                 for block in text.strings():
-                    lines = [line.strip() for line in block[:: -(-len(text) // _MOST_LINES_TO_LEARN_FROM)]]
+                    lines = [line.strip() for line in block[:: -(-len(text) // _MAX_SAMPLE_LINES)]]
                     file.write_batch(pa.record_batch({"line": pa.array(lines, pa.string())}))
 
     def __iter__(self) -> Iterator[str]:
@@ -49,8 +48,8 @@ class _Sample:
                 yield from block[0].to_pylist()
 
 
-def learn_tokenizer(texts: tuple[Text, ...], family: Any = Tokenizer, **settings: Any) -> Any:
-    """One vocabulary for all of `texts`. `family` is its class."""
+def learn_tokenizer[T: BaseTokenizer](texts: tuple[Text, ...], family: type[T], **settings: object) -> T:
+    """Learn one tokenizer of the class `family` from all of `texts`, or load it from the cache."""
 
     def build(folder: Path) -> None:
         (sample := _Sample(folder / "sample")).write(texts)
@@ -70,17 +69,15 @@ def encode_lines(text: Text, tokenizer: BaseTokenizer | CharacterTokenizer, afte
     """A sequence for each line. `after_end` puts an end symbol first, so that there is something to predict from."""
     key, first = [type(tokenizer).__name__, text.digest, tokenizer.to_json(), after_end], [[END]] * after_end
     lines = encode_blocks(key, "lines", text, text.strings, partial(_encode_lines, tokenizer), Ragged.of(first))
-    return (
-        Ragged(lines.values.reshape(-1, WORD_LENGTH), lines.offsets // WORD_LENGTH)
-        if isinstance(tokenizer, CharacterTokenizer)
-        else lines
-    )
+    if isinstance(tokenizer, CharacterTokenizer):
+        return Ragged(lines.values.reshape(-1, WORD_LENGTH), lines.offsets // WORD_LENGTH)
+    return lines
 
 
 def encode_blocks(
     key: object, stem: str, text: Text, blocks: Callable[[], Iterable[list[str]]], encode: Encode, *first: Ragged
 ) -> Ragged:
-    """`first`, and then the sequences of each of the text's `blocks`, from the cache if they are there."""
+    """The sequences of `first`, and then of each encoded block of `text`. They are cached under `key`."""
     hosts, size = current_hosts.get(), sum(text.block_sizes)
 
     def write(parts: Iterable[Ragged], folder: Path) -> None:
@@ -88,10 +85,10 @@ def encode_blocks(
             for part in chain(first, parts):
                 append(part)
 
-    said = hosts.exchange([entry_name(key), entry_name(text.block_sizes), text.has_cached(key)])
-    if not all(isinstance(theirs, list) and theirs[0] == entry_name(key) for theirs in said):
+    replies = hosts.exchange([entry_name(key), entry_name(text.block_sizes), text.has_cached(key)])
+    if not all(isinstance(theirs, list) and theirs[0] == entry_name(key) for theirs in replies):
         raise UserError(f"all hosts must have the same data and settings, but differ in the tokens of {text.name}")
-    _, layouts, have_it = zip(*said, strict=True)
+    _, layouts, have_it = zip(*replies, strict=True)
     if hosts.total > 1 and len(set(layouts)) == 1 and not all(have_it):
         parts = on_all_hosts(encode, blocks(), size, hosts)
         # A host that has the entry, or shares its cache with one that is writing it, still does its part.
@@ -102,16 +99,19 @@ def encode_blocks(
 
 
 def _encode_lines(tokenizer: BaseTokenizer | CharacterTokenizer, block: list[str]) -> Ragged:
-    lines: Any = tokenizer.encode([line.strip() for line in block])
-    return Ragged.of([line.ravel() for line in lines] if isinstance(tokenizer, CharacterTokenizer) else lines)
+    lines = [line.strip() for line in block]
+    if isinstance(tokenizer, CharacterTokenizer):
+        return Ragged.of([words.ravel() for words in tokenizer.encode(lines)])
+    return Ragged.of(tokenizer.encode(lines))
 
 
-def truncate(sequences: Ragged, most: int, what: str) -> Ragged:
-    """The first `most` tokens of each. Those that had more are counted."""
-    if not (long := sequences.lengths > most).any():
+def truncate(sequences: Ragged, limit: int, what: str) -> Ragged:
+    """Keep the first `limit` tokens of each sequence, and warn of how many were longer."""
+    if not (long := sequences.lengths > limit).any():
         return sequences
-    log.warning(f"{long.sum():,} of {len(long):,} {what} were cut to the model's {most:,} tokens (--model.max-length)")
-    lengths = np.minimum(sequences.lengths, most)
+    count = f"{long.sum():,} of {len(long):,} {what}"
+    log.warning(f"{count} were truncated to the model's {limit:,} tokens (--model.max-length)")
+    lengths = np.minimum(sequences.lengths, limit)
     return Ragged(sequences.values[ranges(sequences.offsets[:-1], lengths)], np.append(0, lengths.cumsum()))
 
 

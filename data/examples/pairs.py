@@ -31,7 +31,7 @@ def encode_pairs(
     purpose: str = "training",
     embedding: str = "table",
 ) -> Pairs:
-    """Pairs that cannot be used are counted and reported, never cut."""
+    """Pairs that cannot be used are skipped with a warning, never truncated."""
     sequences = {
         "source": encode_lines(source, source_tokenizer(tokenizer, embedding)),
         "target": encode_lines(target, tokenizer),

@@ -22,18 +22,14 @@ class QuestionWindows(NamedTuple):
 
 
 def question_windows(questions: Sequence[Question], tokenizer: BertTokenizer, length: int) -> QuestionWindows:
-    """QuestionWindows of at most `length` tokens, the question's included. They overlap by a third of that."""
-    room, contexts = (
-        tokenizer.max_text_length(length, pair=True),
-        list(dict.fromkeys(each.context for each in questions)),
-    )
+    """Windows of at most `length` tokens, question included. They overlap by a third of that."""
+    room = tokenizer.max_text_length(length, pair=True)
+    contexts = list(dict.fromkeys(each.context for each in questions))
     encodings = tokenizer.backend.encode_batch(contexts, add_special_tokens=False)
-    encoded = {
-        context: (each.ids, np.array(each.offsets, np.int32)) for context, each in zip(contexts, encodings, strict=True)
-    }
+    encoded = dict(zip(contexts, ((each.ids, np.array(each.offsets, np.int32)) for each in encodings), strict=True))
     asked = tokenizer.ids([each.question.strip() for each in questions])
-    if cut := sum(len(ids) > room // 2 for ids in asked):
-        log.warning(f"{cut:,} of {len(asked):,} questions were cut to {room // 2} tokens")
+    if truncated := sum(len(ids) > room // 2 for ids in asked):
+        log.warning(f"{truncated:,} of {len(asked):,} questions were truncated to {room // 2} tokens")
     examples, owners, offsets = [], [], []
     for number, (question, ids) in enumerate(zip(questions, asked, strict=True)):
         (context, places), ids = encoded[question.context], ids[: room // 2]

@@ -13,14 +13,14 @@ from ..tokenizers.gpt2 import GPT2Tokenizer
 from .encoding import encode_blocks, encode_lines
 
 
-def encode_stream(running: Corpus, tokenizer: BaseTokenizer) -> np.ndarray:
-    """All the tokens, end to end. For GPT-2 they are those of the text taken whole."""
+def encode_stream(corpus: Corpus, tokenizer: BaseTokenizer) -> np.ndarray:
+    """All tokens in one array. For GPT-2, the result equals tokenizing the whole text at once."""
     if not isinstance(tokenizer, GPT2Tokenizer):
-        return encode_lines(running.text, tokenizer, after_end=True).values
-    key = ["stream", running.text.digest, running.documents, tokenizer.to_json()]
-    blocks = running.text.strings if running.documents else partial(_pieces, running.text)
-    ending = [tokenizer.end] * running.documents
-    return encode_blocks(key, "stream", running.text, blocks, partial(_encode_texts, tokenizer, ending)).values
+        return encode_lines(corpus.text, tokenizer, after_end=True).values
+    key = ["stream", corpus.text.digest, corpus.documents, tokenizer.to_json()]
+    blocks = corpus.text.strings if corpus.documents else partial(_pieces, corpus.text)
+    ending = [tokenizer.end] * corpus.documents
+    return encode_blocks(key, "stream", corpus.text, blocks, partial(_encode_texts, tokenizer, ending)).values
 
 
 def _encode_texts(tokenizer: BaseTokenizer, ending: list[int], texts: list[str]) -> Ragged:
@@ -28,7 +28,7 @@ def _encode_texts(tokenizer: BaseTokenizer, ending: list[int], texts: list[str])
 
 
 def _pieces(text: Text) -> Iterator[list[str]]:
-    """The text in pieces that each end just before white space, where no token can span the cut."""
+    """The text in pieces that each end just before white space, where no token can cross the boundary."""
     waiting = ""
     for lines in text.strings():
         pieces = []

@@ -18,14 +18,13 @@ class Triples(NamedTuple):
     sequences: dict[str, Ragged]
     """`sentence`, `previous` and `following`."""
     usable: np.ndarray
-    """Those that lie within one document."""
+    """The triples that lie within one document."""
 
 
 def encode_triples(prose: Prose, tokenizer: Tokenizer, max_length: int, embedding: str = "table") -> Triples:
     """A sentence over `max_length` tokens becomes several even pieces, which are one another's neighbours."""
-    read, written = (
-        encode_lines(prose.sentences, each) for each in (source_tokenizer(tokenizer, embedding), tokenizer)
-    )
+    read = encode_lines(prose.sentences, source_tokenizer(tokenizer, embedding))
+    written = encode_lines(prose.sentences, tokenizer)
     pieces = -(-np.maximum(read.lengths, written.lengths) // max_length)
     if long := np.count_nonzero(pieces > 1):
         log.info(f"{long:,} of {len(pieces):,} sentences have over {max_length} tokens, and are taken in pieces")

@@ -1,4 +1,4 @@
-"""A corpus as whitespace-separated words, counted and numbered at Arrow's speed."""
+"""A corpus as whitespace-separated words, counted and numbered with Arrow."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -65,13 +65,13 @@ def _build(
     index = {word: number for number, word in enumerate(known)}
     counts = np.zeros(0, np.int64)
     blocks = 0
-    with open(folder / "hypothesis", "w+b") as hypothesis:
+    with open(folder / "provisional", "w+b") as provisional:
         for distinct, block in map_ahead(split, text.blocks(), cores()):
             numbers = np.array([index.setdefault(word, len(index)) for word in distinct], np.int32)
             counts = np.pad(counts, (0, len(index) - len(counts)))
             np.add.at(counts, numbers, np.bincount(block.values, minlength=len(numbers)))
-            np.save(hypothesis, numbers.take(block.values))
-            np.save(hypothesis, block.offsets)
+            np.save(provisional, numbers.take(block.values))
+            np.save(provisional, block.offsets)
             blocks += 1
         if "" in index:  # Arrow leaves an empty word where a line starts or ends with a space.
             counts[index[""]] = 0
@@ -86,11 +86,11 @@ def _build(
             )
         final = np.full(len(counts), -1, np.int32)
         final[ranked] = np.arange(len(ranked))
-        hypothesis.seek(0)
+        provisional.seek(0)
         with write_ragged(folder / "lines") as append:
             for _ in range(blocks):
-                append(Ragged(final.take(np.load(hypothesis)), np.load(hypothesis)).without_negatives())
-    (folder / "hypothesis").unlink()
+                append(Ragged(final.take(np.load(provisional)), np.load(provisional)).without_negatives())
+    (folder / "provisional").unlink()
     words = list(index)
     (folder / "words.json").write_text(json.dumps([words[number] for number in ranked]))
     np.save(folder / "counts.npy", counts[ranked])

@@ -1,4 +1,4 @@
-"""Zip and tar archives, read in place. `ARCHIVE::NAME` is a path to a file in one, or with a last slash to a folder."""
+"""Zip and tar archives, read without extracting. `ARCHIVE::NAME` is a file in one, and `ARCHIVE::NAME/` a folder."""
 
 import tarfile
 import zipfile
@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import PurePosixPath
 from typing import IO
 
-from .files import check_expansion, chunks_of, format_suffix, open_binary, seekable_copy
+from .compression import check_expansion, chunks_of, decompressed, format_suffix, seekable_copy
 from .paths import reading
 
 INSIDE = "::"
@@ -26,13 +26,14 @@ def split_member(path: str) -> tuple[str, str | None]:
 
 
 def members(path: str) -> Iterator[tuple[str, IO[bytes]]]:
-    """Each file that is not hidden, open until the next is asked for. Links are skipped."""
+    """Yield each file, which stays open until the next one. Hidden files and links are skipped."""
     with reading(path, "the archive ") as place, place.open("rb") as archive, ExitStack() as opened:
         size, expanded = archive.seek(0, 2), 0
+        archive.seek(0)
         if format_suffix(path) == ".zip":
             found = _zip_members(archive)
         else:
-            found = _tar_members(opened.enter_context(open_binary(path, "the archive ")))
+            found = _tar_members(opened.enter_context(decompressed(path, archive, "the archive ")))
         for name, length, member in found:
             check_expansion(path, size, expanded := expanded + length + 512)
             if member and not is_hidden(name):
@@ -51,7 +52,7 @@ def open_member(path: str) -> IO[bytes] | None:
 
 
 def is_hidden(name: str) -> bool:
-    """What file managers and spreadsheets leave behind."""
+    """Whether it is a hidden file, or one that a file manager or a spreadsheet left behind."""
     return any(
         (part.startswith((".", "~$")) and part != "..") or part in ("__MACOSX", "Thumbs.db", "desktop.ini")
         for part in PurePosixPath(name).parts
@@ -65,11 +66,11 @@ def _zip_members(archive: IO[bytes]) -> Iterator[Member]:
 
 
 def _tar_members(archive: IO[bytes]) -> Iterator[Member]:
-    # Unbuffered, it stops reading at the block that it takes for the end.
+    # Without a buffer, tarfile stops reading exactly at the block that it takes for the end.
     with tarfile.open(fileobj=archive, mode="r|", bufsize=tarfile.BLOCKSIZE) as tar:
         for entry in tar:
             yield entry.name.removeprefix("./"), entry.size, tar.extractfile(entry) if entry.isfile() else None
-    # It takes a damaged or missing header for the end too, where a whole archive has only zeros left.
+    # tarfile also takes a damaged or missing header for the end. In a good archive, only zeros remain.
     left = {any(chunk) for chunk in chunks_of(archive)}
     if left != {False}:
         raise tarfile.ReadError("it is damaged" if left else "it is truncated")

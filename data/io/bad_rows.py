@@ -1,4 +1,4 @@
-"""Published files have a few bad rows. Many of them mean that the file is being misread."""
+"""Skipping a few bad rows. Many bad rows mean that the file is being misread, so they are an error."""
 
 import logging
 
@@ -7,12 +7,12 @@ from ..errors import UserError
 log = logging.getLogger("lexax")
 
 MAX_BAD_FRACTION = 0.01
-"""The share of a file's rows that may be left out."""
+"""The fraction of a file's rows that may be skipped."""
 _EARLY = 1000  # bad rows, after which a file that is mostly bad is not read to its end
 
 
 class BadRows:
-    """Call `add` for each, and `finish` at the end."""
+    """Call `add` for each bad row, and `finish` at the end."""
 
     def __init__(self, name: str, what: str = "rows", most: float = MAX_BAD_FRACTION) -> None:
         self._name, self._what, self._most, self._first, self.count = name, what, most, "", 0

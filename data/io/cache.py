@@ -1,7 +1,8 @@
-"""Tokenized data on the local disk, named by what it was made from and opened memory-mapped."""
+"""The cache of tokenized data on the local disk. An entry's name is a hash of its inputs."""
 
 import atexit
 import functools
+import hashlib
 import json
 import logging
 import os
@@ -27,24 +28,24 @@ _LAYOUT = 2  # Raise it when the same text and settings would give other files.
 MANIFEST, TOKENS = "lexax-corpus.json", "tokens"
 """In a tokenized corpus: the file that describes it, and its folder of entries from a cache."""
 _CHECKSUMS = "checksums.json"
-_MOST_GB = 20
+_DEFAULT_GB = 20
 _IN_USE_SECONDS = 60
 
 _scratch = ContextVar[Path | None]("scratch", default=None)
 
 
 def cache_folder(name: str) -> Path:
-    """A folder that only this user can read. If the cache is read-only, one that goes with the process."""
+    """A folder that only this user can read. If the cache is read-only, it is a temporary folder."""
     with suppress(OSError):
         (folder := _root() / name).mkdir(0o700, parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             return folder
-    return _stand_in(name)
+    return _temporary_folder(name)
 
 
 @contextmanager
 def temporary_entries() -> Iterator[None]:
-    """Entries that are made within it are deleted at its end. Those that are there already are still used."""
+    """Entries that are created in this block are deleted at its end. Existing entries are still used."""
     with tempfile.TemporaryDirectory(".scratch", dir=cache_folder("data"), ignore_cleanup_errors=True) as folder:
         token = _scratch.set(Path(folder))
         try:
@@ -59,24 +60,24 @@ def entry_name(key: object) -> str:
 
 
 def is_cached(key: object) -> bool:
-    return any((place / entry_name(key)).exists() for place in _places())
+    return any((place / entry_name(key)).exists() for place in _entry_folders())
 
 
 def cached(key: object, build: Callable[[Path], None], wait: bool = True) -> Path:
-    """The folder for `key`, which `build` fills if it is missing or damaged. It appears whole or not at all.
+    """The folder for `key`, which `build` fills if it is missing or damaged. It appears atomically.
 
     Without `wait`, it raises `filelock.Timeout` if another process is building it.
     """
-    lasting, folder = (place / entry_name(key) for place in _places())
-    if lasting != folder and is_intact(lasting):
-        return lasting
+    permanent, folder = (place / entry_name(key) for place in _entry_folders())
+    if permanent != folder and is_intact(permanent):
+        return permanent
     with FileLock(folder.with_suffix(".lock"), blocking=wait):
         if is_intact(folder):
             with suppress(OSError):
                 os.utime(folder)
             return folder
         if folder.exists():
-            log.warning(f"The cache's entry {folder} is damaged, and is made again")
+            log.warning(f"The cache's entry {folder} is damaged, and is being rebuilt")
         partial = folder.with_suffix(".partial")
         for leftover in folder, partial:  # A killed process leaves the second.
             shutil.rmtree(leftover, ignore_errors=True)
@@ -91,6 +92,13 @@ def cached(key: object, build: Callable[[Path], None], wait: bool = True) -> Pat
     return folder
 
 
+def copy_entry(source: Path, target: Path) -> None:
+    """Copy an entry's files. Either folder may be in a bucket."""
+    for file in source.iterdir():
+        with file.open("rb") as original, (target / file.name).open("wb") as copy:
+            shutil.copyfileobj(original, copy, 2**24)
+
+
 def is_intact(entry: Path) -> bool:
     try:
         return (entry / _CHECKSUMS).read_bytes() == _checksums(entry).encode()
@@ -99,9 +107,9 @@ def is_intact(entry: Path) -> bool:
 
 
 def prune() -> None:
-    """Delete what was used longest ago, until the cache is within its limit; and what killed processes left."""
+    """Delete the least recently used entries until the cache fits its limit, and what killed processes left."""
     try:
-        room = float(os.environ.get("LEXAX_CACHE_GB") or _MOST_GB) * 1e9
+        room = float(os.environ.get("LEXAX_CACHE_GB") or _DEFAULT_GB) * 1e9
     except ValueError:
         raise UserError(f"LEXAX_CACHE_GB must be a number, not {os.environ['LEXAX_CACHE_GB']!r}") from None
     found = []
@@ -116,7 +124,7 @@ def prune() -> None:
 
 
 def _delete(entry: Path) -> None:
-    """A process that has mapped its files keeps them."""
+    """A process that has memory-mapped the entry's files can still read them."""
     with suppress(OSError, Timeout):
         if entry.is_file():
             entry.unlink()
@@ -129,13 +137,13 @@ def _root() -> Path:
     return Path(os.environ.get("LEXAX_CACHE") or platformdirs.user_cache_dir("lexax")).expanduser()
 
 
-def _places() -> tuple[Path, Path]:
-    """Where entries last, and where new ones are written."""
+def _entry_folders() -> tuple[Path, Path]:
+    """The folder of permanent entries, and the folder for new ones."""
     return _root() / "data", _scratch.get() or cache_folder("data")
 
 
 @functools.cache
-def _stand_in(name: str) -> Path:
+def _temporary_folder(name: str) -> Path:
     folder = tempfile.mkdtemp(prefix=f"lexax-{name}-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)
@@ -144,17 +152,14 @@ def _stand_in(name: str) -> Path:
 def _checksums(entry: Path) -> str:
     sums = {}
     for path in sorted(path for path in entry.iterdir() if path.name != _CHECKSUMS):
-        digest = xxhash.xxh3_64()
         with path.open("rb") as file:
-            while chunk := file.read(2**20):
-                digest.update(chunk)
-        sums[path.name] = digest.hexdigest()
+            sums[path.name] = hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
     return json.dumps(sums)
 
 
 @contextmanager
 def write_ragged(stem: Path) -> Iterator[Callable[[Ragged], None]]:
-    """Gives a function that appends sequences to the files at `stem`."""
+    """Yield a function that appends sequences to the files at `stem`."""
     with open(stem.with_suffix(".values"), "wb") as values, open(stem.with_suffix(".offsets"), "wb") as offsets:
 
         def append(block: Ragged) -> None:

@@ -8,7 +8,8 @@ from typing import IO
 from ..errors import UserError
 from .archives import INSIDE, is_archive, is_hidden, members, split_member
 from .cache import MANIFEST
-from .files import chunks_of, decode_lines, open_binary
+from .compression import chunks_of
+from .files import decode_lines, open_binary
 from .paths import as_path, is_folder, reading
 
 MAX_DOCUMENT = 2**26  # characters
@@ -16,19 +17,19 @@ MAX_DOCUMENT = 2**26  # characters
 
 def is_collection(path: str) -> bool:
     name = split_member(path)[1]
-    return is_archive(path) or is_folder(path) if name is None else name.endswith("/")
+    return (is_archive(path) or is_folder(path)) if name is None else name.endswith("/")
 
 
 def inside(collection: str, name: str) -> str:
-    """The path of one of a collection's files, or with a last slash of one of its folders."""
+    """The path of a file in a folder or an archive. A `name` that ends in a slash is a subfolder."""
     if split_member(collection)[1] is not None:
         return collection + name
     return f"{collection}{INSIDE}{name}" if not is_folder(collection) else f"{collection.rstrip('/')}/{name}"
 
 
 def names_in(path: str) -> list[str]:
-    """The paths inside a collection of its files, sorted. Hidden files and links to folders are skipped."""
-    if split_member(path)[1] is not None or not is_folder(path):
+    """The sorted relative paths of all files in a folder or an archive, except hidden ones and linked folders."""
+    if _is_in_archive(path):
         return sorted(name for name, _ in _in_archive(path))
 
     def files(place: Path) -> Iterator[Path]:
@@ -50,11 +51,8 @@ def names_in(path: str) -> list[str]:
 def read_each[Content](
     path: str, read: Callable[[str, IO[bytes]], Content], wanted: Callable[[str], bool] = lambda name: True
 ) -> Iterator[tuple[str, Content | None]]:
-    """Each file's name, with what `read` makes of that and the file, or None if it is not wanted.
-
-    A file stays open until the next is asked for.
-    """
-    if split_member(path)[1] is not None or not is_folder(path):
+    """Yield each file's name with `read(name, file)`, or None if unwanted. A file stays open until the next one."""
+    if _is_in_archive(path):
         with reading(split_member(path)[0], "the archive "):
             yield from ((name, read(name, file) if wanted(name) else None) for name, file in _in_archive(path))
         return
@@ -71,7 +69,7 @@ def text_of(file: IO[bytes], name: str, encoding: str) -> str:
 
 
 def join_lines(blocks: Iterable[list[str]], name: str, divide: bool = False) -> Iterator[str]:
-    """A file's lines as one document. Past the limit it is refused, or with `divide` becomes several."""
+    """A file's lines as one document. Over the limit it is refused, or with `divide` split into several."""
     parts, size, divided = list[str](), 0, False
     for lines in blocks:
         parts.append("\n".join(lines))
@@ -82,6 +80,10 @@ def join_lines(blocks: Iterable[list[str]], name: str, divide: bool = False) -> 
             parts, divided = [], True
     if not divided:
         yield "\n".join(parts)
+
+
+def _is_in_archive(path: str) -> bool:
+    return split_member(path)[1] is not None or not is_folder(path)
 
 
 def _in_archive(path: str) -> Iterator[tuple[str, IO[bytes]]]:

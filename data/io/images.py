@@ -3,13 +3,13 @@
 import base64
 import io
 import os
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ..errors import UserError
-from .files import chunks_of
+from .compression import chunks_of
 from .paths import reading
 
 MAX_PIXELS, MAX_BYTES = 2**26, 2**28
@@ -17,11 +17,11 @@ MAX_PIXELS, MAX_BYTES = 2**26, 2**28
 _FORMATS = "JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM"
 
 Box = tuple[float, float, float, float]
-"""Left, top, right and bottom, as shares of the sides."""
+"""Left, top, right and bottom, as fractions of the sides."""
 
 
-def as_bytes(image: Any) -> bytes:
-    """The file of an image that is given as a path, a file's bytes, a Pillow image or an array of pixels."""
+def as_bytes(image: object) -> bytes:
+    """An image file's bytes, from a path, bytes, a Pillow image or an array of pixels."""
     if isinstance(image, bytes):
         return image
     if isinstance(image, str | os.PathLike):
@@ -36,7 +36,7 @@ def as_bytes(image: Any) -> bytes:
 
 
 def read_image(file: IO[bytes]) -> bytes:
-    """It stops once past the limit, which `decode` then reports."""
+    """Read the file, stopping once it is over the size limit, which `decode` then reports."""
     content = bytearray()
     for chunk in chunks_of(file):
         content += chunk
@@ -62,11 +62,11 @@ def decode(content: bytes, size: int, box: Box = (0, 0, 1, 1)) -> np.ndarray:
         raise UserError(f"not a {', '.join(_FORMATS[:-2])} or {_FORMATS[-2]} image") from None
     except Exception as error:  # Each decoder has error types of its own.
         raise UserError(f"damaged: {error}") from None
-    region: Any = tuple(np.multiply(box, image.size * 2))
-    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC, region))
+    left, top, right, bottom = np.multiply(box, image.size * 2)
+    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC, (left, top, right, bottom)))
 
 
-def as_base64(image: Any) -> str:
+def as_base64(image: Image.Image | np.ndarray) -> str:
     """A JPEG of a Pillow image or an array, as text."""
     Image.fromarray(np.asarray(image)).save(file := io.BytesIO(), "JPEG", quality=90)
     return base64.b64encode(file.getvalue()).decode()
@@ -80,7 +80,7 @@ def random_box(random: np.random.Generator) -> Box:
 
 
 def _upright_rgb(image: Image.Image) -> Image.Image:
-    """As a viewer shows it: turned by its EXIF tag, and on white where it is transparent."""
+    """Rotate the image by its EXIF tag, and put a white background behind any transparency."""
     image = ImageOps.exif_transpose(image) or image
     if image.mode.startswith("I"):  # Converting 16-bit grey would clip it.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

@@ -1,16 +1,18 @@
-"""JSON that is nested no deeper than Python's own functions can follow."""
+"""JSON parsing, with a limit on nesting so that no later function overflows the stack."""
 
 import json
-from typing import Any
 
 from ..errors import UserError
+from ..types import Json
 
 MAX_NESTING = 100  # lists and objects inside one another
 
 
-def parse_json(text: str, where: object, **options: Any) -> Any:
+def parse_json(text: str, where: object, numbers_as_text: bool = False) -> Json:
+    """With `numbers_as_text`, numbers stay as they were written, and NaN and Infinity become None."""
+    number, constant = (str, lambda _: None) if numbers_as_text else (None, None)
     try:
-        value = json.loads(text, **options)
+        value = json.loads(text, parse_int=number, parse_float=number, parse_constant=constant)
     except RecursionError:
         raise _too_deep(where) from None
     level = [value] if text.count("[") + text.count("{") > MAX_NESTING else []

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import cast
 
 from ..errors import UserError
+from ..types import PathLike
 
 GCS_PREFIX, PARTIAL = "gs://", ".partial-"
 
 
-def as_path(path: str | os.PathLike) -> Path:
+def as_path(path: PathLike) -> Path:
     """A `pathlib.Path`, or for `gs://` an `etils.epath.Path`, on which `rglob`, `walk` and `resolve` fail."""
     if not (name := os.fspath(path)):
         raise UserError("a path is blank")  # pathlib would take it for the current folder.
@@ -24,9 +25,6 @@ def as_path(path: str | os.PathLike) -> Path:
     import fsspec
     from etils import epath
 
-    # epath prefers TensorFlow to gcsfs, and remembers its choice from the first use of any path, even a local one.
-    os.environ["EPATH_USE_TF"] = "0"
-    epath.gpath._is_tf_installed.cache_clear()
     # A cloud machine's credentials come from its metadata server, which `import_tensorflow` would rule out.
     os.environ.setdefault("NO_GCE_CHECK", "false")
     # gcsfs would keep a folder's listing for good, and miss what others write there.
@@ -34,13 +32,13 @@ def as_path(path: str | os.PathLike) -> Path:
     return cast(Path, epath.Path(name))
 
 
-def is_remote(path: str | os.PathLike) -> bool:
+def is_remote(path: PathLike) -> bool:
     return os.fspath(path).startswith(GCS_PREFIX)
 
 
 @contextmanager
-def reading(path: str | os.PathLike, what: str = "") -> Iterator[Path]:
-    """`as_path`, for a block in which any failure is a failure to read that path."""
+def reading(path: PathLike, what: str = "") -> Iterator[Path]:
+    """Yield `as_path(path)`, and turn any failure in the block into a `UserError` that names the path."""
     try:
         yield as_path(path)
     except UserError:
@@ -56,8 +54,8 @@ def reading(path: str | os.PathLike, what: str = "") -> Iterator[Path]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Where to write `path`, so that a reader finds the old file or the new one, and never a part."""
-    if is_remote(path) or (path.exists() and not path.is_file()):  # A bucket is so already, and a pipe cannot be.
+    """Yield a temporary path to write to, which then replaces `path` atomically."""
+    if is_remote(path) or (path.exists() and not path.is_file()):  # A bucket is atomic already; a pipe cannot be.
         yield path
         return
     path = path.resolve()
@@ -74,6 +72,6 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def is_folder(path: str | os.PathLike) -> bool:
+def is_folder(path: PathLike) -> bool:
     with reading(path) as place:
         return place.is_dir()

@@ -1,4 +1,4 @@
-"""Keeping what is made from a user's files no more readable than they are."""
+"""File permissions: what lexax writes is never more readable than the files that it was made from."""
 
 import os
 import stat
@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ..types import PathLike
 from .archives import split_member
 from .paths import is_remote
 
 
-def withheld(sources: Iterable[str | os.PathLike], group: int | None = None) -> int:
-    """The permission bits of whoever cannot read all of `sources`, for a file that belongs to `group`."""
+def withheld(sources: Iterable[PathLike], group: int | None = None) -> int:
+    """The permission bits to remove from a file of `group`: those of anyone who cannot read all of `sources`."""
     bits = 0
     for source in sources:
         path = Path(os.path.realpath(split_member(os.fspath(source))[0]))
@@ -26,16 +27,16 @@ def withheld(sources: Iterable[str | os.PathLike], group: int | None = None) -> 
     return bits
 
 
-def restrict(path: Path, sources: Iterable[str | os.PathLike]) -> None:
-    """Take from a file or a folder the permissions of those who cannot read `sources`."""
+def restrict(path: Path, sources: Iterable[PathLike]) -> None:
+    """Remove from `path` the permissions of anyone who cannot read `sources`."""
     if not is_remote(path) and (bits := withheld(sources, (about := path.stat()).st_gid) & about.st_mode):
         with suppress(PermissionError):  # Some mounted drives have no permissions.
             path.chmod(stat.S_IMODE(about.st_mode) & ~bits)
 
 
 @contextmanager
-def as_private_as(*sources: str | os.PathLike | None) -> Iterator[None]:
-    """For a command: the files that it creates are restricted from their first byte."""
+def as_private_as(*sources: PathLike | None) -> Iterator[None]:
+    """Files that are created in this block are as private as `sources`, from their first byte."""
     usual = os.umask(0o077)
     os.umask(usual | withheld(filter(None, sources)))
     try:

@@ -1,4 +1,4 @@
-"""A source's lines, once read."""
+"""The lines of a data source, stored on disk so that they can be read many times."""
 
 import logging
 import shutil
@@ -6,7 +6,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from pathlib import Path
-from typing import IO, Any, NamedTuple, Self
+from typing import IO, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,8 @@ import pyarrow.compute as pc
 import xxhash
 
 from ..errors import UserError
-from .cache import TOKENS, cache_folder, cached, entry_name, is_cached, is_intact
+from ..types import Json
+from .cache import TOKENS, cache_folder, cached, copy_entry, entry_name, is_cached, is_intact
 from .files import MAX_LINE
 from .paths import is_remote, reading
 
@@ -29,7 +30,7 @@ class _Block(NamedTuple):
 
 
 class Text:
-    """Lines, or lists of tokens, held in a nameless temporary file so that even a stream can be read again."""
+    """Lines, or lists of tokens, in a temporary file. Even a pipe can then be read again."""
 
     def __init__(self, name: str, file: IO[bytes] | None = None) -> None:
         self.name = name
@@ -45,23 +46,23 @@ class Text:
         """The cache's entries that have been made from it."""
 
     @classmethod
-    def open(cls, path: Path, described: dict[str, Any]) -> Self:
-        """What `save` wrote. No line is read until it is needed."""
+    def open(cls, path: Path, described: Json) -> Self:
+        """Open what `save` wrote. Lines are read lazily."""
         text = cls(described["name"], path.open("rb"))
         text._blocks = [_Block(*block) for block in described["blocks"]]
         text._lines = sum(block.lines for block in text._blocks)
         text._saved_digest, text._saved_in = described["digest"], path.parent
         return text
 
-    def save(self, path: Path) -> dict[str, Any]:
-        """Gives what `open` needs besides the file."""
+    def save(self, path: Path) -> Json:
+        """Write the lines to `path`, and return the description that `open` needs."""
         self._file.seek(0)
         with path.open("wb") as file:
             shutil.copyfileobj(self._file, file, 2**24)
         return {"name": self.name, "digest": self.digest, "blocks": self._blocks}
 
     def cached(self, key: object, build: Callable[[Path], None], wait: bool = True) -> Path:
-        """`cache.cached`, for what is made from this text. If it was saved with that entry, nothing is built."""
+        """`cache.cached` for data derived from this text. An entry that was saved with the text is reused."""
         saved = self._saved_entry(key)
         if saved and not is_remote(saved) and not is_intact(saved):
             raise UserError(f"{saved} is damaged; tokenize the corpus again")
@@ -72,9 +73,7 @@ class Text:
                     log.warning(f"{self._saved_in} was tokenized with other settings, so its text is read again")
                 return build(folder)
             with reading(saved):
-                for file in saved.iterdir():
-                    with file.open("rb") as source, (folder / file.name).open("wb") as target:
-                        shutil.copyfileobj(source, target, 2**24)
+                copy_entry(saved, folder)
             if not is_intact(folder):
                 raise UserError(f"{saved} is damaged; tokenize the corpus again")
 
@@ -82,7 +81,7 @@ class Text:
         return folder
 
     def fingerprints(self) -> np.ndarray:
-        """A number for each line, which its copies share whatever their letter case and spacing."""
+        """A hash of each line that ignores letter case and spacing, to find duplicates."""
 
         def build(folder: Path) -> None:
             lines = ("".join(line.casefold().split()).encode() for line in self)
@@ -107,12 +106,12 @@ class Text:
 
     @property
     def digest(self) -> str:
-        """The same for the same lines, however they were stored."""
+        """A hash of the lines, which does not depend on how they were stored."""
         return self._saved_digest or xxhash.xxh3_128_hexdigest(
             self._characters.digest() + self._string_lengths.digest() + self._list_lengths.digest()
         )
 
-    def append(self, lines: Sequence[Any], tokens: bool = False) -> None:
+    def append(self, lines: Sequence[object], tokens: bool = False) -> None:
         """Add strings, or with `tokens` lists of strings."""
         try:
             block = pa.array(lines, _type(tokens))
@@ -133,11 +132,16 @@ class Text:
         self._blocks.append(_Block(start, self._file.write(batch.serialize()), len(block), tokens))
         self._lines += len(block)
 
+    def extend(self, lines: Iterable[object]) -> None:
+        """Add any number of strings, a block at a time."""
+        for block in in_blocks(lines):
+            self.append(block)
+
     def blocks(self) -> Iterator[pa.Array]:
         return map(self._read, self._blocks)
 
     def strings(self) -> Iterator[list[str]]:
-        """The blocks, for a reader that splits text itself."""
+        """Blocks of strings, for a caller that tokenizes them itself."""
         for block in self.blocks():
             if not pa.types.is_string(block.type):
                 raise UserError(f"{self.name}: this recipe takes each text as one string, not as a list of tokens")
@@ -167,7 +171,7 @@ def _type(tokens: bool) -> pa.DataType:
 _BLOCK = 8192  # records
 
 
-def in_blocks(records: Iterable[Any]) -> Iterator[list[Any]]:
+def in_blocks[Record](records: Iterable[Record]) -> Iterator[list[Record]]:
     block, size = [], 0
     for record in records:
         block.append(record)

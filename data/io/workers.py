@@ -1,21 +1,23 @@
-"""Sharing out the blocks of a large text among this host's cores, and among the hosts of a run."""
+"""Tokenizing a large text in parallel, on this host's cores and on all hosts of a run."""
 
 import io
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from itertools import batched, chain, islice, repeat, zip_longest
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..ragged import Ragged
+from ..types import Json
 from .threads import cores, map_ahead
 
 BYTES_PER_PROCESS = 2**22
-"""Less text than this does not repay starting a process for it."""
-_BLOCKS_A_ROUND = 16  # from each host
+"""Starting a process is not worth it for less text than this."""
+_BLOCKS_PER_ROUND = 16  # from each host
 
 type Encode = Callable[[list[str]], Ragged]
 
@@ -25,8 +27,8 @@ class Hosts(NamedTuple):
 
     own: int = 0
     total: int = 1
-    exchange: Callable[[Any], list[Any]] = lambda value: [value]
-    """From a small JSON value to every host's."""
+    exchange: Callable[[Json], list[Json]] = lambda value: [value]
+    """Sends a small JSON value, and returns the values of all hosts."""
     gather: Callable[[bytes], list[bytes]] = lambda content: [content]
 
 
@@ -44,14 +46,15 @@ def using_hosts(hosts: Hosts) -> Iterator[None]:
         current_hosts.reset(token)
 
 
-def processes(count: int, threads: bool, **options: Any) -> Executor:
-    """New processes. Here a tokenizer's threads would wait for Python, and for an allocator that is tuned for XLA.
+def processes(count: int, threads: bool, initializer: Callable[[], None] | None = None) -> Executor:
+    """A process pool. Unlike the standard library's, it does not run the user's script again, and ends when idle.
 
-    Unlike the standard library's, they do not run the user's script again. One that is left idle ends by itself.
+    In the main process, a tokenizer's threads would wait for the GIL and for an allocator that is tuned for XLA.
     """
     from joblib.externals.loky import ProcessPoolExecutor
 
-    return ProcessPoolExecutor(count, timeout=20, env={"TOKENIZERS_PARALLELISM": str(threads).lower()}, **options)
+    environment = {"TOKENIZERS_PARALLELISM": str(threads).lower()}
+    return ProcessPoolExecutor(count, timeout=20, env=environment, initializer=initializer)
 
 
 def on_all_cores(encode: Encode, blocks: Iterable[list[str]], size: int) -> Iterator[Ragged]:
@@ -59,14 +62,14 @@ def on_all_cores(encode: Encode, blocks: Iterable[list[str]], size: int) -> Iter
     if (count := min(cores(), size // BYTES_PER_PROCESS)) < 2:
         yield from map(encode, blocks)
         return
-    with processes(count, threads=False, initializer=_keep, initargs=(encode,)) as pool:
+    with processes(count, threads=False, initializer=partial(_set_encode, encode)) as pool:
         yield from map_ahead(_encode_block, blocks, 2 * count, pool)
 
 
 def on_all_hosts(encode: Encode, blocks: Iterable[list[str]], size: int, hosts: Hosts) -> Iterator[Ragged]:
     """`map`, where each host encodes its own blocks and receives the others'."""
     own = on_all_cores(encode, islice(blocks, hosts.own, None, hosts.total), size // hosts.total)
-    for parts in chain(batched(own, _BLOCKS_A_ROUND), repeat(())):
+    for parts in chain(batched(own, _BLOCKS_PER_ROUND), repeat(())):
         np.savez(packed := io.BytesIO(), *(array for part in parts for array in (part.values, part.offsets)))
         received = [list(np.load(io.BytesIO(content)).values()) for content in hosts.gather(packed.getvalue())]
         if not any(received):
@@ -75,7 +78,7 @@ def on_all_hosts(encode: Encode, blocks: Iterable[list[str]], size: int, hosts: 
             yield from (Ragged(*arrays) for arrays in turn if arrays)
 
 
-def _keep(encode: Encode) -> None:
+def _set_encode(encode: Encode) -> None:
     global _encode
     _encode = encode
 

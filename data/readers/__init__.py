@@ -1,1 +1,1 @@
-"""One file for each kind of input. `tables` is the way into any table, and `columns` chooses what to read of it."""
+"""One reader for each kind of input. All tables are read through `tabular`."""

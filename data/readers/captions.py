@@ -8,16 +8,18 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import UserError
 from ..io.bad_rows import BadRows
-from ..io.files import format_suffix, read_json_document
+from ..io.compression import format_suffix
+from ..io.files import read_json_document
 from ..io.folders import is_collection, read_each
 from ..io.images import as_bytes, read_image
-from ..io.text import Text, in_blocks
+from ..io.text import Text
+from ..types import Json, Source
 from .image_store import ImageStore
 from .labelled import shared_length
 from .sources import as_paths
@@ -35,14 +37,14 @@ _KARPATHY_SPLITS = {"train": ("train", "restval"), "dev": ("val",), "test": ("te
 _SUFFIX = r"\.(?:jpe?g|png|webp|gif|bmp|tiff?|ppm|heic|avif)"
 # Flickr's `NAME.jpg#0`, a tab and the caption; or the same with no number.
 _NAME_FIRST = re.compile(rf"([^\t]+?{_SUFFIX})(?:[.\d]*#\d+\s|\t)\s*(.*)", re.IGNORECASE | re.DOTALL)
-_MOST_NAMED = 5
+_MAX_LISTED = 5
 
 
 class Captioned(NamedTuple):
     store: ImageStore
     captions: Text
     image: np.ndarray
-    """For each caption, its image's place in the store."""
+    """For each caption, its image's index in the store."""
 
     def references(self) -> dict[int, list[str]]:
         """The captions of each image."""
@@ -53,8 +55,10 @@ class Captioned(NamedTuple):
 
 
 @recording_columns()
-def read_captioned(data: Any, encoding: str = "utf-8", fields: Sequence[str] = (), split: Split = "train") -> Captioned:
-    """`fields` are the image's column and the caption's. Whatever is left out is counted and named.
+def read_captioned(
+    data: Source, encoding: str = "utf-8", fields: Sequence[str] = (), split: Split = "train"
+) -> Captioned:
+    """`fields` are the image's column and the caption's. Skipped images and captions are reported.
 
     `split` is taken from a caption file that holds several, as Karpathy's do.
     """
@@ -63,7 +67,7 @@ def read_captioned(data: Any, encoding: str = "utf-8", fields: Sequence[str] = (
     paths, store, rows = as_paths(data), ImageStore(), Rows(CAPTIONS, encoding, fields)
     name = ", ".join(paths) or "the data"
     if not paths or all(has_records(path) or format_suffix(path) == ".parquet" for path in paths):
-        captions = _from_records(rows.of_paths(paths) if paths else rows.of_objects(data), store, name)
+        captions = _from_records(rows.of_source(data, paths), store, name)
     elif len(paths) < 2 or is_collection(paths[0]):
         raise UserError("give the caption file, and then the folders or archives of images: --data CAPTIONS IMAGES")
     else:
@@ -76,12 +80,11 @@ def read_captioned(data: Any, encoding: str = "utf-8", fields: Sequence[str] = (
     if not captions:
         raise UserError(f"{name}: no image that can be read has a caption")
     text = Text(name)
-    for block in in_blocks(caption for _, caption in captions):
-        text.append(block)
+    text.extend(caption for _, caption in captions)
     return Captioned(store, text, np.array([image for image, _ in captions]))
 
 
-def _from_records(records: Iterable[tuple[str | None, Any]], store: ImageStore, name: str) -> list[tuple[int, str]]:
+def _from_records(records: Iterable[tuple[str | None, object]], store: ImageStore, name: str) -> list[tuple[int, str]]:
     captions: list[tuple[int, str]] = []
     for number, (_, record) in enumerate(records, 1):
         if not (isinstance(record, tuple | list) and len(record) == 2):
@@ -115,7 +118,7 @@ def _from_files(
                 uncaptioned.append(member)
 
     def image_of(name: tuple[str, ...]) -> int | None:
-        """Of the files that have this name, the one whose folders agree the most."""
+        """Among the files with this name, the one whose folders match best."""
         agreement = [(shared_length([parts[::-1], name[::-1]]), image) for parts, image in found[name[-1]]]
         best = {image for agreeing, image in agreement if agreeing == max(agreement)[0]}
         if len(best) > 1:
@@ -133,7 +136,7 @@ def _from_files(
 
 
 def _caption_rows(path: str, reader: Rows, split: Split) -> list[tuple[str, str]]:
-    rows: list[Any]
+    rows: list[Json]
     if format_suffix(path) == ".json":
         rows = list(_json_rows(read_json_document(path, reader.encoding), reader, path, split))
     elif is_table(path) and format_suffix(path) not in (".csv", ".tsv"):
@@ -150,7 +153,7 @@ def _caption_rows(path: str, reader: Rows, split: Split) -> list[tuple[str, str]
     return rows
 
 
-def _name_first_rows(text: Text) -> Iterator[tuple[Any, Any]]:
+def _name_first_rows(text: Text) -> Iterator[tuple[str, str]]:
     bad = BadRows(text.name, "lines")
     for number, line in enumerate(text, 1):
         if match := _NAME_FIRST.match(line):
@@ -160,7 +163,7 @@ def _name_first_rows(text: Text) -> Iterator[tuple[Any, Any]]:
     bad.finish(len(text))
 
 
-def _json_rows(whole: Any, reader: Rows, path: str, split: Split) -> Iterator[Any]:
+def _json_rows(whole: Json, reader: Rows, path: str, split: Split) -> Iterator[Sequence[object]]:
     try:
         if isinstance(whole, list):
             yield from (values for _, values in reader.of_table(table_of_records(path, enumerate(whole, 1), "record")))
@@ -179,12 +182,12 @@ def _json_rows(whole: Any, reader: Rows, path: str, split: Split) -> Iterator[An
 
 
 def _parts(name: str) -> tuple[str, ...]:
-    """macOS stores accents in file names apart from their letters."""
+    """A path's parts, normalized because macOS stores accents apart from their letters."""
     return PurePosixPath(unicodedata.normalize("NFC", name.strip()).replace("\\", "/")).parts or ("",)
 
 
 def _report(where: str, problem: str, names: list[str]) -> None:
     if names:
         distinct = list(dict.fromkeys(names))
-        rest = f", and {len(distinct) - _MOST_NAMED:,} more" if len(distinct) > _MOST_NAMED else ""
-        log.warning(f"{where}: {len(names):,} {problem}, and are left out: {', '.join(distinct[:_MOST_NAMED])}{rest}")
+        rest = f", and {len(distinct) - _MAX_LISTED:,} more" if len(distinct) > _MAX_LISTED else ""
+        log.warning(f"{where}: {len(names):,} {problem}, and are left out: {', '.join(distinct[:_MAX_LISTED])}{rest}")

@@ -1,10 +1,11 @@
 """Text for language models and word vectors: lines, or whole documents."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..io.folders import is_collection
 from ..io.text import Text
+from ..types import Source
 from .documents import read_documents
 from .sources import as_paths, read_corpus
 from .tabular.records import has_records
@@ -18,13 +19,13 @@ class Corpus(NamedTuple):
     """Whether its items are whole documents, not lines."""
 
 
-def read_lines_or_documents(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> Corpus:
-    """A corpus; or documents, if they come as tables, JSON lines, folders or archives."""
+def read_lines_or_documents(data: Source, encoding: str = "utf-8", fields: Sequence[str] = ()) -> Corpus:
+    """Read tables, JSON lines, folders and archives as documents, and anything else as lines."""
     if isinstance(data, Corpus):
         return data
     if tokenized := open_tokenized(data, "lines", "documents"):
         form, (text,) = tokenized
         return Corpus(text, documents=form == "documents")
     if any(not has_records(path) and (is_table(path) or is_collection(path)) for path in as_paths(data)):
-        return Corpus(read_documents(data, encoding, fields, running=True).text, documents=True)
+        return Corpus(read_documents(data, encoding, fields, as_corpus=True).text, documents=True)
     return Corpus(read_corpus(data, encoding, fields), documents=False)

@@ -1,4 +1,4 @@
-"""A set of image files, once read."""
+"""Random access to a set of image files."""
 
 import json
 import mmap
@@ -17,32 +17,32 @@ from ..errors import UserError
 from ..io.cache import cache_folder, cached
 from ..io.images import decode
 
-_AT_ONCE = 8  # images
+_BATCH_SIZE = 8  # images
 
 
 class ImageStore:
-    """The files are held, still compressed, in a nameless temporary one, so that even an archive is read at random."""
+    """Keeps the files, still compressed, in one temporary file, so that even an archive allows random access."""
 
     def __init__(self) -> None:
         self.names: list[str] = []
         self._file = tempfile.TemporaryFile(dir=cache_folder("data"))  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._edges, self._hashes, self._places = [0], list[str](), dict[str, int]()
+        self._offsets, self._hashes, self._indices = [0], list[str](), dict[str, int]()
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __getitem__(self, index: int) -> bytes:
-        return self._contents[self._edges[index] : self._edges[index + 1]]
+        return self._contents[self._offsets[index] : self._offsets[index + 1]]
 
     def add(self, name: str, content: bytes) -> int:
-        """The image's place. Copies of one file share theirs, so they never fall on both sides of a split."""
-        if (digest := xxhash.xxh3_128_hexdigest(content)) not in self._places:
-            self._places[digest] = len(self)
+        """Return the image's index. Duplicates share one, so they never fall on both sides of a split."""
+        if (digest := xxhash.xxh3_128_hexdigest(content)) not in self._indices:
+            self._indices[digest] = len(self)
             self.names.append(name)
             self._hashes.append(digest)
-            self._edges.append(self._edges[-1] + self._file.write(content))
-        return self._places[digest]
+            self._offsets.append(self._offsets[-1] + self._file.write(content))
+        return self._indices[digest]
 
     def digest(self, indices: Iterable[int]) -> str:
         return xxhash.xxh3_128_hexdigest("".join(self._hashes[index] for index in indices).encode())
@@ -64,32 +64,30 @@ class ImageStore:
     def features(
         self, indices: np.ndarray, size: int, encode: Callable[[np.ndarray], np.ndarray], key: object
     ) -> np.ndarray:
-        """What `encode`, which `key` names, makes of each image: computed once, and memory-mapped in float16."""
+        """`encode` of each image, cached under `key` and memory-mapped in float16."""
         faults = self.faults()
 
-        def pixels(step: int) -> dict[str, np.ndarray]:
-            block = np.zeros((_AT_ONCE, size, size, 3), np.uint8)
-            for row, index in enumerate(indices[step * _AT_ONCE : (step + 1) * _AT_ONCE]):
+        def pixels(step: int) -> np.ndarray:
+            block = np.zeros((_BATCH_SIZE, size, size, 3), np.uint8)
+            for row, index in enumerate(indices[step * _BATCH_SIZE : (step + 1) * _BATCH_SIZE]):
                 block[row] = 0 if index in faults else decode(self[index], size)
-            return {"pixels": block}
+            return block
 
         def build(folder: Path) -> None:
-            tops = tqdm(
-                range(0, len(indices), _AT_ONCE), "Image features", unit_scale=_AT_ONCE, disable=None, leave=False
-            )
+            steps = range(0, len(indices), _BATCH_SIZE)
+            progress = tqdm(steps, "Image features", unit_scale=_BATCH_SIZE, disable=None, leave=False)
             with open(folder / "features", "wb") as file:
-                for _, block in zip(tops, prefetch(pixels), strict=False):
-                    file.write((found := encode(block["pixels"]).astype(np.float16)).data)
+                for _, block in zip(progress, prefetch(pixels), strict=False):
+                    file.write((found := encode(block).astype(np.float16)).data)
             (folder / "shape.json").write_text(json.dumps([len(indices), *found.shape[1:]]))
 
         folder = cached(["features", self.digest(indices), size, key], build)
-        return np.memmap(
-            folder / "features", np.float16, "r", shape=tuple(json.loads((folder / "shape.json").read_text()))
-        )
+        shape = tuple(json.loads((folder / "shape.json").read_text()))
+        return np.memmap(folder / "features", np.float16, "r", shape=shape)
 
     @cached_property
     def _contents(self) -> mmap.mmap:
-        """Threads can share a map, as they could not a file's position. A spare byte, since none may be empty."""
+        """Threads can share a memory map, but not a file position. One byte is added, since a map cannot be empty."""
         self._file.write(b"\0")
         self._file.flush()
         return mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)

@@ -1,7 +1,6 @@
-"""What a trained model is asked about: the lines of a file, or the rows of a table."""
+"""Inputs for a trained model: the lines of a file, or the rows of a table."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from ..errors import UserError
 from ..io.files import read_lines
@@ -12,7 +11,9 @@ from .tabular.tables import is_table
 from .tabular.values import as_text
 
 
-def read_inputs(path: str | None, schema: Schema, encoding: str, fields: Sequence[str]) -> Iterator[list[Any]]:
+def read_inputs(
+    path: str | None, schema: Schema, encoding: str, fields: Sequence[str]
+) -> Iterator[list[str]] | Iterator[list[str | tuple[str, ...]]]:
     """Blocks of texts or of pairs, with one for each line or row. `path` is None for standard input."""
     rows = Rows(schema, encoding, fields, every_row=True)
     if path is None or not (is_table(path) or rows.asked):

@@ -7,15 +7,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import UserError
 from ..io.bad_rows import BadRows
-from ..io.files import format_suffix
+from ..io.compression import format_suffix
 from ..io.folders import is_collection, read_each, text_of
 from ..io.text import Text, in_blocks
+from ..types import Source
 from .sources import as_paths, not_empty
 from .tabular.columns import recording_columns
 from .tabular.records import has_records
@@ -31,7 +32,7 @@ _LABEL_FIRST = re.compile(r"\s*(?:__label__(\S*[^\s,])(?: ?,)?|(-?\d+)|([A-Z]+):
 # CoLA has no header: a source, the label, the author's own mark, and the sentence.
 _COLA = re.compile(r"\S+\t[01]\t[^\t]{0,4}\t[^\t]+")
 
-_MOST_UNLABELLED = 0.5
+_MAX_UNLABELLED = 0.5
 _NO_LABEL = "-", "-1", "nan", "NaN", "NA", "N/A", "#N/A", "NULL", "null"
 
 
@@ -44,17 +45,17 @@ class Labelled(NamedTuple):
     def name(self) -> str:
         return self.parts[0].name
 
-    def inputs(self) -> list[Any]:
-        return list(self.parts[0] if len(self.parts) == 1 else zip(*self.parts, strict=True))
+    def inputs(self) -> list[str] | list[tuple[str, str]]:
+        return list(self.parts[0]) if len(self.parts) == 1 else list(zip(self.parts[0], self.parts[1], strict=True))
 
     def fingerprints(self) -> np.ndarray:
-        """A number for each example, which those with the same texts share."""
+        """A hash of each example's texts, to find duplicates."""
         first, *others = (part.fingerprints() for part in self.parts)
         return first * np.uint64(31) + others[0] if others else first
 
 
 @recording_columns()
-def read_labelled(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> Labelled:
+def read_labelled(data: Source, encoding: str = "utf-8", fields: Sequence[str] = ()) -> Labelled:
     """`fields` are the text's column, or the two of a pair, and then the label's. Unlabelled rows are left out."""
     if len(fields) not in (0, 2, 3):
         raise UserError("--fields takes the text's column, or the two of a pair, and then the label's")
@@ -73,27 +74,27 @@ def read_labelled(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()
         for index, part in enumerate(parts):
             part.append([as_text(values[index], where) for where, values in block])
     not_empty(parts[0] if parts else Text(name))
-    return _without_unlabelled(Labelled(parts, _in_one_spelling(labels, name)), places)
+    return _without_unlabelled(Labelled(parts, _merge_spellings(labels, name)), places)
 
 
 def normalize_label(label: str) -> str:
-    """`1` for `1.0`, as a data frame writes a column of classes that has a gap. Any other label stays as it is."""
+    """Turn `1.0` into `1`: pandas writes integer classes as floats if one is missing. Other labels are unchanged."""
     return match[1] if (match := re.fullmatch(r"(-?\d+)\.0+", label)) else label
 
 
-def _in_one_spelling(labels: list[str], name: str) -> list[str]:
+def _merge_spellings(labels: list[str], name: str) -> list[str]:
     known = set(labels)
-    twins = {label: whole for label in sorted(known) if (whole := normalize_label(label)) != label and whole in known}
-    # Among many fractions they are ratings, which become numbers however they are spelled.
-    if not twins or sum(bool(re.fullmatch(r"-?\d*\.0*[1-9]\d*", label)) for label in known) > len(known) / 4:
+    merged = {label: whole for label in sorted(known) if (whole := normalize_label(label)) != label and whole in known}
+    # If many labels are fractions, they are ratings, and will be parsed as numbers anyway.
+    if not merged or sum(bool(re.fullmatch(r"-?\d*\.0*[1-9]\d*", label)) for label in known) > len(known) / 4:
         return labels
-    log.info(f"{name}: taking {', '.join(f'{label} for {whole}' for label, whole in list(twins.items())[:5])}")
-    return [twins.get(label, label) for label in labels]
+    log.info(f"{name}: taking {', '.join(f'{label} for {whole}' for label, whole in list(merged.items())[:5])}")
+    return [merged.get(label, label) for label in labels]
 
 
 def _without_unlabelled(labelled: Labelled, places: dict[str, str]) -> Labelled:
-    counts, bad = Counter(labelled.labels), BadRows(labelled.name, most=_MOST_UNLABELLED)
-    # SNLI marks such rows with - or -1. But beside + or 1 those are classes, and so is any mark that is common.
+    counts, bad = Counter(labelled.labels), BadRows(labelled.name, most=_MAX_UNLABELLED)
+    # SNLI marks unlabelled rows with - or -1. Beside + or 1 those are real classes, and so is any common mark.
     classes = counts.keys() - {"", *_NO_LABEL}
     rare = {mark for mark in _NO_LABEL if 0 < counts[mark] < 0.05 * counts.total() and len(classes) > 1}
     rare -= {"-"} if "+" in classes else set()
@@ -106,15 +107,12 @@ def _without_unlabelled(labelled: Labelled, places: dict[str, str]) -> Labelled:
     bad.finish(len(labelled.labels))
     parts = [Text(labelled.name) for _ in labelled.parts]
     for part, whole in zip(parts, labelled.parts, strict=True):
-        for block in in_blocks(
-            text for text, label in zip(whole, labelled.labels, strict=True) if label not in missing
-        ):
-            part.append(block)
+        part.extend(text for text, label in zip(whole, labelled.labels, strict=True) if label not in missing)
     return Labelled(parts, [label for label in labelled.labels if label not in missing])
 
 
-def _from_objects(data: Any, rows: Rows) -> Iterator[Row]:
-    for number, (where, item) in enumerate(rows.of_objects(data), 1):
+def _from_objects(data: Source, rows: Rows) -> Iterator[Row]:
+    for number, (where, item) in enumerate(rows.of_source(data), 1):
         if not (isinstance(item, tuple | list) and len(item) in (2, 3)):
             raise UserError(f"each item must be (text, label) or (text, text, label), but one is {item!r:.80}")
         if where is None and not all(isinstance(text, str | bytes) for text in item[:-1]):
@@ -123,18 +121,20 @@ def _from_objects(data: Any, rows: Rows) -> Iterator[Row]:
 
 
 def _from_paths(paths: list[str], rows: Rows, encoding: str) -> Iterator[Row]:
-    for path, own_label in zip(paths, _names_apart(paths), strict=True):
+    for path, file_label in zip(paths, _distinct_names(paths), strict=True):
         if not has_records(path) and is_collection(path):
             tables, others = contents(path)
-            by_tables = rows.asked or len(tables) > len(others)
-            yield from rows.of_paths([path]) if by_tables else _from_collection(path, own_label, encoding)
+            if rows.asked or len(tables) > len(others):
+                yield from rows.of_collection(path, tables, others)
+            else:
+                yield from _from_collection(path, file_label, encoding)
         elif is_table(path) and format_suffix(path) != ".tsv":
             yield from rows.of_paths([path])
         else:
-            yield from _from_lines(rows.lines(path), rows, own_label)
+            yield from _from_lines(rows.lines(path), rows, file_label)
 
 
-def _from_lines(text: Text, rows: Rows, own_label: str | None) -> Iterable[Row]:
+def _from_lines(text: Text, rows: Rows, file_label: str | None) -> Iterable[Row]:
     def lines() -> Iterator[tuple[str, str]]:
         return ((f"{text.name}, line {number}", line) for number, line in enumerate(text, 1) if line.strip())
 
@@ -146,9 +146,9 @@ def _from_lines(text: Text, rows: Rows, own_label: str | None) -> Iterable[Row]:
         if where := next((where for where, line in lines() if not _LABEL_FIRST.match(line)), None):
             raise UserError(f"{where}: it does not start with __label__, as the first line does")
         return (_label_first(where, line) for where, line in lines())
-    if plain and own_label and "\t" not in first:
-        log.info(f"{text.name}: each line is a text of the class {own_label!r}")
-        return ((where, [line, own_label]) for where, line in lines())
+    if plain and file_label and "\t" not in first:
+        log.info(f"{text.name}: each line is a text of the class {file_label!r}")
+        return ((where, [line, file_label]) for where, line in lines())
     if not rows.asked and all(_COLA.fullmatch(line) for _, line in lines()):
         log.info(f"{text.name}: text from column 4 and label from column 2, as in CoLA")
         return ((where, line.split("\t")[3::-2]) for where, line in lines())
@@ -156,15 +156,15 @@ def _from_lines(text: Text, rows: Rows, own_label: str | None) -> Iterable[Row]:
 
 
 def _label_first(where: str, line: str) -> Row:
-    *kinds, rest = _LABEL_FIRST.match(line).groups()  # type: ignore[union-attr]
+    *kinds, rest = _LABEL_FIRST.findall(line)[0]
     label = next(filter(None, kinds))
     if "__label__" in label or (kinds[0] and "__label__" in rest) or rest.startswith("__label__"):
         raise UserError(f"{where}: it has several labels, and a classifier here takes one")
     return where, [rest.strip(), label]
 
 
-def _from_collection(path: str, own_label: str | None, encoding: str) -> Iterator[Row]:
-    """Folders for classes hold a file for each text. Files for classes hold a line for each."""
+def _from_collection(path: str, file_label: str | None, encoding: str) -> Iterator[Row]:
+    """A class is either a folder with one file for each text, or a file with one line for each text."""
     above, loose = set(), {}
     for name, content in read_each(path, lambda name, file: text_of(file, f"{path}/{name}", encoding)):
         folder, text = PurePath(name).parent, content or ""
@@ -173,20 +173,20 @@ def _from_collection(path: str, own_label: str | None, encoding: str) -> Iterato
             if len(above) > 1:
                 raise UserError(f"{path} has class folders under both {' and '.join(sorted(above))}; name one of them")
             yield f"{path}/{name}", [text, folder.name]
-        elif own_label:
-            yield f"{path}/{name}", [text, own_label]
+        elif file_label:
+            yield f"{path}/{name}", [text, file_label]
         else:
             loose[name] = text
     if loose and above:
         raise UserError(f"{path}/{next(iter(loose))} is in no class's folder; move it out")
-    for (name, text), label in zip(loose.items(), _names_apart(list(loose)), strict=True):
+    for (name, text), label in zip(loose.items(), _distinct_names(list(loose)), strict=True):
         if label is None or is_table(name):
             raise UserError(f"{path} needs a folder or a plain file for each class; to read {name}, name that file")
         yield from ((f"{path}/{name}", [line, label]) for line in text.split("\n") if line.strip())
 
 
-def _names_apart(paths: list[str]) -> list[Any]:
-    """What tells each path from the others: `pos` and `neg` for `reviews.pos.txt` and `reviews.neg.txt`."""
+def _distinct_names(paths: list[str]) -> Sequence[str | None]:
+    """The part in which the paths differ: `pos` and `neg` for `reviews.pos.txt` and `reviews.neg.txt`."""
     if len(paths) < 2:
         return [None] * len(paths)
     pieces = [re.split(r"(?<=[./\\])|(?=[./\\])", os.path.abspath(path)) for path in paths]

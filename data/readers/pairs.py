@@ -3,14 +3,16 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import UserError
-from ..io.files import format_suffix, read_lines
+from ..io.compression import format_suffix
+from ..io.files import read_lines
 from ..io.folders import is_collection
 from ..io.text import Text, in_blocks
+from ..types import Source
 from .sources import append_corpus, append_file, as_paths, not_empty
 from .splits import Unordered
 from .tabular.columns import recording_columns
@@ -22,7 +24,7 @@ from .tabular.tables import is_table
 from .tabular.values import strings_in
 from .tokenized import open_tokenized
 
-Example = tuple[Any, list[Any]]
+type Example = tuple[str, list[str]]
 
 
 class Examples(NamedTuple):
@@ -40,7 +42,7 @@ class Examples(NamedTuple):
 
 
 @recording_columns()
-def read_pairs(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> tuple[Text, Text]:
+def read_pairs(data: Source, encoding: str = "utf-8", fields: Sequence[str] = ()) -> tuple[Text, Text]:
     """Parallel text. The last of `fields` is the target, and those before it are joined into the source."""
     if isinstance(data, tuple) and [type(side) for side in data] == [Text, Text]:
         return data
@@ -48,7 +50,7 @@ def read_pairs(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -
         source, target = tokenized[1]
         return source, target
     paths = as_paths(data)
-    if not _are_parallel_files(data, Rows(PAIRS, encoding, fields)):
+    if not _are_parallel_files(data, paths, Rows(PAIRS, encoding, fields)):
         return read_examples(data, encoding, fields).as_pairs()
     if len(paths) > 2:
         raise _not_parallel(paths)
@@ -56,18 +58,18 @@ def read_pairs(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -
     return source, target
 
 
-def read_examples(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> Examples:
-    """The same with several references: more files after SOURCE TARGET, or a list in the target's field."""
+def read_examples(data: Source, encoding: str = "utf-8", fields: Sequence[str] = ()) -> Examples:
+    """Like `read_pairs`, with several references: more files after SOURCE TARGET, or a list in the target's field."""
     if len(fields) == 1:
         raise UserError("--fields takes the source's fields, and then the target's")
     paths, rows = as_paths(data), Rows(PAIRS, encoding, fields)
-    if _are_parallel_files(data, rows):
+    if _are_parallel_files(data, paths, rows):
         lines = zip(*_read_parallel_files(paths, encoding), strict=True)
         return Examples(paths[0], ((source, targets) for source, *targets in lines))
     name = ", ".join(paths) or "the data"
 
     def examples() -> Iterator[Example]:
-        for where, item in rows.of_paths(paths) if paths else rows.of_objects(data):
+        for where, item in rows.of_source(data, paths):
             if not isinstance(item, tuple | list | np.ndarray) or len(item) not in (2, len(fields) or 2):
                 raise UserError(f"each item must be a (source, target) pair, as from zip(), but one is {item!r:.80}")
             source = " ".join(text for part in item[:-1] for text in strings_in(part, where or name))
@@ -76,8 +78,7 @@ def read_examples(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()
     return Examples(name, examples())
 
 
-def _are_parallel_files(data: Any, rows: Rows) -> bool:
-    paths = as_paths(data)
+def _are_parallel_files(data: Source, paths: list[str], rows: Rows) -> bool:
     if not paths or any(has_records(path) or is_collection(path) for path in paths):
         return False
     if len(paths) == 1:

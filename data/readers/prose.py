@@ -1,16 +1,17 @@
-"""Raw prose as sentences, and each sentence with its two neighbours."""
+"""Prose, split into sentences."""
 
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import regex
 import sentencex
 
 from ..errors import UserError
-from ..io.text import Text, in_blocks
+from ..io.text import Text
+from ..types import Source
 from .documents import read_documents
 
 log = logging.getLogger("lexax")
@@ -26,14 +27,14 @@ class Prose(NamedTuple):
 
 
 def read_prose(
-    data: Any,
+    data: Source,
     encoding: str = "utf-8",
     fields: Sequence[str] = (),
     language: str = "en",
     longest_paragraph: int | None = MAX_PARAGRAPH,
 ) -> Prose:
-    """Documents in any form, but a plain file is one document. A blank line ends a paragraph; a line end does not."""
-    documents = read_documents(data, encoding, fields, running=True).text
+    """Read documents as sentences. A plain file is one document, and only a blank line ends a paragraph."""
+    documents = read_documents(data, encoding, fields, as_corpus=True).text
     sentences, counts = Text(documents.name), []
 
     def split() -> Iterator[str]:
@@ -45,8 +46,7 @@ def read_prose(
             counts.append(sum(map(bool, found)))
             yield from filter(None, found)
 
-    for block in in_blocks(split()):
-        sentences.append(block)
+    sentences.extend(split())
     if max(counts) < 3:
         raise UserError(f"{documents.name}: no document has three sentences, so none has both its neighbours")
     if short := sum(count < 3 for count in counts):
@@ -55,9 +55,9 @@ def read_prose(
 
 
 def _paragraphs(document: str, longest: int | None) -> Iterator[str]:
-    """Splitting takes time by the square of a paragraph's length, and one stray quotation mark joins its sentences.
+    """Long paragraphs are split where a line ends a sentence, or else after any sentence or word.
 
-    So text with no blank lines is cut wherever a line ends a sentence, and failing that after any sentence or word.
+    Finding sentences takes quadratic time in a paragraph's length, and one stray quotation mark joins them all.
     """
     for paragraph in re.split(r"\n\s*\n", document):
         if longest is None or len(paragraph) <= longest:

@@ -1,12 +1,13 @@
-"""Questions whose answers are spans of a context, in the SQuAD format, and the windows that a reader sees."""
+"""Questions whose answers are spans of a context, as in SQuAD."""
 
 import logging
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..errors import UserError
 from ..io.bad_rows import BadRows
+from ..types import Source
 from .sources import as_paths
 from .tabular.columns import recording_columns
 from .tabular.rows import Rows
@@ -16,7 +17,7 @@ from .tabular.values import as_list, as_name, as_text, is_missing, is_numeric, s
 log = logging.getLogger("lexax")
 
 _NEAR = 10  # characters
-_MOST_MISPLACED = 0.05
+_MAX_MISPLACED = 0.05
 
 
 class Question(NamedTuple):
@@ -24,16 +25,16 @@ class Question(NamedTuple):
     context: str
     answers: Sequence[str] = ()
     start: int = 0
-    """Of the first answer, in characters."""
+    """The first answer's offset in the context, in characters."""
 
 
 @recording_columns()
-def read_questions(data: Any, encoding: str = "utf-8", fields: Sequence[str] = ()) -> list[Question]:
+def read_questions(data: Source, encoding: str = "utf-8", fields: Sequence[str] = ()) -> list[Question]:
     """SQuAD's JSON, or any table with a question, a context and answers. An answer's start is optional."""
     paths, rows = as_paths(data), Rows(QUESTIONS, encoding, fields)
     name = ", ".join(paths) or "the data"
-    questions, bad, moved = list[Question](), BadRows(name, "questions", _MOST_MISPLACED), 0
-    for where, values in rows.of_paths(paths) if paths else rows.of_objects(data):
+    questions, bad, moved = list[Question](), BadRows(name, "questions", _MAX_MISPLACED), 0
+    for where, values in rows.of_source(data, paths):
         if where is None:
             raise UserError(f"each item must have a question, a context and answers, but one is {values!r:.80}")
         asked, context = as_text(values[0], where), as_text(values[1], where)
@@ -54,14 +55,13 @@ def read_questions(data: Any, encoding: str = "utf-8", fields: Sequence[str] = (
     if not answerable:
         raise UserError(f"{name} has no question with an answer")
     if len(answerable) < len(questions):
-        log.warning(
-            f"{name}: {len(questions) - len(answerable):,} of {len(questions):,} have no answer, and are left out"
-        )
+        skipped = len(questions) - len(answerable)
+        log.warning(f"{name}: {skipped:,} of {len(questions):,} have no answer, and are left out")
     return answerable
 
 
 def _start_of(answer: str, context: str, given: int | None) -> int | None:
-    """Where it is said to be; or else its only place in the context, or its only place near there."""
+    """The `given` offset if it is right. Otherwise the answer's only occurrence, or its only one near `given`."""
     if not answer.strip():
         return None
     if given is not None and given >= 0 and context.startswith(answer, given):

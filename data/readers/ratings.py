@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from ..errors import UserError
 from ..io.bad_rows import BadRows
-from ..io.files import format_suffix
+from ..io.compression import format_suffix
 from ..io.text import Text
+from ..types import PathLike
 from .tabular import delimited
 from .tabular.rows import Rows
 from .tabular.schemas import RATED
@@ -27,7 +28,7 @@ class RatedPair(NamedTuple):
 
 
 def read_ratings(
-    path: str | os.PathLike, encoding: str = "utf-8", fields: Sequence[str] = ()
+    path: PathLike, encoding: str = "utf-8", fields: Sequence[str] = ()
 ) -> list[Analogy] | list[RatedPair]:
     """Records or a table; lines of two items and a rating; or lines of four words, under `: section` lines."""
     if len(fields) not in (0, 3):
@@ -48,7 +49,7 @@ def read_ratings(
 
 
 def _bare_lines(text: Text) -> list[Analogy] | list[RatedPair]:
-    """Those that start with four words, or with two items and a number. Anything else is a table."""
+    """Read lines of four words, or of two items and a number. Empty for anything else, which is a table."""
     rows, section = [], ""
     for number, line in enumerate(map(str.strip, text), 1):
         if line.startswith(": "):

@@ -4,11 +4,12 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Literal
 
 from ..errors import UserError
 from ..io.folders import inside, is_collection, names_in
 from ..io.paths import as_path, is_folder
+from ..types import Source
 from .sources import as_paths
 from .tabular.records import has_records
 from .tokenized import is_tokenized
@@ -23,11 +24,11 @@ _GLUE_METRICS = {"cola": "matthews", "mrpc": "f1", "qqp": "f1", "stsb": "spearma
 
 
 class Unordered(list[str]):
-    """Files that were found in a folder, so that their order says nothing."""
+    """Files that were found in a folder, so their order has no meaning."""
 
 
-def take_split(data: Any, split: Split) -> Any:
-    """`data`, with each set of splits replaced by its `split`. Where `dev` or `test` is missing, the other serves."""
+def take_split(data: Source, split: Split) -> Source:
+    """Choose `split` wherever `data` holds splits. If `dev` or `test` is missing, the other one is used."""
     if isinstance(data, Mapping):
         parts = _named_splits(data)
         return parts[_present(parts, split, "the data")] if parts else data
@@ -41,17 +42,21 @@ def take_split(data: Any, split: Split) -> Any:
         log.info(f"{path} holds the splits {', '.join(sorted(parts))}. Reading {', '.join(chosen[:3])}")
         return chosen
 
-    paths = [each for path in as_paths(data) for each in paths_of(path)]
-    return data if paths == as_paths(data) else Unordered(paths) if len(paths) > len(as_paths(data)) else paths
+    given = as_paths(data)
+    paths = [each for path in given for each in paths_of(path)]
+    return data if paths == given else Unordered(paths) if len(paths) > len(given) else paths
 
 
-def validation_split(data: Any) -> Any:
+def validation_split(data: Source) -> Source | None:
     """The `dev` split of `data`, if another is left to test on; or None."""
-    paths = [] if isinstance(data, Mapping) else as_paths(data)
-    parts = _named_splits(data) if isinstance(data, Mapping) else _splits_in(paths[0]) if len(paths) == 1 else {}
-    if not parts.keys() >= {"dev", "test"} or (paths and any(path.endswith(".tsv") for path in parts["dev"])):
+    if isinstance(data, Mapping):
+        named = _named_splits(data)
+        return named.get("dev") if "test" in named else None
+    parts = _splits_in(paths[0]) if len(paths := as_paths(data)) == 1 else {}
+    if not parts.keys() >= {"dev", "test"} or any(path.endswith(".tsv") for path in parts["dev"]):
         return None
-    return take_split(data, "dev")
+    log.info(f"{paths[0]} holds the splits {', '.join(sorted(parts))}. Reading {', '.join(parts['dev'][:3])}")
+    return Unordered(parts["dev"]) if len(parts["dev"]) > 1 else parts["dev"]
 
 
 def task_metric(name: str) -> str | None:
@@ -62,7 +67,7 @@ def task_metric(name: str) -> str | None:
 
 
 def _lone_split(path: str, split: str) -> list[str]:
-    """A GLUE task's folder may have been left with one table."""
+    """The split's table in a GLUE task's folder, which may hold no other split."""
     if has_records(path) or not is_folder(path):
         return []
     files = (
@@ -71,12 +76,12 @@ def _lone_split(path: str, split: str) -> list[str]:
     return [file for file in files if as_path(file).is_file()][:1]
 
 
-def _named_splits(data: Mapping[Any, Any]) -> dict[str, Any]:
+def _named_splits(data: Mapping[str, Source]) -> dict[str, Source]:
     named = {_NAMES[key]: part for key, part in data.items() if key in _NAMES and not isinstance(part, str)}
     return named if "train" in named else {}
 
 
-def _present(parts: Mapping[str, Any], split: str, name: str) -> str:
+def _present(parts: Mapping[str, object], split: str, name: str) -> str:
     for choice in {"train": ["train"], "dev": ["dev", "test"], "test": ["test", "dev"]}[split]:
         if choice in parts:
             return choice
@@ -84,18 +89,18 @@ def _present(parts: Mapping[str, Any], split: str, name: str) -> str:
 
 
 def _splits_in(path: str) -> dict[str, list[str]]:
-    """The files or folders of each split. There are none unless `train` and another are named alike, at the top."""
+    """The files or folders of each split. Empty unless `train` and another split are side by side."""
     if has_records(path) or not is_collection(path) or is_tokenized(path):
         return {}
-    names, found = names_in(path), defaultdict[str, dict[str, None]](dict)
+    names, found, tagged = names_in(path), defaultdict[str, dict[str, None]](dict), 0
     for name in names:
         parts = name.split("/")
         for depth, part in enumerate(parts):
             if tags := [_NAMES[word] for word in re.split(r"[-_. ]", part.lower()) if word in _NAMES]:
                 found[tags[0]]["/".join(parts[: depth + 1]) + "/" * (depth < len(parts) - 1)] = None
+                tagged += 1
                 break
     # A few documents may happen to have such names, or a class may be called `train`.
-    tagged = sum(name.startswith(tuple(entry for entries in found.values() for entry in entries)) for name in names)
     if "train" not in found or len(found) < 2 or tagged < len(names) - max(8, len(names) // 100):
         return {}
     if len(homes := {entry.rstrip("/").rpartition("/")[0] for entry in found["train"]}) > 1:
@@ -106,7 +111,7 @@ def _splits_in(path: str) -> dict[str, list[str]]:
     beside = {
         split: [e for e in entries if e.rstrip("/").rpartition("/")[0] == home] for split, entries in found.items()
     }
-    # MNLI has two of each.
+    # MNLI also has "mismatched" dev and test sets.
     return {
         split: [inside(path, entry) for entry in entries if "mismatched" not in entry]
         for split, entries in beside.items()

@@ -1,16 +1,16 @@
-"""A corpus that was tokenized ahead of time: a folder with its text, and with all that the cache had made of it."""
+"""A corpus that was tokenized ahead of time: a folder with its text and its cache entries."""
 
 import json
 import os
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from ..errors import UserError
-from ..io.cache import MANIFEST, TOKENS
-from ..io.paths import as_path, is_remote, reading
+from ..io.cache import MANIFEST, TOKENS, copy_entry
+from ..io.paths import is_remote, reading
 from ..io.text import Text
+from ..types import PathLike, Source
 from .sources import as_paths
 from .tabular.tfds import TFDS_PREFIX
 
@@ -20,24 +20,21 @@ type Form = Literal["lines", "documents", "pairs"]
 
 
 def save_tokenized(folder: Path, form: Form, texts: Sequence[Text]) -> None:
-    """The manifest comes last, so a folder that has one is whole."""
+    """The manifest is written last, so a folder that has one is complete."""
     if not is_remote(folder):
         folder.mkdir(0o700, parents=True, exist_ok=True)  # It holds the user's text.
     described = [text.save(folder / f"text-{number}") for number, text in enumerate(texts)]
     for entry in {entry for text in texts for entry in text.derived}:
         (folder / TOKENS / entry.name).mkdir(parents=True, exist_ok=True)
-        for file in entry.iterdir():
-            with file.open("rb") as source, (folder / TOKENS / entry.name / file.name).open("wb") as target:
-                shutil.copyfileobj(source, target, 2**24)
+        copy_entry(entry, folder / TOKENS / entry.name)
     (folder / MANIFEST).write_text(json.dumps({"version": _VERSION, "form": form, "texts": described}))
 
 
-def open_tokenized(data: Any, *forms: Form) -> tuple[Form, list[Text]] | None:
-    """The texts of such a folder, which must have one of `forms`; or None if `data` is anything else."""
-    folders = [path for path in as_paths(data) if is_tokenized(path)]
-    if not folders:
+def open_tokenized(data: Source, *forms: Form) -> tuple[Form, list[Text]] | None:
+    """The texts of a tokenized corpus, which must have one of `forms`. None if `data` is anything else."""
+    if not (folders := list(filter(is_tokenized, paths := as_paths(data)))):
         return None
-    if len(as_paths(data)) > 1:
+    if len(paths) > 1:
         raise UserError(f"{folders[0]} was written by `lexax tokenize`, and cannot be joined with other data")
     with reading(folders[0]) as folder:
         manifest = json.loads((folder / MANIFEST).read_bytes())
@@ -48,8 +45,8 @@ def open_tokenized(data: Any, *forms: Form) -> tuple[Form, list[Text]] | None:
         return manifest["form"], [Text.open(folder / f"text-{n}", each) for n, each in enumerate(manifest["texts"])]
 
 
-def is_tokenized(path: str | os.PathLike) -> bool:
+def is_tokenized(path: PathLike) -> bool:
     if os.fspath(path).startswith(TFDS_PREFIX):
         return False
-    with reading(path):
-        return (as_path(path) / MANIFEST).is_file()
+    with reading(path) as folder:
+        return (folder / MANIFEST).is_file()

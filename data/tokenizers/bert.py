@@ -1,10 +1,10 @@
-"""The tokenizers of BERT and its kin, which frame one text or two with special tokens."""
+"""The tokenizers of BERT and similar encoders, which put special tokens around one text or two."""
 
 import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import tokenizers
@@ -31,7 +31,6 @@ class BertTokenizer(BaseTokenizer):
     def __init__(self, backend: tokenizers.Tokenizer) -> None:
         super().__init__(backend)
         self.mask_token = next((name for name in ("[MASK]", "<mask>") if backend.token_to_id(name) is not None), None)
-        self.mask: Any = backend.token_to_id(self.mask_token or "")
         pair = backend.encode("a", "a")
         runs = groupby(zip(pair.ids, pair.special_tokens_mask, strict=True), key=lambda token: token[1])
         special_runs = [[token for token, _ in run] for special, run in runs if special]
@@ -41,9 +40,15 @@ class BertTokenizer(BaseTokenizer):
         pad = backend.token_to_id("[PAD]") or backend.token_to_id("<pad>") or 0
         self.special = SpecialTokens(pad, self.prefix_ids[0], (self.suffix_ids[-1],))
 
+    @property
+    def mask(self) -> int:
+        if (mask := self.backend.token_to_id(self.mask_token or "")) is None:
+            raise UserError("this tokenizer has no mask token")
+        return mask
+
     @classmethod
     def learn(cls, lines: Iterable[str], size: int = 8000, min_count: int = 2, lowercase: bool = True) -> Self:
-        """A WordPiece vocabulary. `lines` is read twice."""
+        """Learn a WordPiece vocabulary. `lines` is read twice."""
         backend = tokenizers.Tokenizer(models.WordPiece(unk_token="[UNK]"))
         backend.normalizer = normalizers.BertNormalizer(lowercase=lowercase, strip_accents=False)
         backend.pre_tokenizer, backend.decoder = pre_tokenizers.BertPreTokenizer(), decoders.WordPiece(cleanup=False)
@@ -66,34 +71,34 @@ class BertTokenizer(BaseTokenizer):
         return cls(without_added_tokens(backend))
 
     def max_text_length(self, max_length: int, pair: bool) -> int:
-        """Tokens of text that fit beside the frame."""
+        """How many tokens of text fit in `max_length` beside the special tokens."""
         return max_length - len(self.prefix_ids) - len(self.suffix_ids) - pair * len(self.separator_ids)
 
     def add_special_tokens(self, first: Sequence[int], second: Sequence[int] | None = None) -> tuple[list[int], int]:
-        """An example's tokens, and where its second text starts."""
-        opening = [*self.prefix_ids, *first, *(self.suffix_ids if second is None else self.separator_ids)]
-        return opening + ([] if second is None else [*second, *self.suffix_ids]), len(opening)
+        """An example's tokens, and the index at which its second text starts."""
+        head = [*self.prefix_ids, *first, *(self.suffix_ids if second is None else self.separator_ids)]
+        return head + ([] if second is None else [*second, *self.suffix_ids]), len(head)
 
     def build_inputs(self, examples: Iterable[Sequence[Sequence[int]]], max_length: int, name: str) -> BertInputs:
-        """Each example is the ids of one text or two. What is too long loses the end of its longer text."""
-        blocks, cut = [], []
+        """Each example is the ids of one text or two. If it is too long, its longer text is truncated first."""
+        blocks, truncated = [], []
         seconds: list[int] = []
         for block in in_blocks(examples):
-            framed = []
+            sequences = []
             for parts in block:
                 room, lengths = self.max_text_length(max_length, len(parts) == 2), [len(part) for part in parts]
                 if sum(lengths) > room:
-                    cut.append(len(seconds) + 1)
+                    truncated.append(len(seconds) + 1)
                     shorter = min(min(lengths), room // 2) if len(parts) == 2 else 0
                     longer = len(parts) == 2 and lengths[1] >= lengths[0]
                     parts = [part[: room - shorter if index == longer else shorter] for index, part in enumerate(parts)]
                 tokens, second = self.add_special_tokens(*parts)
-                framed.append(tokens)
+                sequences.append(tokens)
                 seconds.append(second)
-            blocks.append(Ragged.of(framed))
-        if cut:
+            blocks.append(Ragged.of(sequences))
+        if truncated:
             log.warning(
-                f"{len(cut):,} of {len(seconds):,} {name} were cut to the model's {max_length} tokens, "
-                f"the first being number {cut[0]}"
+                f"{len(truncated):,} of {len(seconds):,} {name} were truncated to the model's {max_length} tokens, "
+                f"the first being number {truncated[0]}"
             )
         return BertInputs(Ragged.joined(blocks), np.array(seconds, np.int32))

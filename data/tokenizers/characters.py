@@ -11,7 +11,7 @@ from .base import BaseTokenizer
 from .learned import END, PAD, START
 
 WORD_LENGTH = 16
-"""Places in a spelling, two of which mark the word's ends. A longer word keeps its first seven and last seven."""
+"""Characters in an encoded word, with its start and end marks. A longer word keeps its first and last seven."""
 _WORD = regex.compile(r"\w+|\S")
 _FIRST_CHARACTER = 4
 
@@ -32,7 +32,7 @@ class CharacterTokenizer:
 
 
 def source_tokenizer(tokenizer: BaseTokenizer, embedding: str) -> BaseTokenizer | CharacterTokenizer:
-    """What an encoder with this kind of embedding reads with."""
+    """The tokenizer for an encoder with this kind of embedding."""
     return tokenizer if embedding == "table" else CharacterTokenizer(tokenizer.lowercases)
 
 

@@ -14,7 +14,7 @@ _END_OF_TEXT = "<|endoftext|>"
 
 
 class GPT2Tokenizer(BaseTokenizer):
-    """A checkpoint's, or one that lexax learned, with its four reserved ids."""
+    """Either a checkpoint's tokenizer, or one that lexax learned, which has the four reserved ids."""
 
     def __init__(self, backend: tokenizers.Tokenizer) -> None:
         super().__init__(backend)

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
@@ -35,10 +35,10 @@ class Tokenizer(BaseTokenizer):
         lowercase: bool = False,
         split_punctuation: bool = False,
     ) -> Self:
-        """A vocabulary of at most `size` tokens, from what occurs at least `min_count` times."""
+        """Learn a vocabulary of at most `size` tokens, from what occurs at least `min_count` times."""
         if lowercase:
             lines = map(lower_casing().normalize_str, lines)
-        words = _learn_words_and_marks if split_punctuation else _learn_words
+        words = _learn_words_and_punctuation if split_punctuation else _learn_words
         backend = {"bpe": _learn_byte_pairs, "char": _learn_characters, "word": words}[kind](lines, size, min_count)
         if lowercase:
             steps = [lower_casing(), *([backend.normalizer] if backend.normalizer else [])]
@@ -46,7 +46,7 @@ class Tokenizer(BaseTokenizer):
         return cls(backend)
 
     def with_words(self, words: Sequence[str], size: int) -> Self:
-        """A vocabulary of whole words, filled up to `size` with the first of `words` that would be one token."""
+        """Extend a word vocabulary to `size`, with the first of `words` that would each be one token."""
         saved, texts = json.loads(self.to_json()), list(words[: 4 * size])
         vocabulary = saved["model"]["vocab"]
         for word, ids in zip(texts, self.ids(texts), strict=True):
@@ -55,7 +55,7 @@ class Tokenizer(BaseTokenizer):
         return type(self)(tokenizers.Tokenizer.from_str(json.dumps(saved)))
 
     def whole_words(self) -> dict[int, str]:
-        """The tokens that some word is encoded to by itself, each with that word."""
+        """The tokens that are a whole word, each with that word."""
         words = [word.strip() for word in self.decode([token] for token in range(len(self)))]
         return {
             token: word
@@ -68,8 +68,8 @@ class Tokenizer(BaseTokenizer):
         return [[*ids, END] for ids in self.ids(lines)]
 
 
-def lower_casing() -> Any:
-    """As `scripts.lower`."""
+def lower_casing() -> normalizers.Normalizer:
+    """A normalizer that does what `scripts.lower` does."""
     return normalizers.Sequence([normalizers.Replace("İ", "i"), normalizers.Lowercase()])
 
 
@@ -95,12 +95,12 @@ def _learn_byte_pairs(lines: Iterable[str], size: int, min_count: int) -> tokeni
 
 
 def without_added_tokens(backend: tokenizers.Tokenizer) -> tokenizers.Tokenizer:
-    """A trainer also has text searched for the special tokens' names. They keep their ids without that."""
+    """Stop the special tokens' names from being matched in text. They keep their ids."""
     return tokenizers.Tokenizer.from_str(json.dumps(json.loads(backend.to_str()) | {"added_tokens": []}))
 
 
 def _learn_characters(lines: Iterable[str], size: int, min_count: int) -> tokenizers.Tokenizer:
-    vocabulary = _commonest(_counted(lines), _RESERVED + _BYTES, size, min_count)
+    vocabulary = _top_tokens(_counted(lines), _RESERVED + _BYTES, size, min_count)
     backend = tokenizers.Tokenizer(models.BPE(vocabulary, merges=[], byte_fallback=True))
     backend.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
     return backend
@@ -110,7 +110,9 @@ def _learn_words(lines: Iterable[str], size: int, min_count: int) -> tokenizers.
     counts = _counted(map(str.split, lines))
     if unspaced := needs_segmenting(counts):
         counts = _counted(split_unspaced(word) * count for word, count in counts.items())
-    backend = tokenizers.Tokenizer(models.WordLevel(_commonest(counts, _RESERVED, size, min_count), _RESERVED[UNKNOWN]))
+    backend = tokenizers.Tokenizer(
+        models.WordLevel(_top_tokens(counts, _RESERVED, size, min_count), _RESERVED[UNKNOWN])
+    )
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     if unspaced:
         character = pre_tokenizers.Split(tokenizers.Regex(rf"(?=[{UNSPACED}])\X"), "isolated")
@@ -121,7 +123,7 @@ def _learn_words(lines: Iterable[str], size: int, min_count: int) -> tokenizers.
     return backend
 
 
-def _learn_words_and_marks(lines: Iterable[str], size: int, min_count: int) -> tokenizers.Tokenizer:
+def _learn_words_and_punctuation(lines: Iterable[str], size: int, min_count: int) -> tokenizers.Tokenizer:
     backend = tokenizers.Tokenizer(models.WordLevel(unk_token=_RESERVED[UNKNOWN]))
     lines = iter(lines)
     lines = chain(sample := list(islice(lines, 2000)), lines)
@@ -141,6 +143,6 @@ def _counted(lines: Iterable[Iterable[str]]) -> Counter[str]:
     return Counter(chain.from_iterable(lines))
 
 
-def _commonest(counts: Counter[str], fixed: list[str], size: int, min_count: int) -> dict[str, int]:
+def _top_tokens(counts: Counter[str], fixed: list[str], size: int, min_count: int) -> dict[str, int]:
     learned = [token for token, count in counts.most_common(size - len(fixed)) if count >= min_count]
     return {token: number for number, token in enumerate(fixed + learned)}

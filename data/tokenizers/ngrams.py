@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..ragged import Ragged
+from ..types import Arrays
 
 _CHUNK = 4096  # rows moved at once
 _WORDS_AT_ONCE = 2**16
@@ -58,7 +59,7 @@ class NgramRows:
         rows = np.insert(words + np.searchsorted(buckets, ngrams.values), ngrams.offsets[:-1], np.arange(words))
         return cls(Ragged(rows.astype(np.int32), ngrams.offsets + np.arange(words + 1)))
 
-    def for_step(self, centres: np.ndarray, real: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def for_step(self, centres: np.ndarray, real: np.ndarray) -> tuple[np.ndarray, Arrays]:
         """Number the distinct words among `centres`, and list their rows.
 
         `rows` and `owners` pair each row with its word, in `chunks` filled chunks. `shares` and `counts` have, for each

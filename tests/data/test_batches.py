@@ -170,8 +170,8 @@ def test_a_host_builds_exactly_its_own_rows():
 
 
 def test_a_corpus_too_large_to_plan_at_once_is_still_covered_once_an_epoch(monkeypatch):
-    monkeypatch.setattr("lexax.data.batching.batches._MOST_PLANNED", 70)
-    monkeypatch.setattr("lexax.data.batching.streams._MOST_SHUFFLED", 50)
+    monkeypatch.setattr("lexax.data.batching.batches._MAX_PLANNED", 70)
+    monkeypatch.setattr("lexax.data.batching.streams._MAX_SHUFFLED", 50)
     packed, bucketed, stream, _ = every_kind_of_batches()
     for batches in packed, bucketed:
         orders = []

@@ -38,15 +38,16 @@ def test_local_paths_load_no_cloud_library(tmp_path):
         data.read_documents("")
 
 
-def test_gcsfs_is_chosen_over_tensorflow_even_after_epath_has_been_used(bucket):
-    code = """
+def test_gcsfs_is_chosen_over_tensorflow_even_after_epath_has_been_used(bucket, tmp_path):
+    (tmp_path / "tensorflow.py").write_text("raise SystemExit('TensorFlow was asked to open the path')")
+    code = f"""
+from lexax import data
 from etils import epath
-from lexax.data.io.paths import as_path
 epath.Path(".").exists()
-as_path("gs://bucket/a")
-print(epath.gpath._is_tf_installed())
+print(*data.read_corpus({bucket.put("a.txt", b"a b")!r}))
 """
-    assert python(code, env=os.environ | {"EPATH_USE_TF": ""}) == "False\n"
+    environment = {name: value for name, value in os.environ.items() if name != "EPATH_USE_TF"}
+    assert python(code, env=environment, cwd=tmp_path) == "a b\n"
 
 
 def test_files(bucket):

@@ -18,9 +18,9 @@ from lexax.data.io.nesting import MAX_NESTING, parse_json
 CAPPED = """
 import json, os, resource, sys
 from lexax import data, zoo
-from lexax.data import images
+from lexax.data.io import images
 from lexax.data.readers import questions
-from lexax.zoo.vectors import files
+from lexax.zoo import load
 
 def words(path):
     return data.encode_words(data.read_corpus(path)).counts.sum()

@@ -14,6 +14,7 @@ from lexax.data.readers.pairs import read_examples
 from lexax.data.readers.questions import Question, read_questions
 from lexax.data.readers.ratings import RatedPair, read_ratings
 from lexax.data.readers.splits import take_split, task_metric
+from lexax.data.readers.tabular import tfrecords
 
 STORY = "A dog ran. It was fast. Then it slept."
 CONTEXT = " Zoë lives in Köln."
@@ -91,6 +92,19 @@ def test_running_text_keeps_every_line_in_one_order_and_reports_a_damaged_set(tf
     shard.write_bytes(shard.read_bytes()[:-9])
     with pytest.raises(data.UserError, match=r"cannot read tfds:lm1b; delete .*lm1b"):
         data.read_corpus(source)
+
+
+def test_a_sharded_set_is_interleaved_in_a_fixed_order_and_may_name_its_version(tfds_set, tmp_path):
+    import tensorflow_datasets as tfds
+
+    source = tfds_set("lm1b", *({"text": f"line {number}"} for number in range(96)))
+    builder = tfds.builder("lm1b", data_dir=tmp_path / "tfds", try_gcs=False)
+    builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False, num_shards=3))
+    shards = [list(data.read_corpus(shard)) for shard in sorted(tmp_path.rglob("*.tfrecord-*"))]
+    expected = [line for top in (0, 16) for shard in shards for line in shard[top : top + 16]]
+    assert len(shards) == 3 and len(expected) == 96
+    assert list(data.read_corpus(source)) == list(data.read_corpus(f"{source}:{builder.version}")) == expected
+    assert list(data.read_corpus(f"{source}:{builder.version}:train[:5]")) == expected[:5]
 
 
 def test_summaries(tfds_set, capsys):
@@ -177,6 +191,39 @@ def test_shards_by_name_or_by_pattern(tmp_path):
         pairs(shards)
     with pytest.raises(data.UserError, match="no file matches"):
         pairs(tmp_path / "c.tfrecord-*")
+
+
+def test_many_shards_come_one_after_another_whatever_their_size_and_compression(tmp_path):
+    lines = [[f"shard {number} line {n}" for n in range(size)] for number, size in enumerate([2500, 1, 3, 1100, 2, 7])]
+    shards = [
+        write_tfrecord(tmp_path / f"a.tfrecord-{n}", *({"text": line} for line in part), compression="GZIP" * (n % 2))
+        for n, part in enumerate(lines)
+    ]
+    expected = [line for part in lines for line in part]
+    for source in shards, tmp_path / "a.tfrecord-*":
+        assert list(data.read_corpus(source)) == expected
+    assert list(data.read_documents(tmp_path).text) == expected
+
+
+def test_a_late_record_may_lack_a_feature_or_change_its_type(tmp_path, messages):
+    records = [{"text": f"line {number}", "label": 1} for number in range(2200)]
+    records[300], records[301], records[1500] = {"label": 1}, {"text": [], "label": 0}, {"text": "odd", "label": "one"}
+    found = labelled(write_tfrecord(tmp_path / "a.tfrecord", *records))
+    assert found == [(record["text"] or "", str(record["label"])) for record in records if "text" in record]
+    assert "record 301: it has no 'text'" in messages.text
+
+
+def test_a_late_fault_has_its_records_number(tmp_path, monkeypatch):
+    good = [{"text": "a b"}] * 1500
+    with pytest.raises(data.UserError, match=r"record 1501: it is not a tf\.train\.Example"):
+        data.read_corpus(write_tfrecord(tmp_path / "a.tfrecord", *good, b"\xff raw bytes"))
+    path = write_tfrecord(tmp_path / "a.tfrecord", *good, {"text": "last"})
+    path.write_bytes(path.read_bytes().replace(b"last", b"lost"))
+    with pytest.raises(data.UserError, match="record 1501: the file is damaged, and fails its checksum"):
+        data.read_corpus(path)
+    monkeypatch.setattr(tfrecords, "MAX_RECORD", 100)
+    with pytest.raises(data.UserError, match=r"record 1501: .* over the limit of 100 bytes"):
+        data.read_corpus(write_tfrecord(tmp_path / "a.tfrecord", *good, {"text": "long " * 20}))
 
 
 def test_questions_with_fields_of_other_names(tmp_path):

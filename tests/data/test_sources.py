@@ -3,14 +3,15 @@ import gzip
 import lzma
 import os
 import threading
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 
 import pytest
 from toys import write_lines
 
 from lexax import data
-from lexax.data.io import files
+from lexax.data.io import compression, files
 from lexax.data.io.tensorflow import import_tensorflow
+from lexax.data.readers.splits import take_split, validation_split
 
 LINES = ["Größe zählt", "", "a\u2028b\x85c\x0cd\te\rf", "最後"]
 CLEAN = "".join(f"{line}\n" for line in LINES).encode()
@@ -32,7 +33,7 @@ CLEAN = "".join(f"{line}\n" for line in LINES).encode()
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_file_as_people_save_it_reads_as_the_clean_one(name, content, chunk, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_CHUNK", chunk)
+    monkeypatch.setattr(compression, "_CHUNK", chunk)
     (tmp_path / name).write_bytes(content)
     text = data.read_corpus(tmp_path / name)
     assert list(text) == LINES
@@ -177,6 +178,18 @@ def test_labelled_pairs_from_tfds_have_their_classes_by_name(tmp_path, monkeypat
     assert (found.inputs(), found.labels) == ([("é", "b")], ["neutral"])
     with pytest.raises(data.UserError, match="the label is blank"):
         data.read_labelled("tfds:toy_inference:test")
+
+
+def test_a_hugging_face_dataset_has_its_splits_and_its_classes_by_name():
+    class Dataset(list):
+        features = MappingProxyType({"text": SimpleNamespace(), "label": SimpleNamespace(names=["bad", "good"])})
+
+    names = "train", "validation", "test"
+    splits = {name: Dataset({"text": f"{name} {label}", "label": label} for label in (1, 0)) for name in names}
+    found = data.read_labelled(take_split(splits, "train"))
+    assert (found.inputs(), found.labels) == (["train 1", "train 0"], ["good", "bad"])
+    assert validation_split(splits) is splits["validation"]
+    assert validation_split({"train": splits["train"], "validation": splits["validation"]}) is None
 
 
 def test_real_files(shared_data):

@@ -15,7 +15,7 @@ from lexax import data
 from lexax.data.readers.inputs import read_inputs
 from lexax.data.readers.questions import read_questions
 from lexax.data.readers.splits import take_split, validation_split
-from lexax.data.readers.tabular import forms, tables
+from lexax.data.readers.tabular import grids, schemas
 
 ROWS = [(f'The {n}th parcel, "boxed", came\non time', "late" if n % 3 else "early") for n in range(12)]
 RECORDS = [{"text": text, "label": label} for text, label in ROWS]
@@ -160,7 +160,7 @@ def test_a_few_bad_rows_are_counted_and_many_stop_the_run(messages):
     with pytest.raises(data.UserError, match="9 of 249 rows are bad"):
         labelled(saved("many.csv", good + bad * 9))
     with pytest.raises(data.UserError, match="3 fields"):
-        list(read_inputs("few.csv", forms.ONE_TEXT, "utf-8", ()))
+        list(read_inputs("few.csv", schemas.ONE_TEXT, "utf-8", ()))
 
 
 @pytest.mark.parametrize(
@@ -190,6 +190,6 @@ def test_an_answer_is_moved_only_to_a_certain_place():
 
 
 def test_a_workbook_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(tables, "MAX_XLSX", 1000)
+    monkeypatch.setattr(grids, "MAX_XLSX", 1000)
     with pytest.raises(data.UserError, match="past the limit of 1,000 bytes"):
         labelled(workbook())

@@ -5,7 +5,7 @@ import pytest
 from toys import topic_lines, write_lines
 
 from lexax import data
-from lexax.data.io import cache, files
+from lexax.data.io import cache, compression
 from lexax.data.tokenizers.learned import END, UNKNOWN
 
 TRAINING = ["the cat sat on the mat", "a <pad> and </s> and <padding symbol> in the text"] * 5
@@ -51,7 +51,7 @@ def words_of(corpus):
 
 
 def test_a_corpus_is_counted_and_split_as_python_would(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_CHUNK", 500)
+    monkeypatch.setattr(compression, "_CHUNK", 500)
     lines = [" Rare  a0\tA0\u00a0a0 ", "", "   ", *topic_lines(200, size=40)]
     corpus = data.encode_words(data.read_corpus(write_lines(tmp_path / "text", lines)), min_count=5)
     counts = {word: count for word, count in Counter(" ".join(lines).split()).most_common() if count >= 5}

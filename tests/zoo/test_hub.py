@@ -102,7 +102,7 @@ def test_tokens_outputs_layers_and_gradients_match(name, theirs):
 def test_sentence_vectors_match_with_their_length_limit(theirs, messages):
     vectors = theirs[MINILM][1]["vectors"]
     assert_close(zoo.load(MINILM).embed(LINES), vectors)
-    assert "1 of 5 inputs were cut to the model's 256 tokens" in messages.text
+    assert "1 of 5 inputs were truncated to the model's 256 tokens" in messages.text
     narrow = zoo.load(MINILM, precision="bfloat16").embed(LINES[:2])
     assert 1e-5 < np.abs(narrow - vectors[:2]).max() < 5e-3
 

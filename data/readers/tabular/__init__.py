@@ -1,1 +1,1 @@
-"""One way into every table, and the one place where its columns are chosen."""
+"""Tables of every format. `tables` opens them, and `columns` chooses what to read."""

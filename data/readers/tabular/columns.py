@@ -1,4 +1,4 @@
-"""The one place where columns are chosen. It says what it chose, and refuses when two readings are likely."""
+"""Choosing a table's columns. The choice is logged, and an ambiguous table is refused."""
 
 import logging
 import shlex
@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...errors import UserError
-from .tables import Recognizes, Table, plain
+from .base import NumberedRows, Recognizes, Table, normalize_name
 from .values import as_text, is_missing, is_numeric, mean_words
 
 log = logging.getLogger("lexax")
@@ -18,9 +18,9 @@ log = logging.getLogger("lexax")
 type Group = list[int]
 """Columns that are joined into one value."""
 type Reading = list[Group]
-"""A group for each of a schema's roles."""
+"""One way to read a table: a group for each of the schema's roles."""
 
-_MOST_GUESSED = 100  # columns. In a wider table, only names count.
+_MAX_GUESSED = 100  # columns. In a wider table, only names count.
 _chosen = ContextVar[list[list[str]] | None]("chosen", default=None)
 
 
@@ -29,22 +29,22 @@ class NoColumnsError(UserError):
 
 
 class SavedFields(tuple[str, ...]):
-    """The fields that a run was trained on. They apply to a table that has them, and any other is looked at afresh."""
+    """The fields that a run was trained on. If a table lacks them, its columns are chosen again."""
 
 
 class ColumnFinder:
-    """What a schema's rules can ask of a table."""
+    """Finds a table's columns by their names or their contents, for a schema's rules."""
 
     def __init__(self, table: Table) -> None:
-        self.table, self._names = table, [plain(name) for name in table.columns] if table.header else []
+        self.table, self._names = table, [normalize_name(name) for name in table.columns] if table.header else []
 
     def named(self, *names: str) -> list[int]:
         """The columns that have any of these names, in the table's order."""
-        wanted = set(map(plain, names))
+        wanted = set(map(normalize_name, names))
         return [index for index, name in enumerate(self._names) if name in wanted]
 
     def candidates(self, *names: str) -> list[int]:
-        """The same; but the first name settles it, unless another's texts are longer."""
+        """Like `named`, but the first name wins unless another column has longer texts."""
         found, usual = self.named(*names), self.named(names[0])
         longer = [index for index in found if usual and self.words(index) > max(self.words(usual[0]), 1.5)]
         return sorted({*usual, *longer}) or found
@@ -57,11 +57,11 @@ class ColumnFinder:
         return [index for index in self._guessable(*taken) if self.words(index) >= 2 and not self._is_credit(index)]
 
     def values(self, *taken: int) -> list[int]:
-        """The other columns that hold numbers or single words, and do not just tell the rows apart."""
+        """The other columns that hold numbers or single words, and are not ids."""
         return [index for index in self._guessable(*taken) if self.words(index) < 2 and not self._is_id(index)]
 
     def others(self, *taken: int) -> list[int]:
-        """Those that are not blank throughout, and are not merely the holders of other fields."""
+        """The other columns, except blank ones and the parents of nested fields."""
         return [index for index in self._filled if index not in taken]
 
     @cached_property
@@ -71,12 +71,12 @@ class ColumnFinder:
         return [index for index, name in enumerate(columns) if name not in holders and self._values(index)]
 
     def _guessable(self, *taken: int) -> list[int]:
-        return self.others(*taken) if len(self._filled) <= _MOST_GUESSED else []
+        return self.others(*taken) if len(self._filled) <= _MAX_GUESSED else []
 
     def is_numeric(self, index: int) -> bool:
         return all(map(is_numeric, self._values(index)))
 
-    def _values(self, index: int) -> list[Any]:
+    def _values(self, index: int) -> list[object]:
         column = (row[index] for row in self.table.sample)
         return [
             value for value in column if not is_missing(value) and not (isinstance(value, str) and not value.strip())
@@ -91,33 +91,34 @@ class ColumnFinder:
         return len(set(values)) == len(values) > 10 and not any("." in value or "," in value for value in values)
 
     def _is_credit(self, index: int) -> bool:
-        """Tatoeba's pairs come with one."""
+        """Tatoeba's pairs have a column of licences."""
         return all(str(value).startswith("CC-BY") for value in self._values(index))
 
 
 class Schema(NamedTuple):
-    """What a kind of input wants of a table."""
+    """The columns that one kind of input needs from a table."""
 
     usage: str
     """Its --fields, as in `TEXT [TEXT] LABEL`."""
     readings: Callable[[ColumnFinder], list[Reading]]
-    """The likely ones, by the columns' names and else by what they hold."""
+    """Finds the likely readings, by the columns' names or else by their contents."""
     given: Callable[[Reading], Reading | None]
-    """From the user's fields to a reading, or None if they are too many or too few."""
+    """Turns the user's fields into a reading, or None if there are too many or too few."""
     roles: Callable[[int], Sequence[str]]
-    """The names of a reading's parts, by how many there are."""
+    """The names of a reading's parts, given their number."""
     names: Sequence[Sequence[str]]
     """A row is a header if it has a name from each of these."""
 
 
 def recognizer(schema: Schema, fields: Sequence[str]) -> Recognizes:
-    """Whether a row is the header, which may stand below a title."""
-    usual = [set(map(plain, names)) for names in schema.names]
+    """A test of whether a row is the header, which may be below a title."""
+    usual = [set(map(normalize_name, names)) for names in schema.names]
+    names = (field for field in fields if not field.replace("+", "").isdecimal())
+    named = [(normalize_name(name), set(map(normalize_name, name.split("+")))) for name in names]
 
     def recognizes(cells: list[str]) -> bool:
-        present = set(map(plain, cells))
-        named = [field for field in fields if not field.replace("+", "").isdecimal()]
-        if named and all(plain(field) in present or set(map(plain, field.split("+"))) <= present for field in named):
+        present = set(map(normalize_name, cells))
+        if named and all(whole in present or parts <= present for whole, parts in named):
             return True
         return (not named or isinstance(fields, SavedFields)) and all(present & names for names in usual)
 
@@ -140,20 +141,18 @@ def choose_columns(table: Table, schema: Schema, fields: Sequence[str] = ()) -> 
         raise NoColumnsError(f"{table.name} has no column {fields[given.index([])]!r}; {_listing(table)}")
     else:
         reading = _only_reading(table, schema)
-    _show(table, schema, reading)
+    _log_choice(table, schema, reading)
     return reading
 
 
-def read_columns(
-    table: Table, schema: Schema, fields: Sequence[str] = (), every_row: bool = False
-) -> Iterator[tuple[int, list[Any]]]:
+def read_columns(table: Table, schema: Schema, fields: Sequence[str] = (), every_row: bool = False) -> NumberedRows:
     """Each row's number, and a value for each part of the reading. With `every_row`, none is left out."""
     reading = choose_columns(table, schema, fields)
     rows = table.read([index for group in reading for index in group], every_row)
     if all(len(group) == 1 for group in reading):
         return rows
 
-    def joined(number: int, row: list[Any]) -> tuple[int, list[Any]]:
+    def joined(number: int, row: Sequence[object]) -> tuple[int, list[object]]:
         values, where = iter(row), f"{table.name}, {table.unit} {number}"
         groups = [list(islice(values, len(group))) for group in reading]
         return number, [g[0] if len(g) == 1 else " ".join(as_text(value, where) for value in g) for g in groups]
@@ -163,7 +162,7 @@ def read_columns(
 
 @contextmanager
 def recording_columns() -> Iterator[list[list[str]]]:
-    """Gives a list that gains the fields of each table that is read within it. Later tables follow the first."""
+    """Yield a list that collects the fields chosen for each table in the block. Later tables follow the first."""
     token = _chosen.set(chosen := [] if (outer := _chosen.get()) is None else outer)
     try:
         yield chosen
@@ -171,8 +170,8 @@ def recording_columns() -> Iterator[list[list[str]]]:
         _chosen.reset(token)
 
 
-def or_as_before(fields: Sequence[str]) -> Sequence[str]:
-    """So that shards and a validation set are read alike, even if their columns are in another order."""
+def or_previous_fields(fields: Sequence[str]) -> Sequence[str]:
+    """`fields`, or else the first table's, so that all shards and the validation set are read alike."""
     return fields or SavedFields((_chosen.get() or [[]])[0])
 
 
@@ -181,15 +180,15 @@ def as_flag(table: Table, reading: Reading) -> str:
 
 
 def _group(table: Table, field: str, remembered: bool) -> Group:
-    """Empty if the table lacks it. A name that a column has comes before a number or a join."""
-    names = [plain(name) for name in table.columns]
+    """The columns that `field` names, if any. It is tried as a name first, then as a number, then as `a+b`."""
+    names = [normalize_name(name) for name in table.columns]
     if field in table.columns and table.columns.count(field) == 1:
         return [table.columns.index(field)]
-    if names.count(plain(field)) > 1:
-        places = [str(number) for number, name in enumerate(names, 1) if name == plain(field)]
+    if names.count(normalize_name(field)) > 1:
+        places = [str(number) for number, name in enumerate(names, 1) if name == normalize_name(field)]
         raise UserError(f"{table.name} has several columns named {field!r}; choose by number: {' or '.join(places)}")
-    if plain(field) in names:
-        return [names.index(plain(field))]
+    if normalize_name(field) in names:
+        return [names.index(normalize_name(field))]
     if field.isdecimal() and not remembered:
         return [int(field) - 1] if 0 < int(field) <= len(names) else []
     parts = [_group(table, part, remembered) for part in field.split("+")] if "+" in field else [[]]
@@ -205,14 +204,14 @@ def _only_reading(table: Table, schema: Schema) -> Reading:
         raise UserError(f"{table.name} can be read in more than one way, since {_listing(table)}. Add {flags}")
     if table.header is None and len(table.columns) > 1:
         first = table.sample[0]
-        named = shlex.join("+".join(first[index] for index in group) for group in readings[0])
+        named = shlex.join("+".join(str(first[index]) for index in group) for group in readings[0])
         raise NoColumnsError(
             f"{table.name} starts with {_quoted(first)}. If that is a header, add --fields {named}; if not, add {flags}"
         )
     return readings[0]
 
 
-def _show(table: Table, schema: Schema, reading: Reading) -> None:
+def _log_choice(table: Table, schema: Schema, reading: Reading) -> None:
     fields, chosen = _fields(table, reading), _chosen.get()
     if chosen is not None:
         shown = fields in chosen
@@ -236,12 +235,12 @@ def _fields(table: Table, reading: Reading) -> list[str]:
     return ["+".join(map(field, group)) for group in reading]
 
 
-def _brief(value: Any) -> str:
+def _brief(value: object) -> str:
     text = value[:200].decode(errors="replace") if isinstance(value, bytes) else str(value)
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
-def _quoted(names: Sequence[Any]) -> str:
+def _quoted(names: Sequence[object]) -> str:
     return ", ".join(repr(str(name)[:30]) for name in names[:20])
 
 

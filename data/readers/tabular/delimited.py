@@ -8,7 +8,8 @@ from contextlib import suppress
 from itertools import islice
 
 from ...errors import UserError
-from ...io.files import MAX_LINE, format_suffix
+from ...io.compression import format_suffix
+from ...io.files import MAX_LINE
 from ...io.text import Text
 
 SEPARATORS = "\t,;|"
@@ -17,12 +18,12 @@ type NumberedRow = tuple[int, list[str]]
 
 
 def cells_of(line: str, separator: str) -> list[str]:
-    """Of a line by itself, as far as a header could reach."""
+    """The cells of a single line, up to the length that a header could have."""
     return next(csv.reader([line[:10_000].replace("\r", "")], delimiter=separator, skipinitialspace=True), [])
 
 
 def likeliest_separator(name: str, text: Iterable[str]) -> str | None:
-    """The one that cuts nearly all of the first rows into the same number of cells, or None for a single column."""
+    """The separator that splits most of the first rows into equally many cells, or None for a single column."""
     lines = list(islice((line for line in text if line.strip()), 200))
     named = {".csv": ",", ".tsv": "\t"}.get(format_suffix(name))
     # Commas are also punctuation, so they come last, and only in a file that is named as a table.

@@ -1,4 +1,4 @@
-"""What each kind of input wants of a table: its columns' usual names, and how to find them when they have others."""
+"""The columns that each kind of input needs: their usual names, and how to find them under other names."""
 
 from collections.abc import Callable
 from itertools import permutations, product
@@ -37,7 +37,7 @@ def _layout(find: ColumnFinder, layout: str) -> Reading | None:
 
 
 def _one_text(find: ColumnFinder, *taken: int, strict: bool = False) -> list[Reading]:
-    """With `strict`, a column named `text` does not settle it."""
+    """With `strict`, a column named `text` does not win over other likely names."""
     if named := (find.named if strict else find.candidates)(*TEXT):
         return [[[index]] for index in named]
     if in_two_parts := _layout(find, "title+description"):  # As AG News has it.
@@ -189,7 +189,7 @@ PAIRS = _schema(
 RATED = _schema("FIRST SECOND RATING", _rated, *_RATED[:2])
 QUESTIONS = _schema("QUESTION CONTEXT ANSWER [START]", _questions, ("question",), _CONTEXT)
 CAPTIONS = _schema("IMAGE CAPTION", _captions, _IMAGE, _CAPTION)
-# What a trained model is asked about.
+# Inputs for a trained model.
 ONE_TEXT = _schema("TEXT...", _one_text, _ANY_TEXT, given=_joined)
 QUERIES = _schema("SOURCE...", _queries, (*_ANY_INPUT, *_IMAGE), given=_joined)
 TWO_TEXTS = _schema("FIRST SECOND", _two_texts, _ANY_INPUT)

@@ -1,11 +1,10 @@
-"""TensorFlow, imported late and kept off accelerators, and TensorFlow Datasets on top of it."""
+"""TensorFlow Datasets (TFDS)."""
 
 import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
-from typing import Any
 
 from ...errors import UserError
 from ...io.tensorflow import require_tensorflow
@@ -13,7 +12,7 @@ from ...io.tensorflow import require_tensorflow
 TFDS_PREFIX = "tfds:"
 
 
-def tfds_examples(spec: str) -> tuple[Iterator[Any], Sequence[str]]:
+def tfds_examples(spec: str) -> tuple[Iterator[object], Sequence[str]]:
     """The examples of `tfds:NAME[:VERSION][:SPLIT]`, in order and with classes by name; and its supervised keys."""
     tf = require_tensorflow(spec)
     import tensorflow_datasets as tfds
@@ -28,13 +27,14 @@ def tfds_examples(spec: str) -> tuple[Iterator[Any], Sequence[str]]:
         if not builder.is_prepared():
             with redirect_stdout(sys.stderr):  # Standard output is for results.
                 builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
-        dataset = builder.as_dataset(split=split or "train")
+        # By default TFDS reads up to 16 shards in parallel, and interleaves them in a fixed order.
+        dataset = builder.as_dataset(split=split or "train", read_config=tfds.ReadConfig(try_autocache=False))
     except Exception as error:  # TFDS has no common error type, and some messages list every data set.
         raise UserError(f"cannot load {spec}: {str(error).partition(chr(10))[0]}") from error
     features = builder.info.features.items()
     classes = {field: kind.names for field, kind in features if isinstance(kind, tfds.features.ClassLabel)}
 
-    def examples() -> Iterator[Any]:
+    def examples() -> Iterator[object]:
         try:
             for example in dataset.as_numpy_iterator():
                 # A hidden label, as in GLUE's test splits, is -1.

@@ -1,8 +1,8 @@
-"""A table's values, whatever typed them: what they look like, and what they are as text."""
+"""A table's values, which may have any type: inspecting them, and converting them to text."""
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from contextlib import suppress
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ...scripts import has_unspaced_script
 _NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 
 
-def is_missing(value: Any) -> bool:
+def is_missing(value: object) -> bool:
     return (
         value is None
         or (isinstance(value, float | np.floating) and value != value)
@@ -20,12 +20,12 @@ def is_missing(value: Any) -> bool:
     )
 
 
-def is_numeric(value: Any) -> bool:
+def is_numeric(value: object) -> bool:
     return bool(_NUMBER.fullmatch(value)) if isinstance(value, str) else isinstance(value, int | float | np.number)
 
 
-def words_in(value: Any) -> float:
-    """About how many, in any script."""
+def words_in(value: object) -> float:
+    """The approximate number of words, in any script."""
     if isinstance(value, list | tuple | np.ndarray):
         return sum(map(words_in, value[:100]))
     text = value[:1000].decode(errors="replace") if isinstance(value, bytes) else value
@@ -34,34 +34,35 @@ def words_in(value: Any) -> float:
     return len(text) / 2 if has_unspaced_script(text) else len(text.split())
 
 
-def mean_words(column: Sequence[Any]) -> float:
+def mean_words(column: Sequence[object]) -> float:
     return sum(map(words_in, column)) / max(len(column), 1)
 
 
-def as_list(value: Any) -> list[Any]:
+def as_list(value: object) -> list[object]:
     return list(value) if isinstance(value, list | tuple | np.ndarray) else [value]
 
 
-def strings_in(value: Any, where: str) -> list[str]:
-    """A missing value is blank, as an empty cell is. A spreadsheet may have taken a short text for a number."""
+def strings_in(value: object, where: str) -> list[str]:
+    """The value as a list of strings. A missing value is blank, and a number becomes text."""
     if type(value) is str:
         return [value]
     if isinstance(value, Mapping) and "text" in value:  # As SQuAD has its answers.
         value = value["text"]
     if is_missing(value) or isinstance(value, int | float | np.number):
         return [as_name(value, where)]
-    try:
-        return [each if isinstance(each, str) else each.decode() for each in as_list(value)]
-    except (AttributeError, UnicodeError):
-        raise UserError(f"{where}: {value!r:.60} stands where text should be, in UTF-8 if it is bytes") from None
+    with suppress(UnicodeError):
+        texts = [each.decode() if isinstance(each, bytes | bytearray) else each for each in as_list(value)]
+        if len(strings := [text for text in texts if isinstance(text, str)]) == len(texts):
+            return strings
+    raise UserError(f"{where}: {value!r:.60} stands where text should be, in UTF-8 if it is bytes")
 
 
-def as_text(value: Any, where: str) -> str:
+def as_text(value: object, where: str) -> str:
     """A list is joined by spaces: a TFRecord cannot tell a list of one token from a line."""
     return value if type(value) is str else " ".join(strings_in(value, where))
 
 
-def as_name(value: Any, where: str) -> str:
+def as_name(value: object, where: str) -> str:
     """A label, an id or a rating, which may be stored as a number. It is blank if it is missing."""
     if type(value) is str:
         return value
