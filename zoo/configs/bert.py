@@ -10,11 +10,11 @@ from .transformer import StackConfig
 @dataclass(frozen=True, kw_only=True)
 class BertConfig(StackConfig):
     max_length: int = 128
-    """The most tokens in an example, special ones included."""
+    """The maximum length of an example in tokens, special tokens included."""
     token_types: int = 2
     """2 to tell a pair's texts apart by an embedding. RoBERTa has 1, and DistilBERT 0."""
     variant: Literal["bert", "roberta", "distilbert"] = "bert"
-    """It comes from --init."""
+    """Set by the checkpoint in --init."""
 
     @property
     def padding(self) -> int:

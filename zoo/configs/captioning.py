@@ -30,7 +30,7 @@ class CaptionConfig(RecurrentConfig):
     image_size: int = 224
     """Images are resized to a square of this many pixels a side."""
     max_length: int = 64
-    """The most tokens in a caption, its end symbol included."""
+    """The maximum length of a caption in tokens, the end token included."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,6 +50,6 @@ class ShowAttendTellConfig(CaptionConfig):
 
     hidden: int = 256
     score: Score = "additive"
-    """How attention compares the decoder's state with each place in the image."""
+    """How attention compares the decoder's state with each region of the image."""
     attention: Literal["soft", "hard"] = "soft"
-    """Take the weighted mean of all places, or choose one."""
+    """Take the weighted mean of all regions, or choose one."""

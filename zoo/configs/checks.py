@@ -1,4 +1,4 @@
-"""Each architecture's settings. They live apart from the models so that reading them imports no jax."""
+"""Range checks for the settings of configs and recipes."""
 
 
 class SettingError(ValueError):

@@ -15,7 +15,7 @@ class GPT2Config(StackConfig):
     epsilon: float = 1e-5
     """Added to the variance in each layer norm."""
     context: int = 128
-    """The most tokens that it reads at once."""
+    """The context length, in tokens."""
 
     @property
     def window(self) -> int:

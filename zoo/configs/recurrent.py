@@ -39,7 +39,7 @@ class RecurrentLMConfig(RecurrentConfig):
 
     @property
     def window(self) -> int:
-        """Tokens that evaluation reads at a stretch."""
+        """The window length for evaluation, in tokens."""
         return 8 * self.context
 
     def __post_init__(self) -> None:
@@ -52,7 +52,7 @@ class RecurrentEncoderConfig(RecurrentConfig):
     embedding: Embedding = "table"
     """Look up the source's tokens, or read each of its words' characters with a CNN."""
     max_length: int = 256
-    """The most tokens in a source or a target, its end symbol included."""
+    """The maximum length of a source or a target in tokens, the end token included."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -112,7 +112,7 @@ class SkipThoughtConfig(RecurrentEncoderConfig):
     decoder_hidden: int = 192
     """The width of the two decoders, which only training uses."""
     max_length: int = 32
-    """Training splits a longer sentence into pieces of this many tokens. Embedding takes it whole."""
+    """Training splits a longer sentence into pieces of this many tokens. `embed` reads the whole sentence."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

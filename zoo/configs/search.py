@@ -12,7 +12,7 @@ class Search:
     """How to decode. Beam search, unless a temperature, top-k or top-p asks for sampling."""
 
     beam: int | None = None
-    """The beam's width, or 1 for greedy decoding. By default 5 to translate, 3 to caption, 1 to continue."""
+    """The beam's width, or 1 for greedy decoding. By default 5 to translate, 3 to caption, 1 for a language model."""
     length_penalty: float = 1.0
     """Beam search ranks by log p / ((5 + length) / 6) ** this."""
     temperature: float | None = None
@@ -20,12 +20,12 @@ class Search:
     top_k: int | None = None
     """Sample from this many of the likeliest tokens."""
     top_p: float | None = None
-    """Sample from the fewest tokens that hold this share of the probability."""
+    """Nucleus sampling: sample from the likeliest tokens whose probabilities sum to this."""
     max_new_tokens: int | None = None
-    """The most tokens in an output. By default 100 for a language model; else it follows from the input."""
+    """The maximum output length in tokens. By default 100 for a language model, else set by the input's length."""
     seed: int = 0
     coverage_penalty: float = 0.0
-    """Beam search adds this times the log of each source token's attention, up to 1."""
+    """Beam search adds this times log(min(attention received, 1)) for each source token."""
     stop: tuple[str, ...] = ()
     """End an output before the first of these strings."""
 

@@ -27,7 +27,7 @@ class TransformerConfig:
     tie_embeddings: bool = True
     """Use one table for the source, the target and the output layer."""
     max_length: int = 256
-    """The most tokens in a source or a target, its end symbol included."""
+    """The maximum length of a source or a target in tokens, the end token included."""
     embedding: Embedding = "table"
     """Look up the source's tokens, or read each of its words' characters with a CNN."""
     attention_dropout: float = 0.0

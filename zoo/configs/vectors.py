@@ -30,7 +30,7 @@ class FastTextConfig(VectorConfig):
     min_n: int = 3
     """The shortest character n-gram."""
     max_n: int = 6
-    """The longest."""
+    """The longest character n-gram."""
     buckets: int = 2_000_000
     """N-grams are hashed into this many buckets. Only those in use take memory."""
 

@@ -1,4 +1,4 @@
-"""Where the speed lives: plain jitted functions, each tested against its textbook formula."""
+"""Fast forms of the models' operations: plain functions, each tested against its textbook formula."""
 
 from functools import partial
 from importlib import import_module

@@ -15,10 +15,10 @@ from .matmul import matmul, precision_of
 def window_sums(
     terms: Float[Array, "batch length terms"], segments: Int[Array, "batch length"], heights: Sequence[int]
 ) -> Float[Array, "batch length features"]:
-    """A convolution, from what each position gives to each filter at each of its places in the filter's window.
+    """A 1-D convolution, from each position's product with each row of each filter.
 
-    `terms` has a block of columns for every place of every height. A window starts at each position, and reads zeros
-    past the end of its example.
+    `terms` has a block of columns for each filter row, height by height. A window starts at each position, and reads
+    zeros past the end of its example.
     """
     blocks = iter(jnp.split(terms, sum(heights), -1))
     sums = [sum(_ahead(next(blocks), segments, shift) for shift in range(height)) for height in heights]
@@ -98,7 +98,7 @@ def convolve(
         return jax.lax.conv_general_dilated(
             *operands, (stride, stride), margins, dimension_numbers=layout, precision=precision_of(dtype)
         ).astype(jnp.float32)
-    # A CPU has fast narrow products, and no such convolution, so each window is laid out as a row.
+    # A CPU has fast bfloat16 products but no fast bfloat16 convolution, so each window becomes a row (im2col).
     padded = jnp.pad(images, [(0, 0), *margins, (0, 0)])
     across = jnp.concatenate([padded[:, :, shift : shift + width : stride] for shift in range(side)], -1)
     windows = jnp.concatenate([across[:, shift : shift + height : stride] for shift in range(side)], -1)

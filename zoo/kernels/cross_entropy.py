@@ -1,18 +1,17 @@
 """The output layer and its softmax loss as one kernel, so that the logits are visited as few times as possible."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from .devices import activation_type, mesh_of, row_parts, split_rows
 from .matmul import product, sum_of_outer_products
 
 MOST_LOGITS = 2**29
-"""That a device holds at once."""
+"""The most logits that one device holds at once."""
 _TILE = 128  # An accelerator multiplies several times slower if a side is no multiple of its tiles.
 
 
@@ -73,13 +72,13 @@ def _target_logit(features: Array, table: Array, labels: Array, smoothing: float
 
 
 def _prepared(features: Array, table: Array, bias: Array | None) -> tuple[Array, Array | None, Array | int]:
-    """The table and the bias as the device wants them, and by how much that lowers each position's logits."""
+    """On an accelerator, centre the table and pad it to whole tiles. Also returns how much the logits were lowered."""
     if jax.default_backend() == "cpu":
         return table, bias, 0
     # A trained model's logits can share an offset of 100, beside which bfloat16 would round their differences away.
-    centre, spare = jax.lax.stop_gradient(table.mean(0)), -len(table) % _TILE
-    bias = jnp.pad(jnp.zeros(len(table)) if bias is None else bias, (0, spare), constant_values=-jnp.inf)
-    return jnp.pad(table - centre, ((0, spare), (0, 0))), bias, (features * centre).sum(-1)
+    centre, padding = jax.lax.stop_gradient(table.mean(0)), -len(table) % _TILE
+    bias = jnp.pad(jnp.zeros(len(table)) if bias is None else bias, (0, padding), constant_values=-jnp.inf)
+    return jnp.pad(table - centre, ((0, padding), (0, 0))), bias, (features * centre).sum(-1)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
@@ -87,18 +86,17 @@ def _summed_normalizers(dtype: DTypeLike, rows: Array, weights: Array, table: Ar
     return (weights * jax.lax.map(lambda part: _logsumexp(part, table, bias, dtype), rows)).sum()
 
 
-def _summed_forward(dtype: DTypeLike, rows: Array, weights: Array, table: Array, bias: Array | None) -> Any:
+def _summed_forward(dtype: DTypeLike, rows: Array, weights: Array, table: Array, bias: Array | None) -> PyTree:
     """A sum's cotangent is one number, so each microbatch's gradients can be taken while its logits are at hand."""
     narrow = table.astype(dtype)
 
-    def add(totals: Any, microbatch: tuple[Array, Array]) -> Any:
+    def add(totals: PyTree, microbatch: tuple[Array, Array]) -> PyTree:
         normalizers, saved = _forward(microbatch[0], narrow, bias, dtype)
         for_rows, *others = _backward(dtype, saved, microbatch[1])
         return jax.tree.map(jnp.add, totals, others), (for_rows, normalizers)
 
     zeros = jax.tree.map(jnp.zeros_like, [table, bias])
-    scanned: Any = jax.lax.scan(add, zeros, (rows, weights))
-    for_output, (for_rows, normalizers) = scanned
+    for_output, (for_rows, normalizers) = jax.lax.scan(add, zeros, (rows, weights))
     return (weights * normalizers).sum(), (for_rows, normalizers, *for_output)
 
 
@@ -117,7 +115,7 @@ def _logsumexp(rows: Array, table: Array, bias: Array | None, dtype: DTypeLike) 
     return jax.nn.logsumexp(_logits(rows, table, bias, dtype), axis=-1)
 
 
-def _forward(rows: Array, table: Array, bias: Array | None, dtype: DTypeLike) -> tuple[Array, tuple[Any, ...]]:
+def _forward(rows: Array, table: Array, bias: Array | None, dtype: DTypeLike) -> tuple[Array, PyTree]:
     logits = _logits(rows, table, bias, dtype)
     largest = logits.max(-1, keepdims=True)
     odds = jnp.exp(logits - largest).astype(dtype)
@@ -130,7 +128,7 @@ def _forward(rows: Array, table: Array, bias: Array | None, dtype: DTypeLike) ->
     return (largest + jnp.log(total))[:, 0], (rows, bias, odds, total, weighted_rows)
 
 
-def _backward(dtype: DTypeLike, saved: tuple[Any, ...], cotangent: Array) -> tuple[Array, Array, Array | None]:
+def _backward(dtype: DTypeLike, saved: PyTree, cotangent: Array) -> tuple[Array, Array, Array | None]:
     rows, bias, odds, total, weighted_rows = saved
     scale = cotangent[:, None] / total
     for_rows = (scale * weighted_rows).astype(rows.dtype)

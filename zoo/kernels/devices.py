@@ -12,7 +12,7 @@ ROW_AXES = "data", "fsdp"
 
 
 def activation_type(dtype: DTypeLike) -> jnp.dtype:
-    """An accelerator is bound by its memory, and keeps activations as narrow as operands. A CPU would only convert."""
+    """`dtype` on an accelerator, where memory traffic limits speed. Float32 on a CPU, where casts only cost time."""
     return jnp.dtype(jnp.float32 if jax.default_backend() == "cpu" else dtype)
 
 

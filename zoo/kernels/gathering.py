@@ -19,7 +19,7 @@ class Sharded(struct.PyTreeNode):
     used: NamedSharding = struct.field(pytree_node=False)
 
     def gather(self, dtype: DTypeLike) -> Array:
-        """The weights rounded to `dtype` before they travel. The result and its gradient are float32."""
+        """The weights rounded to `dtype` before they are sent. The result and its gradient are float32."""
         return _gather(self.values, self.stored, self.used, dtype)
 
 

@@ -1,4 +1,4 @@
-"""Matrix products on 8-bit weights, for a model that will only be used."""
+"""Matrix products on 8-bit weights, for inference."""
 
 from typing import Self
 

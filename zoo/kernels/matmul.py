@@ -1,8 +1,7 @@
-"""Matrix products in mixed precision: narrow operands and float32 sums, backward pass included."""
+"""Matrix products in mixed precision: 16-bit operands and float32 sums, backward pass included."""
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +10,8 @@ from jaxtyping import Array, Float
 
 from .gathering import Sharded
 from .int8 import Int8Matrix
+
+_Saved = tuple[Array, Array | Sharded, Array | None]
 
 
 def precision_of(dtype: DTypeLike) -> jax.lax.Precision:
@@ -32,7 +33,7 @@ def sum_of_outer_products(
     """`left.T @ right`, the form that every weight gradient takes."""
     if jax.default_backend() != "cpu":
         return product("rm,rn->mn", left, right, dtype)
-    # XLA folds a transpose into the product, and a CPU runs the folded form in float32. A spare row prevents the fold.
+    # XLA folds a transpose into the product, and a CPU runs the folded form in float32. An extra row prevents the fold.
     return product("mr,rn->mn", jnp.pad(left.astype(dtype).T, ((0, 1), (0, 0))), right, dtype)[:-1]
 
 
@@ -76,18 +77,19 @@ def _matmul(inputs: Array, weights: Array | Sharded, bias: Array | None, dtype: 
     return _plus(_times("rm,mn->rn", inputs, weights, dtype), bias)
 
 
-def _forward(inputs: Array, weights: Array | Sharded, bias: Array | None, dtype: DTypeLike) -> tuple[Array, Any]:
+def _forward(inputs: Array, weights: Array | Sharded, bias: Array | None, dtype: DTypeLike) -> tuple[Array, _Saved]:
     kept = weights if isinstance(weights, Sharded) else weights.astype(dtype)
     return _matmul(inputs, weights, bias, dtype), (inputs.astype(dtype), kept, bias)
 
 
-def _backward(dtype: DTypeLike, saved: Any, cotangent: Array) -> tuple[Array, Array | Sharded, Array | None]:
+def _backward(dtype: DTypeLike, saved: _Saved, cotangent: Array) -> tuple[Array, Array | Sharded, Array | None]:
     inputs, weights, bias = saved
-    for_weights: Any = sum_of_outer_products(inputs, cotangent, dtype)
+    gradient = sum_of_outer_products(inputs, cotangent, dtype)
+    for_weights: Array | Sharded = gradient
     if isinstance(weights, Sharded):
         # Without the barrier, XLA would keep every layer's gathered weights from the forward pass.
         weights, cotangent = jax.lax.optimization_barrier((weights, cotangent))
-        for_weights = replace(weights, values=jax.lax.with_sharding_constraint(for_weights, weights.stored))
+        for_weights = replace(weights, values=jax.lax.with_sharding_constraint(gradient, weights.stored))
     for_bias = None if bias is None else cotangent.sum(0, jnp.float32).astype(bias.dtype)
     return _times("rn,mn->rm", cotangent, weights, dtype), for_weights, for_bias
 

@@ -17,7 +17,7 @@ _ALIGNMENT = 0.1
 
 
 class RowGradients(NamedTuple):
-    """What a loss asks of rows gathered from a table."""
+    """A loss's gradients for rows gathered from a table."""
 
     gradient: Float[Array, "*rows dim"]
     curvature: Float[Array, "*rows"]
@@ -64,7 +64,7 @@ def negative_sampling_targets(
     real: Bool[Array, "blocks targets"],
     negatives: int,
 ) -> tuple[Float[Array, ""], RowGradients, tuple[Array, RowGradients]]:
-    """The mean loss where each target is predicted once, its gradients, and the rows of `table` to move.
+    """The mean loss where each target is predicted once, its gradients, and the rows of `table` to update.
 
     Each hidden vector predicts an equal run of its block's targets, often just one. With one pair for each target and
     not six, a draw of noise can serve a group of several blocks.
@@ -78,8 +78,8 @@ def negative_sampling_targets(
     noise_loss, away, for_noise = negative_sampling_blocks(
         hidden.reshape(groups, -1, dim), noise_rows, pairs * (negatives / shared), jnp.zeros(1)
     )
-    # A true pair's error is at most 1. Only the noise is used to judge lengths, since it is the same in any batch.
-    curvature = (away.curvature + pairs[..., 0] * _stiffness(noise_rows)).reshape(hidden.shape[:2])
+    # A true pair's error is at most 1. Only the noise is used to estimate lengths, since it is the same in any batch.
+    curvature = (away.curvature + pairs[..., 0] * _curvature_scale(noise_rows)).reshape(hidden.shape[:2])
     for_hidden = RowGradients(toward.gradient.reshape(hidden.shape) + away.gradient.reshape(hidden.shape), curvature)
     for_rows = jax.tree.map(
         lambda *parts: jnp.concatenate([jax.lax.collapse(part, 0, 2) for part in parts]), for_true, for_noise
@@ -94,7 +94,7 @@ def softmax_blocks(
     contexts: Int[Array, "blocks contexts"],
     weights: Float[Array, "blocks centres contexts"],
 ) -> tuple[Float[Array, ""], RowGradients, RowGradients]:
-    """The exact loss that negative sampling stands in for. The gradients of the whole `table` come as one block."""
+    """The exact loss that negative sampling approximates. The gradients of the whole `table` come as one block."""
     targets = matmul(weights, jax.nn.one_hot(contexts, len(table)))
     log_probabilities = jax.nn.log_softmax(matmul(centres, table.T))
     errors = weights.sum(-1, keepdims=True) * jnp.exp(log_probabilities) - targets
@@ -110,11 +110,11 @@ def row_gradients(
     A score's true curvature, p (1 - p), vanishes when it is badly wrong, just where its gradient is largest. The size
     of the error bounds it from above, and does not.
     """
-    return RowGradients(matmul(errors, others), abs(errors).sum(-1) * _stiffness(others))
+    return RowGradients(matmul(errors, others), abs(errors).sum(-1) * _curvature_scale(others))
 
 
-def _stiffness(others: Float[Array, "*rows dim"]) -> Float[Array, ""]:
-    """How much a row's scores change as it moves toward `others`, judged from a few of them."""
+def _curvature_scale(others: Float[Array, "*rows dim"]) -> Float[Array, ""]:
+    """How much a row's scores change as it moves toward `others`, estimated from a few of them."""
     return _ALIGNMENT * jnp.square(others.reshape(-1, others.shape[-1])[:64]).sum(-1).mean()
 
 
@@ -128,10 +128,10 @@ def descend(
     word diverges. On a quadratic, small updates in turn move a row by (1 - exp(-x)) / x of their sum, where x is the
     rate times the total curvature. So each row's sum is scaled by that.
     """
-    trusted = "promise_in_bounds"
+    in_bounds = "promise_in_bounds"
     # Rows of a very large table share counters, so that clearing them never outweighs the step.
     counters = min(len(table), max(2**17, 8 * rows.size))
     counter = rows if counters == len(table) else rows % counters
-    curvature = jnp.zeros(counters).at[counter].add(gradients.curvature, mode=trusted)
-    x = rate * curvature.at[counter].get(mode=trusted) + 1e-6
-    return table.at[rows].add((rate * jnp.expm1(-x) / x)[..., None] * gradients.gradient, mode=trusted)
+    curvature = jnp.zeros(counters).at[counter].add(gradients.curvature, mode=in_bounds)
+    x = rate * curvature.at[counter].get(mode=in_bounds) + 1e-6
+    return table.at[rows].add((rate * jnp.expm1(-x) / x)[..., None] * gradients.gradient, mode=in_bounds)

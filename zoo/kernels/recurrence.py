@@ -1,12 +1,11 @@
 """A loop over time whose weight gradients are each one large product.
 
 Differentiating `lax.scan` adds an outer product to every matrix's gradient at every step, which is bound by memory.
-Here the backward loop only records what reached each product, and the sum over time is taken afterwards.
+Here the backward loop only records each product's cotangent, and the sum over time is taken afterwards.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +17,8 @@ from .matmul import product, sum_of_outer_products
 Multiply = Callable[[str, Array], Array]
 """`(name, rows) -> rows @ matrices[name]`. A step calls it once for each name."""
 Step = Callable[[Multiply, PyTree, PyTree, PyTree], tuple[PyTree, PyTree]]
-"""`(multiply, constants, state, input) -> (state, output)`. It may close over no traced array."""
+"""`(multiply, constants, state, input) -> (state, output)`. It must not close over a traced array."""
+Probes = Mapping[str, Array | None]
 
 
 def recur(
@@ -38,7 +38,7 @@ def recur(
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0, 1, 2))
-def _recur(step: Step, dtype: DTypeLike, reverse: bool, matrices: dict[str, Array], *arguments: PyTree) -> Any:
+def _recur(step: Step, dtype: DTypeLike, reverse: bool, matrices: dict[str, Array], *arguments: PyTree) -> PyTree:
     return _scan(step, dtype, reverse, matrices, dict.fromkeys(matrices), *arguments)[0]
 
 
@@ -47,15 +47,15 @@ def _scan(
     dtype: DTypeLike,
     reverse: bool,
     matrices: dict[str, Array],
-    probes: dict[str, Any],
+    probes: Probes,
     constants: PyTree,
     state: PyTree,
     inputs: PyTree,
-) -> tuple[Any, dict[str, Array]]:
-    """Also gives the rows that each matrix multiplied. A probe's gradient is that of its product."""
-    narrow = {name: _both_ways(matrix, dtype) for name, matrix in matrices.items()}
+) -> tuple[PyTree, dict[str, Array]]:
+    """Also returns each matrix's inputs. A probe is a dummy array, whose gradient is that of the matrix's product."""
+    narrow = {name: _with_transpose(matrix, dtype) for name, matrix in matrices.items()}
 
-    def body(state: PyTree, now: tuple[PyTree, dict[str, Any]]) -> tuple[PyTree, Any]:
+    def body(state: PyTree, now: tuple[PyTree, Probes]) -> tuple[PyTree, PyTree]:
         operands = {}
 
         def multiply(name: str, rows: Array) -> Array:
@@ -69,7 +69,7 @@ def _scan(
     return (state, outputs), operands
 
 
-def _forward(step: Step, dtype: DTypeLike, reverse: bool, matrices: dict[str, Array], *arguments: PyTree) -> Any:
+def _forward(step: Step, dtype: DTypeLike, reverse: bool, matrices: dict[str, Array], *arguments: PyTree) -> PyTree:
     steps, batch = jax.tree.leaves(arguments[-1])[0].shape[:2]
     probes = {name: jnp.zeros((steps, batch, matrix.shape[-1])) for name, matrix in matrices.items()}
     scan = partial(_scan, step, dtype, reverse, matrices)
@@ -77,27 +77,27 @@ def _forward(step: Step, dtype: DTypeLike, reverse: bool, matrices: dict[str, Ar
     return results, (pull_back, operands, matrices)
 
 
-def _backward(step: Step, dtype: DTypeLike, reverse: bool, saved: Any, cotangent: Any) -> Any:
+def _backward(step: Step, dtype: DTypeLike, reverse: bool, saved: PyTree, cotangent: PyTree) -> PyTree:
     pull_back, operands, matrices = saved
-    reached, *others = pull_back(cotangent)
+    cotangents, *others = pull_back(cotangent)
 
-    def gradient(matrix: Array, rows: Array, reached: Array) -> Array:
+    def gradient(matrix: Array, rows: Array, cotangents: Array) -> Array:
         if matrix.ndim == 3:
-            return product("tbm,tbn->bmn", rows, reached)
+            return product("tbm,tbn->bmn", rows, cotangents)
         # The batch axis goes first when it may be sharded, so that merging the two axes moves nothing between devices.
         left, right = (
-            jax.lax.collapse(x if jax.device_count() == 1 else x.swapaxes(0, 1), 0, 2) for x in (rows, reached)
+            jax.lax.collapse(x if jax.device_count() == 1 else x.swapaxes(0, 1), 0, 2) for x in (rows, cotangents)
         )
         return sum_of_outer_products(left, right, dtype)
 
-    return jax.tree.map(gradient, matrices, operands, reached), *others
+    return jax.tree.map(gradient, matrices, operands, cotangents), *others
 
 
 _recur.defvjp(_forward, _backward)
 
 
-def _both_ways(matrix: Array, dtype: DTypeLike) -> tuple[Array, Array]:
-    """A matrix and its transpose, made once for all steps. A row's own matrix is used too little to repay rounding."""
+def _with_transpose(matrix: Array, dtype: DTypeLike) -> tuple[Array, Array]:
+    """Made once for all steps. A per-row matrix is used too few times to be worth rounding."""
     matrix = matrix.astype(dtype) if matrix.ndim == 2 else matrix
     return matrix, matrix.mT
 

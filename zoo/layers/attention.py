@@ -12,7 +12,7 @@ from ..kernels import scores
 from ..kernels.attention import masked_softmax
 from ..kernels.matmul import matmul
 from ..kernels.recurrence import Multiply, recur
-from .basic import Dense
+from .basic import Dense, record
 from .cells import CELLS, State
 from .recurrent import Mask, RecurrentBase, States
 
@@ -20,7 +20,7 @@ Weights = Float[Array, "batch queries keys"]
 
 
 class Annotations(NamedTuple):
-    """A sequence, ready to be attended to."""
+    """The keys and values of a sequence (annotations, in Bahdanau et al. 2014)."""
 
     key: Float[Array, "batch keys depth"]
     value: Float[Array, "batch keys dim"]
@@ -59,18 +59,17 @@ class Attention(nn.Module):
         return matmul(weights, source.value)
 
     def record(self, weights: Weights) -> None:
-        if not self.is_initializing():
-            self.sow("intermediates", "weights", weights[:, None])
+        record(self, "weights", weights[:, None])
 
 
 class AttentiveRecurrent(RecurrentBase):
-    """Before each step the previous output attends to the source, and what it finds is one more input."""
+    """Before each step the previous output attends to the source, and the context vector is one more input."""
 
     score: str = "additive"
     gated: bool = False
-    """Scale what it finds by a number that the query chooses."""
+    """Scale the context vector by a gate computed from the query."""
     hard: bool = False
-    """Read only the likeliest position. The gradient is still that of the weights."""
+    """Read only the position with the largest weight, with a straight-through gradient."""
 
     def setup(self) -> None:
         super().setup()
@@ -83,22 +82,22 @@ class AttentiveRecurrent(RecurrentBase):
         inputs: States,
         state: State,
         source: Annotations,
-        cues: States | None = None,
+        query_offsets: States | None = None,
         noise: Weights | None = None,
     ) -> tuple[States, States, State, Weights]:
         """The output and the context at each position, the last state, and the weights.
 
-        `cues` are added to the queries, and `noise` to the scores.
+        `query_offsets` are added to the queries, and `noise` to the scores.
         """
         update, score, hard = CELLS[self.cell].update, getattr(scores, self.score), self.hard
 
         def step(multiply: Multiply, constants: tuple, state: State, now: tuple) -> tuple[State, tuple]:
-            (parameters, key, mask, gate), (from_input, cue, noise) = constants, now
-            query = state[0] if cue is None else state[0] + cue
+            (parameters, key, mask, gate), (from_input, query_offset, noise) = constants, now
+            query = state[0] if query_offset is None else state[0] + query_offset
             weights = masked_softmax(
                 score(query[:, None], key, *parameters)[:, 0] + (0 if noise is None else noise), mask
             )
-            context = multiply("values", _likeliest_only(weights) if hard else weights)
+            context = multiply("values", _straight_through_argmax(weights) if hard else weights)
             if gate is not None:
                 context *= nn.sigmoid(matmul(query, gate[1:, None]) + gate[0])
             state = update(from_input + multiply("context", context), multiply("state", state[0]), state)
@@ -106,12 +105,12 @@ class AttentiveRecurrent(RecurrentBase):
 
         matrices = {"state": self.kernel, "context": self.context_kernel, "values": source.value}
         constants = self.source_attention.parameters, source.key, source.mask, self.gate
-        by_time = self.project(inputs), *jax.tree.map(lambda array: array.swapaxes(0, 1), (cues, noise))
+        by_time = self.project(inputs), *jax.tree.map(lambda array: array.swapaxes(0, 1), (query_offsets, noise))
         state, by_time = recur(step, matrices, constants, state, by_time, self.dtype)
         outputs, contexts, weights = (array.swapaxes(0, 1) for array in by_time)
         self.source_attention.record(weights)
         return outputs, contexts, state, weights
 
 
-def _likeliest_only(weights: Array) -> Array:
+def _straight_through_argmax(weights: Array) -> Array:
     return jax.nn.one_hot(weights.argmax(-1), weights.shape[-1]) + weights - jax.lax.stop_gradient(weights)

@@ -23,7 +23,7 @@ def not_padding(source: Source) -> Bool[Array, "batch length"]:
 
 def look_up(table: Float[Array, "vocab dim"], tokens: Int[Array, "*batch"]) -> Float[Array, "*batch dim"]:
     """Rows start at unit length, which suits an output layer that shares them, and are scaled up for the input."""
-    # `take` gives NaN past the table's end, where indexing would quietly repeat its last row.
+    # `take` gives NaN past the table's end, where indexing would silently repeat its last row.
     return jnp.take(table, tokens, axis=0) * table.shape[1] ** 0.5
 
 

@@ -16,7 +16,7 @@ Mask = Bool[Array, "batch length"]
 
 
 class RecurrentBase(nn.Module):
-    """The weights of a cell, and all that can be done with them before the loop over time."""
+    """A cell's weights, and the work that can be done before the loop over time."""
 
     hidden: int
     cell: str = "lstm"
@@ -29,7 +29,7 @@ class RecurrentBase(nn.Module):
         self.kernel = self.param("kernel", nn.initializers.lecun_uniform(), (self.hidden, gates))
 
     def project(self, inputs: States, steady: Array | None = None) -> Float[Array, "length batch gates"]:
-        """The inputs' share of the gates, for all steps at once. `steady` is one more input, the same at each step."""
+        """The inputs' share of the gates, for all steps at once. `steady` is an extra input, constant over time."""
         return self.input(inputs.swapaxes(0, 1)) + (0 if steady is None else self.steady(steady))
 
     def state_from(self, output: Float[Array, "batch hidden"]) -> State:
@@ -95,7 +95,7 @@ class Stack(nn.Module):
         beside: States | None = None,
         steady: Array | None = None,
     ) -> tuple[States, list[State]]:
-        """Every layer also reads `beside` and `steady`. Gives the top outputs, and each layer's last state."""
+        """The top outputs, and each layer's last state. `beside` and `steady` are extra inputs to every layer."""
         last = []
         for index in range(self.layers):
             below = Dropout(self.dropout)(inputs, train) if index else inputs

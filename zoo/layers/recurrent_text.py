@@ -1,14 +1,13 @@
 """What the recurrent models of text share, so that each model's file holds only its own equations."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, PyTree
 
+from ..configs.recurrent import RecurrentConfig
 from ..kernels.matmul import matmul
-from .basic import Dense, Dropout
+from .basic import Dense, Dropout, record
 from .embeddings import CharacterCNN, Source, Tokens, look_up, new_table
 from .recurrent import Stack, States
 
@@ -31,7 +30,7 @@ class Readout(nn.Module):
 class RecurrentText(nn.Module):
     """One table embeds tokens and is the output layer. Token 0 is padding, and a row holds one example."""
 
-    config: Any
+    config: RecurrentConfig
     vocab_size: int
     dtype: DTypeLike = jnp.float32
 
@@ -41,20 +40,24 @@ class RecurrentText(nn.Module):
         self.drop = Dropout(self.config.dropout)
 
     def embed(self, tokens: Source, train: bool) -> States:
-        return self.drop(self.spelling(tokens) if tokens.ndim == 3 else look_up(self.output_embedding, tokens), train)
+        words = self.spelling(tokens) if tokens.ndim == 3 else look_up(self.output_embedding, tokens)
+        return record(self, "embeddings", self.drop(words, train))
 
     def logits(self, features: Float[Array, "*batch dim"]) -> Float[Array, "*batch vocab"]:
         return matmul(features, self.output_embedding.T, self.dtype)
 
     @nn.nowrap
-    def stack(self, **changes: Any) -> Stack:
-        """Recurrent layers as the config describes them."""
-        settings = {name: getattr(self.config, name) for name in ("layers", "hidden", "cell", "dropout", "residual")}
-        return Stack(**settings | changes, dtype=self.dtype)
+    def stack(
+        self, layers: int | None = None, hidden: int | None = None, residual: bool = True, bidirectional: bool = False
+    ) -> Stack:
+        """Recurrent layers. Sizes default to the config's, and `residual=False` overrides it."""
+        config, residual = self.config, residual and self.config.residual
+        sizes = config.layers if layers is None else layers, hidden or config.hidden
+        return Stack(*sizes, config.cell, config.dropout, residual, bidirectional, self.dtype)
 
 
 class RecurrentTranslator(RecurrentText):
-    """A model writes `encode` and `decode`. Training reads whole targets with them, and search one token at a time."""
+    """A subclass defines `encode` and `decode`. Training decodes whole targets, and search one token at a time."""
 
     def encode(self, source: Source, train: bool) -> tuple[PyTree, PyTree]:
         """The context, which stays fixed, and the decoder's first state."""

@@ -6,7 +6,7 @@ They train on blocks of neighbouring words, as `data.Windows` makes them: `words
 
 import functools
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import flax.linen as nn
 import jax
@@ -15,26 +15,30 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
+from ..configs.vectors import VectorConfig
 from ..kernels.negative_sampling import RowGradients
 
-_SHARING = 128  # Centres that share a draw of noise, where each makes one prediction.
+_CENTRES_PER_DRAW = 128  # Centres that share one draw of negatives.
 
 Tables = dict[str, Float[Array, "rows dim"]]
 Blocks = dict[str, Array]
 RowUpdates = dict[str, tuple[Int[Array, "*rows"], RowGradients]]
-"""For each table, the rows to move and their gradients."""
+"""For each table, the rows to update and their gradients."""
 
 
 class WordTables(nn.Module):
-    """A subclass adds `gradients(tables, blocks) -> (mean loss, moves)`, which the sparse step descends."""
-
     block_centres: ClassVar[int] = 64
 
-    config: Any
+    config: VectorConfig
     vocab_size: int
     dtype: DTypeLike = jnp.float32
     window: int = 5
     negatives: int = 5
+
+    @nn.nowrap
+    def gradients(self, tables: Tables, blocks: Blocks) -> tuple[Array, RowUpdates]:
+        """The mean loss, and the gradients of the summed loss for the rows that it reads."""
+        raise NotImplementedError
 
     def random_table(self, name: str, rows: int) -> Float[Array, "rows dim"]:
         def small_uniform(key: PRNGKeyArray) -> Array:
@@ -47,7 +51,7 @@ class WordTables(nn.Module):
 
     @property
     def run(self) -> int:
-        """Words in a row that one hidden vector predicts."""
+        """How many consecutive words one hidden vector predicts."""
         return 1
 
     @nn.nowrap
@@ -55,7 +59,7 @@ class WordTables(nn.Module):
         """For an update of this many blocks: how many draws there are, and the words in each."""
         # Where a run of words has one hidden vector, scoring noise is cheap: more words share a larger draw.
         scale = 4 if self.run > 1 else 1
-        sharing = math.gcd(blocks, scale * _SHARING // self.block_centres)
+        sharing = math.gcd(blocks, scale * _CENTRES_PER_DRAW // self.block_centres)
         return blocks // sharing, scale * -(-6 * self.negatives // 8) * 8
 
     @nn.nowrap

@@ -1,7 +1,9 @@
-"""Deep Residual Learning for Image Recognition (He et al. 2016), and a small CNN for training from nothing.
+"""Deep Residual Learning for Image Recognition (He et al. 2016), and a small CNN for training from scratch.
 
 Each block adds a few convolutions' output to its own input, so a deep network starts out near a shallow one. Each stage
 halves the map's sides. Both networks take pixels from 0 to 255, and give a feature map 32 times smaller a side.
+
+    block(x) = relu(x + F(x))
 """
 
 import flax.linen as nn
@@ -17,7 +19,7 @@ Map = Float[Array, "batch rows columns features"]
 
 
 class Convolution(nn.Module):
-    """With a scale and a shift, which is what batch normalization comes to once its statistics are fixed."""
+    """With a scale and a shift, which equal batch normalization with fixed statistics."""
 
     features: int
     side: int
@@ -72,7 +74,7 @@ class ResNet(nn.Module):
 
 
 class SmallCNN(nn.Module):
-    """It normalizes each place by itself, so an image's features never depend on the rest of its batch."""
+    """It normalizes each position by itself, so an image's features never depend on the rest of its batch."""
 
     dtype: DTypeLike = jnp.float32
 

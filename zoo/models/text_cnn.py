@@ -1,7 +1,9 @@
 """Convolutional Neural Networks for Sentence Classification (Kim 2014).
 
 A text is a matrix with a row for each token. Each filter slides down it, looking at a few rows at a time, and keeps
-only its strongest response: it says whether a kind of phrase occurs, and not where. A softmax weighs those findings.
+only its strongest response: it says whether a kind of phrase occurs, and not where. A softmax weighs those responses.
+
+    feature = max over positions i of relu(w . x[i : i + height] + b)
 
 Token 0 is padding. A row may hold several examples, told apart by `segments` (1, 2, ..., and 0 at padding).
 """
@@ -14,7 +16,7 @@ from jaxtyping import Array, Float
 
 from ..configs.text_cnn import TextCNNConfig
 from ..kernels.convolution import segment_max, window_sums
-from ..layers.basic import Dense, Dropout
+from ..layers.basic import Dense, Dropout, record
 from ..layers.embeddings import Tokens, look_up
 
 
@@ -23,21 +25,21 @@ class TextCNN(nn.Module):
     vocab_size: int
     dtype: DTypeLike = jnp.float32
     classes: int = 2
-    """One class is a number to predict."""
+    """1 means regression."""
 
     def setup(self) -> None:
-        # Rows start faint, since a rare word keeps most of the noise that it starts with.
-        config, faint = self.config, nn.initializers.normal(0.1 * self.config.dim**-0.5)
+        # Rows start small, since a rare word keeps most of the noise that it starts with.
+        config, small = self.config, nn.initializers.normal(0.1 * self.config.dim**-0.5)
         # The filters' rows, side by side. A product with a one-hot vector is a look-up (Johnson and Zhang 2015).
         rows = sum(config.heights) * config.filters
         if config.embedding == "one-hot":
             self.one_hot = self.param("filters", nn.initializers.normal(0.1), (self.vocab_size, rows))
         else:
-            self.table = self.param("embedding", faint, (self.vocab_size, config.dim))
+            self.table = self.param("embedding", small, (self.vocab_size, config.dim))
             self.filters = Dense(rows, self.dtype, use_bias=False, gain=0.5)
         self.bias = self.param("bias", nn.initializers.zeros, (len(config.heights) * config.filters,))
         if config.embedding == "two-channel":
-            self.static_table = self.param("static_embedding", faint, (self.vocab_size, config.dim))
+            self.static_table = self.param("static_embedding", small, (self.vocab_size, config.dim))
         self.drop, self.drop_inputs = Dropout(config.dropout), Dropout(config.input_dropout)
         self.classifier = Dense(self.classes, self.dtype, gain=0.1)
 
@@ -47,11 +49,12 @@ class TextCNN(nn.Module):
 
     def class_logits(self, tokens: Tokens, segments: Tokens, train: bool = False) -> Float[Array, "batch text classes"]:
         """Entry `i` of a row is for its segment `i + 1`."""
-        found = segment_max(self.responses(tokens, segments, train), segments)  # Its floor of 0 is the ReLU.
-        return self.classifier(self.drop(found, train))
+        responses = record(self, "responses", self.responses(tokens, segments, train))
+        pooled = record(self, "pooled", segment_max(responses, segments))  # Its floor of 0 is the ReLU.
+        return self.classifier(self.drop(pooled, train))
 
     def responses(self, tokens: Tokens, segments: Tokens, train: bool = False) -> Float[Array, "batch length filters"]:
-        """Of every filter, to the window that starts at each position."""
+        """Each filter's response to the window that starts at each position."""
         return window_sums(self._terms(tokens, train), segments, self.config.heights) + self.bias
 
     def _terms(self, tokens: Tokens, train: bool) -> Float[Array, "batch length rows"]:

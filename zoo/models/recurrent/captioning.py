@@ -1,13 +1,11 @@
 """What the two captioners share: they are translators whose source is an image."""
 
-from typing import Any
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ...configs.captioning import ResNetConfig
+from ...configs.captioning import CaptionConfig, ResNetConfig
 from ...layers.basic import Dense
 from ...layers.recurrent_text import RecurrentTranslator
 from ..resnet import Pixels, ResNet, SmallCNN
@@ -18,11 +16,12 @@ Images = Pixels | Places
 
 
 class Captioning(RecurrentTranslator):
-    resnet: Any = None
-    """A `ResNetConfig`, or None for the small CNN."""
+    config: CaptionConfig
+    resnet: ResNetConfig | None = None
+    """None selects the small CNN."""
 
     def __post_init__(self) -> None:
-        if isinstance(self.resnet, dict):
+        if isinstance(self.resnet, dict):  # As config.json stores it.
             object.__setattr__(self, "resnet", ResNetConfig(**self.resnet))
         super().__post_init__()
 

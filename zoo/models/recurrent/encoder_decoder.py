@@ -2,6 +2,8 @@
 
 The encoder's last state summarizes the source in one vector of fixed size. The decoder starts from that summary, and is
 given it again at every step, as is the maxout layer that chooses each word.
+
+    s_t = RNN(s_{t-1}, y_{t-1}, c),  p(y_t) = softmax(g(s_t, y_{t-1}, c)),  where c is the summary
 """
 
 import jax.numpy as jnp

@@ -1,7 +1,9 @@
 """Google's Neural Machine Translation System (Wu et al. 2016).
 
 Two deep stacks of LSTMs with residual connections. Only the encoder's bottom layer is bidirectional, and only the
-decoder's bottom layer attends; what it finds is fed to every layer above, so no layer waits for one over it.
+decoder's bottom layer attends; its context goes to every layer above, so no layer waits for a higher one.
+
+    x_t^{i+1} = LSTM_i(x_t^i, state_{t-1}^i) + x_t^i,  for layer i at step t
 """
 
 from ...configs.recurrent import GNMTConfig

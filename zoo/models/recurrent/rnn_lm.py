@@ -2,6 +2,8 @@
 
 A recurrent network reads text a token at a time, and its state predicts the next token. It has dropout between layers
 (Zaremba et al. 2014), and one table for its input and its output (Press and Wolf 2017).
+
+    h_t = RNN(h_{t-1}, E[x_t]),  p(x_{t+1}) = softmax(E W h_t)
 """
 
 import jax.numpy as jnp

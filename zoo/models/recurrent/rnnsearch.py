@@ -2,6 +2,9 @@
 
 A bidirectional encoder annotates each source word. Before each target word, the decoder's previous state weighs those
 annotations, and their weighted mean enters the next state and the choice of the word.
+
+    c_t = sum_j softmax_j(score(s_{t-1}, h_j)) h_j
+    s_t = RNN(s_{t-1}, y_{t-1}, c_t),  p(y_t) = softmax(g(s_t, y_{t-1}, c_t))
 """
 
 import jax.numpy as jnp

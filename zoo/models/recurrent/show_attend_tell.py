@@ -3,6 +3,8 @@
 A CNN gives a vector for each place in the image. Before each word the decoder weighs the places, and reads their mean
 (soft attention) or one of them (hard attention), through a gate that lets it look away for words such as "the".
 
+    z_t = sigmoid(w . h_{t-1}) * sum_i softmax_i(score(h_{t-1}, a_i)) a_i,  h_t = LSTM(h_{t-1}, y_{t-1}, z_t)
+
 Here attention also knows the word just written, and the hard choice learns by a straight-through Gumbel softmax
 (Jang et al. 2017), where the paper has REINFORCE.
 """

@@ -2,6 +2,8 @@
 
 A CNN sums up the image in one vector. A recurrent decoder reads that once, as though it were a word before the first,
 and then writes the caption.
+
+    x_{-1} = CNN(image),  x_t = E[word_t],  p(word_{t+1}) = softmax(LSTM(x_t))
 """
 
 from ...configs.captioning import ShowTellConfig

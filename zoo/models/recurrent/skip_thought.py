@@ -2,6 +2,8 @@
 
 Skip-gram for sentences: an encoder turns a sentence into one vector, from which two decoders write the sentence before
 it and the sentence after it. The decoders are then set aside, and the vector serves other tasks.
+
+    loss = -log p(previous sentence | h) - log p(next sentence | h),  where h = encoder(sentence)
 """
 
 from jaxtyping import Array, Float

@@ -2,6 +2,8 @@
 
 One deep LSTM reads the source, then a start symbol, and then writes the target until the end symbol. All that it knows
 of the source is its state. Reading the source backward puts the first words of both sentences close together.
+
+    p(y | x) = product over t of p(y_t | v, y_1 ... y_{t-1}),  where v is the state after reading x
 """
 
 import jax.numpy as jnp

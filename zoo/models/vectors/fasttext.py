@@ -3,8 +3,11 @@
 Skip-gram, where a centre word's vector is the mean of a row of its own and the rows of its character n-grams. Words
 spelled alike share rows, so a rare word borrows from frequent ones, and a word never seen still has a vector.
 
-A word has some twenty rows, and moving them all at each occurrence would be most of the work. So a step composes each
-of its distinct words once, trains those vectors as plain skip-gram does, and hands each word's net change to its rows.
+    h = mean of z_g over the centre word's rows g
+    loss = -log sigmoid(u_context . h) - sum over negatives n of log sigmoid(-u_n . h)
+
+A word has some twenty rows, and updating them all at each occurrence would be most of the work. So a step composes each
+of its distinct words once, trains those vectors as plain skip-gram does, and adds each word's net change to its rows.
 """
 
 from collections.abc import Callable
@@ -14,7 +17,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from ...kernels.matmul import matmul
+from ...configs.vectors import FastTextConfig
 from ...layers.word_tables import Tables, gather
 from .skipgram import SkipGram
 
@@ -25,6 +28,7 @@ _OVERLAP = 6.0
 
 
 class FastText(SkipGram):
+    config: FastTextConfig
     ngrams: int = 0
     """Rows for n-grams, which follow the words' own in `inputs`. Only buckets that the vocabulary reaches have one."""
 
@@ -32,33 +36,33 @@ class FastText(SkipGram):
         self.inputs = self.random_table("inputs", self.vocab_size + self.ngrams)
         self.outputs = self.output_table(self.config.dim)
 
-    def __call__(self, rows: Int[Array, "*batch rows"]) -> Float[Array, "*batch vocab"]:
-        """The score of every word as a context of each centre, which is given as its rows, padded with -1."""
-        return matmul(self.inputs[rows].mean(-2, where=rows[..., None] >= 0), self.outputs.T, self.dtype)
+    def hidden(self, centres: Int[Array, "*batch rows"]) -> Float[Array, "*batch dim"]:
+        """Here and in `loss` and `__call__`, a centre word is given as its rows, padded with -1."""
+        return self.inputs[centres].mean(-2, where=centres[..., None] >= 0)
 
     @nn.nowrap
     def through_words(
         self, tables: Tables, spellings: dict[str, Array], rate: Array, train: Callable[[Tables], tuple[Tables, Array]]
     ) -> tuple[Tables, Array]:
-        """Call `train` on a table of a step's distinct words, as `data.subwords.NgramRows` lists them."""
+        """Call `train` on a table of a step's distinct words, which `spellings` lists."""
         rows, owners, share = spellings["rows"], spellings["owners"], spellings["shares"]
         corrected = -jnp.expm1(-_GAIN * rate * spellings["counts"])
-        trusted = "promise_in_bounds"
+        in_bounds = "promise_in_bounds"
 
         def compose(chunk: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
             (words, load), row, owner = sums, rows[chunk], owners[chunk]
-            words = words.at[owner].add(gather(tables["inputs"], row) * share[owner, None], mode=trusted)
-            return words, load.at[row].add((corrected * share)[owner], mode=trusted)
+            words = words.at[owner].add(gather(tables["inputs"], row) * share[owner, None], mode=in_bounds)
+            return words, load.at[row].add((corrected * share)[owner], mode=in_bounds)
 
         zeros = jnp.zeros((len(share), self.config.dim)), jnp.zeros(len(tables["inputs"]))
         words, load = jax.lax.fori_loop(0, spellings["chunks"], compose, zeros)
         trained, loss = train({"inputs": words, "outputs": tables["outputs"]})
         change = jnp.where(share[:, None] > 0, trained["inputs"] - words, 0)
 
-        def hand_back(chunk: Array, inputs: Array) -> Array:
+        def update_rows(chunk: Array, inputs: Array) -> Array:
             # Words that share a row each corrected their common error alone; in full, their changes would overshoot.
             scale = 1 / jnp.maximum(1, _OVERLAP * load[rows[chunk]])
-            return inputs.at[rows[chunk]].add(gather(change, owners[chunk]) * scale[:, None], mode=trusted)
+            return inputs.at[rows[chunk]].add(gather(change, owners[chunk]) * scale[:, None], mode=in_bounds)
 
-        inputs = jax.lax.fori_loop(0, spellings["chunks"], hand_back, tables["inputs"])
+        inputs = jax.lax.fori_loop(0, spellings["chunks"], update_rows, tables["inputs"])
         return {"inputs": inputs, "outputs": trained["outputs"]}, loss

@@ -3,6 +3,8 @@
 A sentence's vector is the mean of its words' vectors, each weighted by a / (a + p), where p is the word's frequency.
 All such means share a few directions that say little about meaning, and these are removed. Nothing is learned by
 gradient.
+
+    v = mean of a / (a + p(w)) * v_w over the words w,  then v - U^T U v,  where U holds the common directions
 """
 
 import flax.linen as nn
