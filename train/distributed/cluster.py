@@ -1,4 +1,4 @@
-"""Several hosts as one run: joining them, and having them agree. With one host, nothing here waits for anything."""
+"""Multi-host runs: joining the cluster, and exchanging values between hosts. With one host, nothing here blocks."""
 
 import inspect
 import itertools
@@ -10,8 +10,6 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import import_module
-from typing import Any
 
 import jax
 import numpy as np
@@ -20,10 +18,11 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from ...data.errors import UserError
 from ...data.io.workers import Hosts
+from ...data.types import Json
 from ..recipes.base import Options
 
 _DETECTION = {"tpu": None, "slurm": "slurm"}  # JAX tells Compute Engine from Kubernetes by itself.
-_SECONDS_TO_LEAVE, _SECONDS_OF_SILENCE = 30, 60
+_SHUTDOWN_SECONDS, _HEARTBEAT_SECONDS = 30, 60
 _LONGEST_WAIT = 12 * 3600 * 1000  # milliseconds, for a host that is alive and still reading its data
 _rounds = itertools.count()
 
@@ -33,18 +32,18 @@ def is_first() -> bool:
 
 
 def join(options: Options) -> None:
-    """It must come before JAX first looks at its devices."""
+    """Call this before JAX first looks at its devices."""
     if options.cluster and not jax.distributed.is_initialized():
-        # JAX would keep SIGTERM to itself. Older ones have no switch, and do so until the loop takes it back.
+        # JAX would keep SIGTERM to itself. Older versions have no switch, so there the loop replaces its handler.
         if "jax_enable_preemption_service" in jax.config.values:
             jax.config.update("jax_enable_preemption_service", False)
-        seconds: dict[str, Any] = {"initialization_timeout": int(options.join_seconds) + 60}
-        seconds["heartbeat_timeout_seconds"] = _SECONDS_OF_SILENCE
+        seconds: dict[str, Json] = {"initialization_timeout": int(options.join_seconds) + 60}
+        seconds["heartbeat_timeout_seconds"] = _HEARTBEAT_SECONDS
         if "shutdown_timeout_seconds" in inspect.signature(jax.distributed.initialize).parameters:
-            seconds["shutdown_timeout_seconds"] = _SECONDS_TO_LEAVE
+            seconds["shutdown_timeout_seconds"] = _SHUTDOWN_SECONDS
         with _deadline(options):
             try:
-                jax.distributed.initialize(**_whereabouts(options), **seconds)
+                jax.distributed.initialize(**_cluster_arguments(options), **seconds)
             except (RuntimeError, ValueError, KeyError) as error:
                 raise UserError(f"cannot join --cluster {options.cluster}: {error}") from error
     if jax.process_count() > 1:
@@ -55,25 +54,26 @@ def join(options: Options) -> None:
 
 
 def leave() -> None:
-    """Together, since a host whose coordinator vanishes aborts."""
+    """All hosts leave together, since a host aborts if its coordinator disappears."""
     if jax.process_count() > 1:
         jax.distributed.shutdown()
 
 
-def exchange(value: Any = None, error: str | None = None) -> list[Any]:
-    """Every host's `value`, once all have given theirs. One host's `error` is raised on all."""
+def exchange[Value](value: Value, error: str | None = None) -> list[Value]:
+    """Every host's `value`, sent as JSON, once all hosts have called this. One host's `error` is raised on all."""
     if jax.process_count() == 1:
         return [value]
-    # Unlike a collective of the devices, the coordinator's store can wait for hours.
-    store, key = import_module("jax._src.distributed").global_state.client, f"lexax/{next(_rounds)}"
-    store.key_value_set(f"{key}/{jax.process_index()}", json.dumps([value, error]))
-    said = [
-        json.loads(store.blocking_key_value_get(f"{key}/{host}", _LONGEST_WAIT)) for host in range(jax.process_count())
-    ]
-    for host, (_, theirs) in enumerate(said):
+    from orbax.checkpoint import multihost  # Slow to import, and commands on one host never need it.
+
+    # A collective times out in seconds or minutes. The coordinator's barrier can wait for hours.
+    multihost.get_barrier_sync_fn()(key=f"lexax/{next(_rounds)}", timeout_ms=_LONGEST_WAIT)
+    content = json.dumps([value, error]).encode()
+    sizes = multihost_utils.process_allgather(np.int32(len(content))).tolist()
+    messages = list(map(json.loads, _allgather(content, sizes)))
+    for host, (_, theirs) in enumerate(messages):
         if theirs and not error:
-            raise _Elsewhere(f"on host {host}: {theirs}")
-    return [value for value, _ in said]
+            raise _OtherHostError(f"on host {host}: {theirs}")
+    return [value for value, _ in messages]
 
 
 def hosts() -> Hosts:
@@ -81,10 +81,8 @@ def hosts() -> Hosts:
 
 
 def gather(content: bytes) -> list[bytes]:
-    """Every host's `content`, through the devices' own links."""
-    sizes = exchange(len(content))
-    rows = multihost_utils.process_allgather(_padded(content, max(sizes)))
-    return [row[:size].tobytes() for row, size in zip(rows, sizes, strict=True)]
+    """Every host's `content`."""
+    return _allgather(content, exchange(len(content)))
 
 
 def broadcast(content: bytes) -> bytes:
@@ -98,48 +96,53 @@ def together() -> Iterator[None]:
     """A block that ends on all hosts at once, and fails on all if it fails on one."""
     try:
         yield
-    except _Elsewhere:
+    except _OtherHostError:
         raise
     except Exception as error:
-        exchange(error=str(error) or type(error).__name__)
+        exchange(None, str(error) or type(error).__name__)
         raise
-    exchange()
+    exchange(None)
 
 
 @contextmanager
-def explaining_losses() -> Iterator[None]:
+def explaining_lost_hosts() -> Iterator[None]:
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if jax.process_count() > 1 and re.search("Gloo|NCCL|UNAVAILABLE", str(error)):
+        if jax.process_count() > 1 and re.search("Gloo|NCCL|UNAVAILABLE|Barrier failed", str(error)):
             # On its way out JAX would wait for that host, and then abort.
             _exit(1, f"another host was lost; start all of them again to resume ({str(error)[:200]})")
         raise
 
 
-def vote(mesh: Mesh, *flags: bool) -> Any:
-    """For each wish, whether any host has it. The result is not waited for until it is read."""
+def any_host(mesh: Mesh, *flags: bool) -> tuple[bool, ...] | jax.Array:
+    """For each flag, whether it is set on any host. This does not block until the result is read."""
     if jax.process_count() == 1:
         return flags
     by_device = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
-    ballots = jax.make_array_from_callback((mesh.size, len(flags)), by_device, lambda _: np.array([flags], np.int32))
-    return jax.jit(_most, out_shardings=NamedSharding(mesh, PartitionSpec()))(ballots)
+    rows = jax.make_array_from_callback((mesh.size, len(flags)), by_device, lambda _: np.array([flags], np.int32))
+    return jax.jit(_column_max, out_shardings=NamedSharding(mesh, PartitionSpec()))(rows)
 
 
-class _Elsewhere(UserError):
+class _OtherHostError(UserError):
     pass
 
 
+def _allgather(content: bytes, sizes: list[int]) -> list[bytes]:
+    rows = multihost_utils.process_allgather(_padded(content, max(sizes)))
+    return [row[:size].tobytes() for row, size in zip(rows, sizes, strict=True)]
+
+
 def _padded(content: bytes, size: int) -> np.ndarray:
-    """To a power of two, since each size costs a compilation."""
-    return np.frombuffer(content.ljust(1 << size.bit_length(), b"\0"), np.uint8)
+    """Pad to a power of two, since each size costs a compilation."""
+    return np.frombuffer(content.ljust(max(1 << size.bit_length(), 4096), b"\0"), np.uint8)
 
 
-def _most(ballots: jax.Array) -> jax.Array:
-    return ballots.max(0)
+def _column_max(rows: jax.Array) -> jax.Array:
+    return rows.max(0)
 
 
-def _whereabouts(options: Options) -> dict[str, Any]:
+def _cluster_arguments(options: Options) -> dict[str, Json]:
     if options.cluster in _DETECTION:
         return {"cluster_detection_method": _DETECTION[options.cluster]}
     # By default JAX would ask a cloud's metadata server, and listen on every interface.

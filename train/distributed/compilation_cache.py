@@ -13,7 +13,7 @@ _MOST_SHARED = 32  # of the newest entries
 
 
 def set_up() -> None:
-    """The user's own folder, if there is one, stays."""
+    """Use lexax's cache folder, unless the user has set one."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
@@ -22,7 +22,7 @@ def set_up() -> None:
 
 
 def share() -> None:
-    """Hand the first host's entries to the others, since JAX writes them on no other. All hosts call it together."""
+    """Send the first host's entries to the others, since JAX writes only there. All hosts must call this."""
     if jax.process_count() == 1:
         return
     name = jax.config.values["jax_compilation_cache_dir"]

@@ -1,38 +1,35 @@
-"""From the `mesh` setting to a mesh, and from a parameter's path to the way that it is split."""
+"""From the `mesh` setting to a mesh, and from a parameter's role to its sharding."""
 
 import logging
 import math
-import re
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
-from jaxtyping import PyTree
+from jaxtyping import Array, PyTree
 
 from ...data.batching.shares import Share
 from ...data.errors import UserError
 from ...zoo.kernels.gathering import SHARDS, Sharded
+from ...zoo.layers.roles import MATRICES, Role, map_with_roles
 from ...zoo.pipelines.network import Network
 from ...zoo.pipelines.placement import put
 from ..recipes.base import MESH_AXES, parse_mesh
 
 log = logging.getLogger("lexax")
 
-# The axis of an array that `tensor` splits, by the first pattern that its path matches. Splitting one layer's outputs
-# and the next one's inputs leaves a single sum between devices for the pair (Shoeybi et al. 2019).
-TENSOR_RULES = [
-    (r"(query|key|value|expand)/(kernel|bias|up)$", -1),
-    (r"(output|contract)/kernel$", 0),
-    (r"position_embedding$|norm", None),
-    (r"embedding$", 0),
-    (r"kernel$", -1),
-]
+# The axis that `tensor` splits. Splitting one layer's outputs and the next one's inputs leaves a single sum between
+# devices for the pair (Shoeybi et al. 2019). Parameters with other roles are replicated.
+TENSOR_AXES = (
+    dict.fromkeys(MATRICES | {Role.WIDE_BIAS}, -1)
+    | dict.fromkeys([Role.ATTENTION_OUTPUT, Role.FEED_FORWARD_OUTPUT], 0)
+    | dict.fromkeys([Role.TOKEN_EMBEDDING, Role.STATIC_EMBEDDING], 0)
+)
 
 
-def make_mesh(setting: str | None, devices: Sequence[Any]) -> Mesh:
+def make_mesh(setting: str | None, devices: Sequence[jax.Device]) -> Mesh:
     """Devices that the setting leaves over go to its axis with no size, or else to `data`."""
     sizes = parse_mesh(setting or "data")
     if None not in sizes.values():
@@ -61,16 +58,15 @@ def own_share(mesh: Mesh) -> Share:
 
 
 def network_shardings(tree: PyTree, mesh: Mesh | AbstractMesh, fully: bool = True) -> PyTree:
-    """`tensor` follows the rules, and with `fully`, `fsdp` takes the longest other axis that it divides.
+    """`tensor` follows `TENSOR_AXES`, and with `fully`, `fsdp` takes the longest other axis that it divides.
 
     An optimizer's state is split as its parameters are, since its paths end in theirs.
     """
 
-    def sharding(path: tuple[Any, ...], leaf: Any) -> NamedSharding:
-        name, shape = jax.tree_util.keystr(path, simple=True, separator="/"), leaf.shape
-        spec: list[Any] = [None] * len(shape)
-        ruled = next((axis for pattern, axis in TENSOR_RULES if re.search(pattern, name)), None)
-        # A vocabulary of odd size leaves a table to be split by its columns.
+    def sharding(role: Role, leaf: Array) -> NamedSharding:
+        shape, ruled = leaf.shape, TENSOR_AXES.get(role)
+        spec: list[str | None] = [None] * len(shape)
+        # A table whose rows do not divide is split by its columns.
         choices = (ruled, -1) if ruled is not None and shape and mesh.shape["tensor"] > 1 else ()
         if fitting := [axis for axis in choices if shape[axis] % mesh.shape["tensor"] == 0]:
             spec[fitting[0]] = "tensor"
@@ -79,14 +75,14 @@ def network_shardings(tree: PyTree, mesh: Mesh | AbstractMesh, fully: bool = Tru
             spec[max(free, key=shape.__getitem__)] = "fsdp"
         return NamedSharding(mesh, PartitionSpec(*spec))
 
-    return jax.tree.map_with_path(sharding, tree)
+    return map_with_roles(sharding, tree)
 
 
-def for_a_step(params: PyTree) -> dict[str, PyTree]:
+def step_variables(params: PyTree) -> dict[str, PyTree]:
     """The variables that a loss reads, under the mesh that is set.
 
     Under `fsdp`, lexax's layers read the shards, and gather their own weights as they run. `params` are gathered at the
-    start for any other layer, since XLA might otherwise move the activations to the weights. It drops what none reads.
+    start for any other layer, since XLA might otherwise move the activations to the weights. XLA drops unused gathers.
     """
     if (mesh := jax.sharding.get_abstract_mesh()).shape.get("fsdp", 1) == 1:
         return {"params": params}
@@ -99,7 +95,7 @@ def table_shardings(tree: PyTree, mesh: Mesh) -> PyTree:
     """Word tables are split by their columns. Rows then stay where they are, and only scores pass between devices."""
     parts = mesh.shape["fsdp"] * mesh.shape["tensor"]
 
-    def sharding(leaf: Any) -> NamedSharding:
+    def sharding(leaf: Array) -> NamedSharding:
         if leaf.ndim == 2 and leaf.shape[1] % parts:
             raise UserError(f"vectors of {leaf.shape[1]} numbers (--model.dim) do not divide among {parts} devices")
         return NamedSharding(mesh, PartitionSpec(None, ("fsdp", "tensor")) if leaf.ndim == 2 else PartitionSpec())
@@ -108,7 +104,7 @@ def table_shardings(tree: PyTree, mesh: Mesh) -> PyTree:
 
 
 def check_fit(params: PyTree, mesh: Mesh) -> None:
-    """Refuse an axis that splits nothing, and warn of one that leaves most of the model whole."""
+    """Refuse an axis that splits nothing, and warn of one that leaves most of the model replicated."""
     leaves, shardings = jax.tree.leaves(params), jax.tree.leaves(network_shardings(params, mesh))
     for axis in (axis for axis in ("fsdp", "tensor") if mesh.shape[axis] > 1):
         split = sum(leaf.size for leaf, sharding in zip(leaves, shardings, strict=True) if axis in sharding.spec)
@@ -119,7 +115,7 @@ def check_fit(params: PyTree, mesh: Mesh) -> None:
             log.warning(f"{problem} only {share:.0%} of this model's parameters. Each device holds all of the rest")
 
 
-def shard(model: Any, mesh: str = "data") -> Any:
+def shard[Model](model: Model, mesh: str = "data") -> Model:
     """Put a loaded network on all devices, and return it. They then share each batch, and under `tensor` each layer."""
     if not isinstance(model, Network):
         raise UserError(f"--mesh is for networks, and this is a {type(model).__name__} model")

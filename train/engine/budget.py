@@ -6,11 +6,11 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from itertools import cycle
-from typing import Any
 
 import jax
 
 from ...data.errors import UserError
+from ...data.types import Json
 from ..distributed import cluster
 from ..recipes.base import DenseOptions, Options
 from ..storage.checkpoints import Checkpoints
@@ -21,10 +21,10 @@ log = logging.getLogger("lexax")
 
 MOST_STEPS = 2**31 - 1
 SECONDS_BETWEEN_SAVES = 300
-_MARGIN = 0.9  # for building batches, and a pace that wavers
+_MARGIN = 0.9  # for building batches, and for changes in speed
 
 
-def plan(job: Job, options: Options, saved: dict[str, Any] | None, calibrate: Callable[[], int]) -> dict[str, Any]:
+def plan(job: Job, options: Options, saved: dict[str, Json] | None, calibrate: Callable[[], int]) -> dict[str, Json]:
     """The `budget` entry of config.json. `saved` is that of the run being resumed, which may grow but not shrink."""
     if saved and not (options.epochs or options.steps) and options.minutes in (None, saved["minutes"]):
         return saved
@@ -36,7 +36,7 @@ def plan(job: Job, options: Options, saved: dict[str, Any] | None, calibrate: Ca
         steps = calibrate()
     elif options.epochs:
         if job.steps_per_epoch is None:
-            raise UserError("these batches have no epochs; give steps or minutes")
+            raise UserError("these batches have no epochs; give steps, minutes or steps_per_epoch")
         steps = options.epochs * job.steps_per_epoch
     else:
         steps = options.steps or job.default_steps
@@ -47,7 +47,7 @@ def plan(job: Job, options: Options, saved: dict[str, Any] | None, calibrate: Ca
         if steps < saved["steps"]:
             raise UserError(f"the budget was {saved['steps']:,} steps, not {steps:,}: it can only grow")
         if steps > saved["steps"]:
-            log.info(f"Extending the run from {saved['steps']:,} to {steps:,} steps, and planning its schedule anew")
+            log.info(f"Extending the run from {saved['steps']:,} to {steps:,} steps, with a new schedule")
     return {"steps": steps, "minutes": options.minutes}
 
 
@@ -60,7 +60,7 @@ def steps_in_time(
 ) -> int:
     """Time a few steps, a validation and a save, on a state that is then thrown away.
 
-    What has passed since `started` counts as spent.
+    Time since `started` counts against the budget.
     """
     minutes, eval_every = options.minutes or 0, options.eval_every if isinstance(options, DenseOptions) else None
     state = sharded.with_total_steps(sharded.init(), MOST_STEPS)
@@ -86,16 +86,16 @@ def steps_in_time(
         times.append(time_step(batch))
         if len(times) >= 3 and any(cluster.exchange(sum(times) > min(minutes * 0.6, 15))):
             break
-    pace, validation = statistics.median(times), time_validation()
-    blocked, saving = checkpoints.rehearse(state)
+    per_step, validation = statistics.median(times), time_validation()
+    blocked, saving = checkpoints.time_save(state)
 
     # The last save is waited for. However long the start took, a tiny budget still gets some training.
     seconds = max(60 * minutes * _MARGIN - (time.monotonic() - started) - saving, 15 * minutes)
-    between_validations = validation_interval(eval_every, int(seconds / pace)) if job.validate else math.inf
-    between_saves = min(between_validations, options.save_every or math.inf, SECONDS_BETWEEN_SAVES / pace)
-    # A save takes a CPU's own cores. An accelerator waits only for the copy, and for a save that is still unfinished.
-    lost = saving if jax.default_backend() == "cpu" else max(blocked, saving - between_saves * pace)
-    steps = int(seconds / (pace + validation / between_validations + lost / between_saves)) or 1
+    between_validations = validation_interval(eval_every, int(seconds / per_step)) if job.validate else math.inf
+    between_saves = min(between_validations, options.save_every or math.inf, SECONDS_BETWEEN_SAVES / per_step)
+    # On a CPU, a save competes with training. An accelerator waits only for the copy, and for an unfinished save.
+    lost = saving if jax.default_backend() == "cpu" else max(blocked, saving - between_saves * per_step)
+    steps = int(seconds / (per_step + validation / between_validations + lost / between_saves)) or 1
     steps = min(cluster.exchange(steps))
-    log.info(f"A step takes {pace:.3g} s, so {minutes:g} minutes allow {steps:,} steps")
+    log.info(f"A step takes {per_step:.3g} s, so {minutes:g} minutes allow {steps:,} steps")
     return steps

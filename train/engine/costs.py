@@ -3,16 +3,17 @@
 import functools
 import math
 import timeit
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Jaxpr, Literal, Var
 
 from ...zoo.kernels.matmul import product
 from ..distributed import meshes
 from . import runtime
 from .job import Batch
+from .memory import inner_jaxprs
 from .sharded_job import ShardedJob
 
 # The makers' figures for dense bfloat16 products in TFLOP/s, by the first name that is part of a device's kind.
@@ -31,35 +32,36 @@ _PEAKS = {
 
 
 def step_flops(sharded: ShardedJob, batch: Batch) -> int:
-    """Of the matrix products and convolutions, over all devices. XLA's own count takes a loop's body only once."""
+    """FLOPs of the matrix products and convolutions, over all devices. XLA would count a loop's body only once."""
     # A sparse step's loop runs once for each update of its batch.
     updates = int(batch["updates"]) if isinstance(batch, dict) and np.shape(batch.get("updates", [])) == () else 1
-    return _flops(sharded.traced(batch).jaxpr, updates)
+    return _flops(sharded.traced(batch).jaxpr.jaxpr, updates)
 
 
-def _flops(jaxpr: Any, updates: int) -> int:
+def _flops(jaxpr: Jaxpr, updates: int) -> int:
     total = 0
     for equation in jaxpr.eqns:
         name, options = equation.primitive.name, equation.params
         if name == "dot_general":
-            summed = (equation.invars[0].aval.shape[axis] for axis in options["dimension_numbers"][0][0])
-            total += 2 * equation.outvars[0].aval.size * math.prod(summed)
+            summed = (_shape(equation.invars[0])[axis] for axis in options["dimension_numbers"][0][0])
+            total += 2 * math.prod(_shape(equation.outvars[0])) * math.prod(summed)
         elif name == "conv_general_dilated":
-            kernel = equation.invars[1].aval
-            total += (
-                2
-                * equation.outvars[0].aval.size
-                * kernel.size
-                // kernel.shape[options["dimension_numbers"].rhs_spec[0]]
-            )
+            kernel = _shape(equation.invars[1])
+            features = kernel[options["dimension_numbers"].rhs_spec[0]]
+            total += 2 * math.prod(_shape(equation.outvars[0])) * math.prod(kernel) // features
         else:
-            repeats = {"scan": options.get("length"), "while": updates}.get(name, 1)
-            total += repeats * sum(_flops(inner, updates) for inner in options.values() if hasattr(inner, "eqns"))
+            repeats = {"scan": options.get("length", 1), "while": updates}.get(name, 1)
+            total += repeats * sum(_flops(inner, updates) for inner in inner_jaxprs(equation))
     return total
 
 
-def peak_flops(devices: Any) -> float:
-    """Of all the devices. Simulated ones on a CPU share that CPU's."""
+def _shape(value: Var | Literal) -> tuple[int, ...]:
+    assert isinstance(value.aval, jax.core.ShapedArray)
+    return value.aval.shape
+
+
+def peak_flops(devices: np.ndarray) -> float:
+    """The peak FLOP/s of all the devices. Simulated devices share one CPU."""
     count = jax.process_count() if devices[0].platform == "cpu" else len(devices)
     listed = next((peak * 1e12 for kind, peak in _PEAKS.items() if kind in devices[0].device_kind), None)
     return count * (listed or _measured_peak())
@@ -72,7 +74,7 @@ def _measured_peak() -> float:
     return 2 * side**3 / min(timeit.repeat(lambda: square(matrix).block_until_ready(), number=1, repeat=6))
 
 
-def estimate(sharded: ShardedJob, batch: Batch) -> dict[str, Any]:
+def estimate(sharded: ShardedJob, batch: Batch) -> dict[str, str | float]:
     """The figures of `--dry-run`, for the first batch. The step is compiled, and nothing is allocated."""
     state = sharded.abstract_state()
     with jax.set_mesh(sharded.mesh):

@@ -1,4 +1,4 @@
-"""Getting the allocators of glibc and of Python to suit JAX. Any other C library is left alone."""
+"""Tuning the allocators of glibc and Python for JAX. Other C libraries are left alone."""
 
 import ctypes
 import gc
@@ -36,11 +36,10 @@ def infrequent_gc() -> Iterator[None]:
 
 
 class HeapTrimmer:
-    """Call it after each step.
+    """Returns freed memory to the system when a large process grows. Call it after each step.
 
     A step's one large buffer must be aligned, so it often misses the hole that the last one left, and takes new memory.
-    Whenever a large process grows so, the holes are handed back. That can cost a fifth of the speed, so a small process
-    keeps them.
+    Trimming can cost a fifth of the speed, so a small process skips it.
     """
 
     def __init__(self, on_cpu: bool) -> None:
@@ -50,7 +49,7 @@ class HeapTrimmer:
         if not self._active:
             return
         resident = int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
-        if self._settling:  # The step after a sweep takes back what a step needs.
+        if self._settling:  # The step after a trim allocates its buffers again.
             self._level, self._settling = resident, False
         elif resident > max(self._level + _SLACK, _SMALL):
             ctypes.CDLL(None).malloc_trim(0)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import count
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ from jaxtyping import Array, Int, PyTree
 
 from ...data.batching.prefetch import prefetch
 from ...data.batching.shares import Share
-from ...data.io.threads import cores, map_ahead
+from ...data.io.threads import cores
 from ...data.types import Json
 
 type Batch = PyTree
@@ -45,13 +44,19 @@ type Step = Callable[..., tuple[State, Metrics]]
 
 
 @dataclass(frozen=True)
+class Stream:
+    """Batches that can only be read in order."""
+
+    read: Callable[[int, Share], Iterator[Batch]]
+    """A host's share of the batches, from a given step on."""
+
+
+@dataclass(frozen=True)
 class Job:
     init: Init
     step: Step
-    batch: Callable[[int, Share], Batch]
+    batch: Callable[[int, Share], Batch] | Stream
     """A pure function from the step to a host's share of that batch. Several threads call it, ahead of the device."""
-    stream: Callable[[int, Share], Iterator[Batch]] | None = None
-    """Replaces `batch` for data that can only be read in order. It starts at the given step."""
     pretrained: PyTree = None
     """Host arrays for a new run. They are sharded like parameters with the same paths, and passed to `init`.
 
@@ -81,9 +86,8 @@ class Job:
 
     def batches(self, start: int, share: Share) -> Iterator[Batch]:
         """A host's share of the batches from step `start` on, built ahead on the cores that XLA leaves free."""
-        if self.stream:
-            return self.stream(start, share)
-        workers = max(2, cores() // 8 if jax.default_backend() == "cpu" else cores() - 2)
-        if not self.split_batches:
-            return map_ahead(lambda step: self.batch(step, share), count(start), workers)
-        return prefetch(lambda step: self.batch(step, share), start)
+        if isinstance(batch := self.batch, Stream):
+            return batch.read(start, share)
+        # On an accelerator, prefetch's default takes nearly all cores.
+        workers = max(2, cores() // 8) if jax.default_backend() == "cpu" else None
+        return prefetch(lambda step: batch(step, share), start, workers)

@@ -1,14 +1,14 @@
-"""How many microbatches a batch must be taken in, for a step to fit in a device's memory."""
+"""How many microbatches a step needs to fit in a device's memory."""
 
-from typing import Any
+from collections.abc import Iterable
 
 import jax
-from jax.extend.core import Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
 _USABLE = 0.9  # of a device's memory. Validation and fragmentation take the rest.
 
 
-def microbatches_to_fit(jaxpr: Any, state_bytes: int, parts: int, rows: int, limit: int) -> int:
+def microbatches_to_fit(jaxpr: Jaxpr, state_bytes: int, parts: int, rows: int, limit: int) -> int:
     """A power of two, or at most one for each of a device's rows. `jaxpr` is the step on a whole batch.
 
     `state_bytes` is what one device holds of the state, and `parts` the number of devices that share the rows.
@@ -20,25 +20,25 @@ def microbatches_to_fit(jaxpr: Any, state_bytes: int, parts: int, rows: int, lim
     return min(microbatches, max(rows // parts, 1))
 
 
-def activation_bytes(jaxpr: Any) -> int:
-    """The most that a program's intermediate arrays take at once, if none is fused away. A compiler needs less."""
-    owner: dict[Any, Any] = {}  # of the memory that a reshaped array shares
+def activation_bytes(jaxpr: Jaxpr) -> int:
+    """The peak size of a program's intermediate arrays, if none is fused away. A compiler needs less."""
+    owner: dict[Var, Var] = {}  # A reshaped array shares the memory of its owner.
 
-    def buffers(atoms: Any) -> list[Any]:
+    def buffers(atoms: Iterable[Var | Literal]) -> list[Var]:
         return [owner.get(atom, atom) for atom in atoms if not isinstance(atom, Literal)]
 
-    last_use: dict[Any, int] = {}
+    last_use: dict[Var, int] = {}
     for index, step in enumerate(jaxpr.eqns):
         last_use |= dict.fromkeys(buffers(step.invars), index)
         if step.primitive.name == "reshape":
             owner |= zip(step.outvars, buffers(step.invars), strict=False)
     last_use |= dict.fromkeys(buffers(jaxpr.outvars), len(jaxpr.eqns))
 
-    live: dict[Any, int] = {}
+    live: dict[Var, int] = {}
     total = most = 0
     for index, step in enumerate(jaxpr.eqns):
-        inner = [getattr(part, "jaxpr", part) for part in step.params.values() if hasattr(part, "eqns")]
-        # A device's own part of the work stands for all the devices' parts.
+        inner = inner_jaxprs(step)
+        # The body of a shard_map has the shapes of one device.
         copies = step.params["mesh"].size if step.primitive.name == "shard_map" else 1
         stored = step.primitive.name not in ("broadcast_in_dim", "iota")
         made = {name: _bytes(name.aval) for name in step.outvars if stored and name in last_use}
@@ -49,5 +49,10 @@ def activation_bytes(jaxpr: Any) -> int:
     return most
 
 
-def _bytes(array: Any) -> int:
+def inner_jaxprs(equation: JaxprEqn) -> list[Jaxpr]:
+    found = [value for value in equation.params.values() if isinstance(value, Jaxpr | ClosedJaxpr)]
+    return [each.jaxpr if isinstance(each, ClosedJaxpr) else each for each in found]
+
+
+def _bytes(array: object) -> int:
     return array.size * array.dtype.itemsize if isinstance(array, jax.core.ShapedArray) else 0

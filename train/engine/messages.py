@@ -12,7 +12,7 @@ class _BesideProgressBar(logging.Handler):
 
 
 def set_up() -> None:
-    """To standard error, unless the user has arranged otherwise."""
+    """Log to standard error, unless the user has added a handler."""
     log = logging.getLogger("lexax")
     if not log.handlers:
         log.addHandler(_BesideProgressBar())

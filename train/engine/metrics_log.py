@@ -1,4 +1,4 @@
-"""Where a run's figures go: metrics.jsonl, TensorBoard, the progress bar and the user's callback."""
+"""Where a run's metrics go: metrics.jsonl, TensorBoard, the progress bar and the user's callback."""
 
 import json
 import logging
@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
 
 import jax
 from tensorboardX import SummaryWriter
@@ -19,14 +18,14 @@ from ...zoo.formats.run_folder import METRICS, read_json_lines, write_json_lines
 
 log = logging.getLogger("lexax")
 
-OnMetrics = Callable[[dict[str, Any]], None]
+OnMetrics = Callable[[dict[str, float]], None]
 
 
 class NullLogger:
-    """That of every host but the first."""
+    """The logger of every host but the first."""
 
     def tick(self, count: float, flops: float) -> None: ...
-    def write(self, step: int, figures: dict[str, float], validation: dict[str, float]) -> None: ...
+    def write(self, step: int, metrics: dict[str, float], validation: dict[str, float]) -> None: ...
     def trace(self, on: bool) -> None: ...
     def flush(self) -> None: ...
     def close(self) -> None: ...
@@ -48,33 +47,33 @@ class MetricsLogger(NullLogger):
             tqdm(total=total, initial=start, unit="step", disable=None, dynamic_ncols=True)
         )
         self._total, self._unit, self._peak, self._on_metrics = total, unit, peak_flops, on_metrics
-        self._count, self._flops, self._since, self._last_said = 0.0, 0.0, time.monotonic(), time.monotonic()
+        self._count, self._flops, self._since, self._last_logged = 0.0, 0.0, time.monotonic(), time.monotonic()
         self._copied: dict[Path, int] = {}
 
     def tick(self, count: float, flops: float) -> None:
         self._count, self._flops = self._count + count, self._flops + flops
         self._bar.update()
 
-    def write(self, step: int, figures: dict[str, float], validation: dict[str, float]) -> None:
+    def write(self, step: int, metrics: dict[str, float], validation: dict[str, float]) -> None:
         now = time.monotonic()
         seconds = max(now - self._since, 1e-9)
-        pace = {f"{self._unit}_per_second": self._count / seconds, "peak_share": self._flops / seconds / self._peak}
+        rates = {f"{self._unit}_per_second": self._count / seconds, "peak_share": self._flops / seconds / self._peak}
         self._count, self._flops, self._since = 0.0, 0.0, now
-        figures = figures | pace | {f"valid_{name}": value for name, value in validation.items()}
+        metrics = metrics | rates | {f"valid_{name}": value for name, value in validation.items()}
         with (self._local / METRICS).open("a") as file:  # A synced folder may upload only what has been closed.
-            print(json.dumps({"step": step} | figures), file=file)
-        for name, value in figures.items():
+            print(json.dumps({"step": step} | metrics), file=file)
+        for name, value in metrics.items():
             self._board.add_scalar(name, value, step)
-        self._bar.set_postfix(loss=f"{figures['loss']:.3f}", refresh=False)
+        self._bar.set_postfix(loss=f"{metrics['loss']:.3f}", refresh=False)
         # With no terminal there is no bar, and a log file gets a line now and then.
-        if validation or (self._bar.disable and now - self._last_said > 30):
-            shown = [f"{name} {value:.4g}" for name, value in figures.items() if name.startswith(("loss", "valid"))]
-            speed = f"{pace[f'{self._unit}_per_second']:,.0f} {self._unit}/s, {pace['peak_share']:.0%} of peak"
+        if validation or (self._bar.disable and now - self._last_logged > 30):
+            shown = [f"{name} {value:.4g}" for name, value in metrics.items() if name.startswith(("loss", "valid"))]
+            speed = f"{rates[f'{self._unit}_per_second']:,.0f} {self._unit}/s, {rates['peak_share']:.0%} of peak"
             of_total = f" of {self._total:,}" if self._total else ""
             log.info(f"step {step:,}{of_total}: {', '.join(shown if validation else [*shown, speed])}")
-            self._last_said = now
+            self._last_logged = now
         if self._on_metrics:
-            self._on_metrics({"step": step} | figures)
+            self._on_metrics({"step": step} | metrics)
 
     def trace(self, on: bool) -> None:
         """Start or stop JAX's profiler."""

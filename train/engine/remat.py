@@ -2,23 +2,28 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
 
 import flax.linen as nn
+from flax.linen.module import InterceptorContext
 
 
 def rematerialized_layers() -> AbstractContextManager[None]:
     """Within it, each child of a model keeps only its inputs for the backward pass, and computes the rest again."""
     inside = False
 
-    def intercept(call: Callable[..., Any], arguments: Any, keywords: Any, context: Any) -> Any:
+    def intercept(
+        call: Callable[..., object],
+        arguments: tuple[object, ...],
+        keywords: dict[str, object],
+        context: InterceptorContext,
+    ) -> object:
         nonlocal inside
         layer = context.module
         if inside or context.method_name != "__call__" or layer.scope is None or len(layer.path) != 1:
             return call(*arguments, **keywords)
 
         # Flags such as `train` must not be traced. What a checkpointed function closes over is kept, as its inputs are.
-        def again(layer: nn.Module) -> Any:
+        def again(layer: nn.Module) -> object:
             return layer(*arguments, **keywords)
 
         inside = True

@@ -3,7 +3,6 @@
 import functools
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +16,7 @@ from . import heap, messages
 
 @functools.cache
 def set_up() -> None:
-    """Send messages to standard error and keep compiled code, unless the user has arranged either."""
+    """Send messages to standard error and keep compiled code, unless the user has configured either."""
     messages.set_up()
     compilation_cache.set_up()
 
@@ -25,7 +24,7 @@ def set_up() -> None:
 def start(options: Options) -> None:
     """Everything that comes before training."""
     set_up()
-    # XLA's threads keep the arenas that they start with, so a CPU that is certain beforehand is tuned for at once.
+    # XLA's threads keep the arenas that they start with, so tune early if the back end must be the CPU.
     asked = options.device or jax.config.values["jax_platforms"]
     if asked == "cpu" or not any(map(find_spec, ("jax_plugins", "libtpu"))):
         heap.keep_freed_memory()
@@ -39,7 +38,7 @@ def tune_for_cpu() -> None:
         heap.keep_freed_memory()
 
 
-def choose_devices(options: Options) -> list[Any]:
+def choose_devices(options: Options) -> list[jax.Device]:
     if options.device == "cpu":
         jax.config.update("jax_platforms", "cpu")
     cluster.join(options)

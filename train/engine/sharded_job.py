@@ -3,11 +3,11 @@
 import logging
 import math
 from contextlib import nullcontext
-from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
+from jax.typing import ArrayLike
 
 from ...data.batching.shares import WHOLE
 from ...data.errors import UserError
@@ -16,33 +16,30 @@ from ...zoo.pipelines.placement import device_memory, put, to_host
 from ..distributed import meshes
 from ..recipes.base import DenseOptions, Options
 from . import memory, runtime
-from .job import Batch, Job, Metrics, State
+from .job import Batch, Job, Metrics, State, Variables
 from .remat import rematerialized_layers
 
 log = logging.getLogger("lexax")
 
-_CPU_DENSE: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}  # XLA stops at 256 bits unless asked.
+_CPU_DENSE: dict[str, object] = {"xla_cpu_prefer_vector_width": 512}  # XLA stops at 256 bits unless asked.
 # A sparse update's arrays fit in one core's cache, and handing half of them to another core costs more than it saves.
 _CPU_SPARSE = _CPU_DENSE | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 # XLA joins products that share an operand. That saves launches, but for large ones it costs more in copies.
-_GPU = {"xla_gpu_dot_merger_threshold_mb": 40}
+_GPU: dict[str, object] = {"xla_gpu_dot_merger_threshold_mb": 40}
 _CPU_ONCE = {"xla_backend_optimization_level": 0}
 
 
 class ShardedJob:
     def __init__(self, job: Job, options: Options) -> None:
-        dense, devices, setting = (
-            options if isinstance(options, DenseOptions) else DenseOptions(),
-            runtime.choose_devices(options),
-            options.mesh,
-        )
-        # Sparse updates are too small to repay talk between devices, unless the user wants that.
-        if not (job.split_batches or setting or options.devices or jax.process_count() > 1):
+        dense = options if isinstance(options, DenseOptions) else DenseOptions()
+        devices = runtime.choose_devices(options)
+        # Sparse updates are too small to gain from several devices, so they use one unless the user asks.
+        if not (job.split_batches or options.mesh or options.devices or jax.process_count() > 1):
             devices = devices[:1]
-        self.mesh = mesh = meshes.make_mesh(setting, devices)
+        self.mesh = mesh = meshes.make_mesh(options.mesh, devices)
         self.share = meshes.own_share(mesh) if job.split_batches else WHOLE
         self._job, self._accumulate = job, dense.accumulate
-        self._microbatches: dict[tuple[Any, ...], int] = {}
+        self._microbatches: dict[tuple[tuple[int, ...], ...], int] = {}
         self._replicated = NamedSharding(mesh, PartitionSpec())
         self._by_row = NamedSharding(mesh, PartitionSpec(ROW_AXES)) if job.split_batches else self._replicated
         keys = jax.random.key_data(jax.random.split(jax.random.key(options.seed)))
@@ -116,12 +113,12 @@ class ShardedJob:
         with jax.set_mesh(self.mesh):
             return self._step(state, batch, self._step_key, microbatches)
 
-    def traced(self, batch: Batch) -> Any:
+    def traced(self, batch: Batch) -> jax.stages.Traced:
         """The step for batches of this shape, with no state allocated."""
         return self._trace(batch, self.microbatches(batch))
 
     def microbatches(self, batch: Batch) -> int:
-        """How many a batch of this shape is taken in: as the user says, or else as few as fit in memory."""
+        """The number of microbatches for a batch of this shape: `accumulate`, or else the fewest that fit."""
         if (shapes := tuple(map(np.shape, jax.tree.leaves(batch)))) not in self._microbatches:
             self._check_rows(batch)
             microbatches = self._accumulate or 1
@@ -135,24 +132,23 @@ class ShardedJob:
         return self._microbatches[shapes]
 
     def state_bytes(self) -> int:
-        """On one device."""
+        """The size of the state on one device."""
         leaves = jax.tree.leaves(self.abstract_state())
         return sum(math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize for leaf in leaves)
 
-    def variables(self, state: State) -> dict[str, Any]:
-        """The model as evaluation wants it: split by `tensor` alone."""
+    def variables(self, state: State) -> Variables:
+        """The variables for evaluation, sharded by `tensor` only."""
         return jax.device_put(state.variables, meshes.network_shardings(state.variables, self.mesh, fully=False))
 
-    def _trace(self, batch: Batch, microbatches: int) -> Any:
-        def abstract(own: Any) -> jax.ShapeDtypeStruct:
-            dtype = jax.dtypes.canonicalize_dtype(own.dtype if hasattr(own, "dtype") else type(own))
-            return jax.ShapeDtypeStruct(self._shape(own), dtype, sharding=self._by_row)
+    def _trace(self, batch: Batch, microbatches: int) -> jax.stages.Traced:
+        def abstract(own: ArrayLike) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct(self._shape(own), jax.dtypes.result_type(own), sharding=self._by_row)
 
         with jax.set_mesh(self.mesh):
             return self._step.trace(self.abstract_state(), jax.tree.map(abstract, batch), self._step_key, microbatches)
 
-    def _shape(self, own: Any) -> tuple[int, ...]:
-        """Of the array over all hosts."""
+    def _shape(self, own: ArrayLike) -> tuple[int, ...]:
+        """The global shape of an array, from this host's rows."""
         shape = np.shape(own)
         return shape and (shape[0] * self.share.total // len(self.share.parts), *shape[1:])
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -32,13 +31,13 @@ def sparse_step(
 
     def updates(state: State, batch: Batch, tables: Tables) -> tuple[Tables, Array]:
         def blocks(index: Array | int) -> Blocks:
-            return {name: _shared_out(array[index]) for name, array in batch["blocks"].items()}
+            return {name: _sharded(array[index]) for name, array in batch["blocks"].items()}
 
         def update(index: Array, tables: Tables) -> Tables:
             _, moves = gradients(tables, blocks(index))
             if frozen_words:
-                rows, asked = moves["inputs"]
-                moves["inputs"] = rows, asked._replace(gradient=asked.gradient * (rows >= frozen_words)[..., None])
+                rows, found = moves["inputs"]
+                moves["inputs"] = rows, found._replace(gradient=found.gradient * (rows >= frozen_words)[..., None])
             moves = _gathered(moves)
             return {name: descend(table, *moves[name], rate(state, batch, index)) for name, table in tables.items()}
 
@@ -54,18 +53,18 @@ def sparse_step(
     return step
 
 
-def _shared_out(blocks: Array) -> Array:
+def _sharded(blocks: Array) -> Array:
     """Each copy of the tables finds the gradients of some of an update's blocks."""
     copies = jax.sharding.get_abstract_mesh().shape.get("data", 1)
     return jax.lax.with_sharding_constraint(blocks, PartitionSpec("data")) if copies > 1 else blocks
 
 
 def _gathered(moves: RowUpdates) -> RowUpdates:
-    """Every copy then makes all the moves. Otherwise XLA would add up whole tables between devices."""
+    """Every copy then applies all the updates. Otherwise XLA would add up whole tables between devices."""
     if jax.sharding.get_abstract_mesh().shape.get("data", 1) == 1:
         return moves
 
-    def whole(array: Array, *last: Any) -> Array:
+    def whole(array: Array, *last: tuple[str, ...]) -> Array:
         return jax.lax.with_sharding_constraint(array, PartitionSpec(*[None] * (array.ndim - len(last)), *last))
 
     return {

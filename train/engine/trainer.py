@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -32,7 +31,7 @@ _TRACED_STEPS = 3, 8  # from, and up to
 
 
 @contextmanager
-def _explaining_lack_of_memory() -> Iterator[None]:
+def _explaining_out_of_memory() -> Iterator[None]:
     try:
         yield
     except (jax.errors.JaxRuntimeError, MemoryError) as error:
@@ -42,11 +41,13 @@ def _explaining_lack_of_memory() -> Iterator[None]:
         raise UserError(f"out of memory: {str(error).partition(chr(10))[0][:200]}. {advice}") from error
 
 
-@_explaining_lack_of_memory()
-def train(job: Job, options: Options, out: Path, on_metrics: OnMetrics | None, started: float) -> dict[str, Any] | None:
+@_explaining_out_of_memory()
+def train(
+    job: Job, options: Options, out: Path, on_metrics: OnMetrics | None, started: float
+) -> dict[str, str | float] | None:
     """Run `job` in `out`, from that folder's latest checkpoint if it has one. `started` is when the budget began.
 
-    A dry run gives its figures.
+    A dry run returns its estimates.
     """
     dense, sharded = options if isinstance(options, DenseOptions) else DenseOptions(), ShardedJob(job, options)
     if options.dry_run:
@@ -68,10 +69,7 @@ def train(job: Job, options: Options, out: Path, on_metrics: OnMetrics | None, s
 
         planned = budget.plan(job, options, saved and saved["budget"], calibrate)
         total = planned["steps"]
-        finished = start >= (total or math.inf)
-        if saved:
-            claims.check_experiment(out, saved, job.config, finished)
-        if saved and finished:
+        if saved and start >= (total or math.inf):
             log.info(f"{out} has already finished its {start:,} steps; a larger budget would extend it")
             return None
         if saved:
@@ -80,11 +78,13 @@ def train(job: Job, options: Options, out: Path, on_metrics: OnMetrics | None, s
         logger = NullLogger()
         with cluster.together():
             if cluster.is_first():
-                run_folder.write_config(out, (saved or job.config) | {"budget": planned})
+                # The fingerprint is renewed, so that a run from other libraries can be checked from now on.
+                renewed = {name: value for name, value in job.config.items() if name == "fingerprint"}
+                run_folder.write_config(out, (saved or job.config) | renewed | {"budget": planned})
                 for name, text in ({} if saved else job.files).items():
                     run_folder.write_whole(out / name, text)
                 logger = MetricsLogger(out, start, total, job.unit, peak, on_metrics)
-        with _deferred_signals() as signals, closing(logger), cluster.explaining_losses():
+        with _deferred_signals() as signals, closing(logger), cluster.explaining_lost_hosts():
             _Loop(job, sharded, checkpoints, logger, options, dense, total).run(state, batches, signals)
     return None
 
@@ -104,15 +104,16 @@ class _Loop:
         self.options, self.total, self.patience = options, total, dense.patience
         self.eval_every = budget.validation_interval(dense.eval_every, total)
         self.progress = checkpoints.progress()
-        self.known_flops: dict[tuple[Any, ...], int] = {}
+        self.known_flops: dict[tuple[tuple[int, ...], ...], int] = {}
 
     def run(self, state: State, batches: Iterator[Batch], signals: list[int]) -> None:
         step, save_by = self.checkpoints.latest_step, time.monotonic() + budget.SECONDS_BETWEEN_SAVES
         batch = next(batches, None)
         if batch is None and not step:
             raise UserError("there are no batches to train on")
-        unread: tuple[int, Metrics, int] | None = None
-        first, sweep, flags = step, heap.HeapTrimmer(jax.default_backend() == "cpu"), (False, False)
+        pending: tuple[int, Metrics, int] | None = None
+        first, trim_heap = step, heap.HeapTrimmer(jax.default_backend() == "cpu")
+        flags: tuple[bool, ...] | jax.Array = False, False
         while batch is not None and not self.out_of_patience(step):
             if self.options.profile and step - first in _TRACED_STEPS:
                 jax.block_until_ready(state)
@@ -122,22 +123,22 @@ class _Loop:
             step += 1
             batch = None if step == self.total else next(batches, None)
             # Metrics, and the flags of other hosts, are read a step late, so that the device always has work.
-            if unread:
-                self.record(*unread)
-            unread = step, metrics, flops
-            sweep()
-            earlier, flags = flags, cluster.vote(self.sharded.mesh, bool(signals), time.monotonic() > save_by)
+            if pending:
+                self.record(*pending)
+            pending = step, metrics, flops
+            trim_heap()
+            earlier, flags = flags, cluster.any_host(self.sharded.mesh, bool(signals), time.monotonic() > save_by)
             stopping, overdue = np.asarray(earlier if jax.process_count() > 1 else flags)
 
             validating = self.job.validate is not None and (batch is None or step % self.eval_every == 0)
             if validating or overdue or stopping or batch is None or step % (self.options.save_every or math.inf) == 0:
-                self.record(*unread, state if validating else None, last=batch is None)
+                self.record(*pending, state if validating else None, last=batch is None)
                 if self.checkpoints.latest_step == first or batch is None:
                     compilation_cache.share()
-                self.checkpoints.check_held()
+                self.checkpoints.check_lease()
                 self.logger.flush()
                 self.checkpoints.save(step, state, self.progress)
-                unread, flags, save_by = None, (False, False), time.monotonic() + budget.SECONDS_BETWEEN_SAVES
+                pending, flags, save_by = None, (False, False), time.monotonic() + budget.SECONDS_BETWEEN_SAVES
             if stopping:
                 self.checkpoints.wait()
                 log.info(f"Saved step {step:,}. Train into the same folder to go on")
@@ -145,7 +146,7 @@ class _Loop:
                 cluster.leave()
                 return
         if batch is None and step < (self.total or 0):
-            log.warning(f"The batches ran out at step {step:,} of {self.total:,}. Repeat them, or give a function")
+            log.warning(f"The batches ran out at step {step:,} of {self.total:,}. Set epochs, or give a function")
         if batch is not None:
             log.info(
                 f"Stopped early at step {step:,}: the best score is still that of step {self.progress.best_step:,}"
@@ -159,12 +160,12 @@ class _Loop:
     def record(
         self, step: int, metrics: Metrics, flops: int, to_validate: State | None = None, last: bool = False
     ) -> None:
-        figures = {name: float(value) for name, value in jax.device_get(metrics).items()}
-        if not math.isfinite(figures["loss"]):
+        values = {name: float(value) for name, value in jax.device_get(metrics).items()}
+        if not math.isfinite(values["loss"]):
             raise self.checkpoints.diverged(step, "the loss")
-        self.logger.tick(figures.pop("count"), flops)
+        self.logger.tick(values.pop("count"), flops)
         validation = {}
-        self.progress = self.progress._replace(score=Progress().score, loss=figures["loss"])
+        self.progress = self.progress._replace(score=Progress().score, loss=values["loss"])
         if to_validate is not None and self.job.validate:
             validation = cluster.exchange(self.job.validate(self.sharded.variables(to_validate)))[0]
             score = self.job.score(validation)
@@ -174,7 +175,7 @@ class _Loop:
             if score > self.progress.best_score:
                 self.progress = self.progress._replace(best_score=score, best_step=step)
         if validation or last or step == 1 or step % self.options.log_every == 0:
-            self.logger.write(step, figures, validation)
+            self.logger.write(step, values, validation)
 
     def out_of_patience(self, step: int) -> bool:
         if not (self.patience and self.progress.best_step):
@@ -184,7 +185,7 @@ class _Loop:
 
 @contextmanager
 def _deferred_signals() -> Iterator[list[int]]:
-    """Hold back a first Ctrl-C or SIGTERM until the block ends, so that the loop can save. Gives those received."""
+    """Hold back a first Ctrl-C or SIGTERM until the block ends, so that the loop can save. Yields those received."""
     received: list[int] = []
     watched = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     previous = {

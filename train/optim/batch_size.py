@@ -1,18 +1,18 @@
-"""The default batch: as large as fills the devices, if there is enough data to learn as well from it."""
+"""The default batch size: large enough to keep the devices busy, if there is enough data to learn as well with it."""
 
 import logging
 import math
 from dataclasses import replace
-from typing import Any
 
 import jax
 
-from ..recipes.base import NetworkRecipe
+from ...data.types import Json
+from ..recipes.base import ModelConfig, NetworkRecipe
 
 log = logging.getLogger("lexax")
 
 _MOST_GROWTH = 16
-"""For each accelerator, as a multiple of the CPU's batch. A step's arithmetic then outlasts its launches."""
+"""For each accelerator, as a multiple of the CPU's batch. Arithmetic then takes longer than kernel launches."""
 _STEPS_PER_GROWTH = 150
 
 
@@ -34,10 +34,10 @@ def choose(recipe: NetworkRecipe, tokens_per_epoch: int, devices: int) -> tuple[
     return growth * recipe.cpu_batch_tokens, round(recipe.default_epochs * (1 + (growth - 1) / (critical + 2)))
 
 
-def resolve_batch_size[Settled: NetworkRecipe](
-    recipe: Settled, config: Any, tokens_per_epoch: int, devices: int, saved: dict[str, Any] | None
-) -> Settled:
-    """`recipe` with no setting of its batch or its optimizer left open. `saved` is the config of a run that resumes."""
+def resolve_batch_size[Recipe: NetworkRecipe](
+    recipe: Recipe, config: ModelConfig, tokens_per_epoch: int, devices: int, saved: dict[str, Json] | None
+) -> Recipe:
+    """`recipe` with its batch size and learning rate filled in. `saved` is the config of a resumed run."""
     optimizer = recipe.resolve_optimizer(config)
     if saved:
         tokens = saved["chosen"].get("batch_tokens") or saved["settings"]["batch_tokens"] or recipe.cpu_batch_tokens

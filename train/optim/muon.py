@@ -5,13 +5,12 @@ the run's precision, which matters when the optimizer is a large part of a small
 """
 
 from collections import defaultdict
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from ...zoo.kernels.devices import activation_type
 from ...zoo.kernels.matmul import product
@@ -23,16 +22,16 @@ _ITERATIONS = 5
 def scale_by_muon(momentum: float, dtype: DTypeLike) -> optax.GradientTransformation:
     """For matrices only. Updates have a root mean square near 0.2, as Adam's do, so one learning rate serves both."""
 
-    def orthogonalize_all(updates: Any, _params: Any) -> Any:
+    def orthogonalize_all(updates: PyTree, _params: PyTree) -> PyTree:
         matrices, structure = jax.tree.flatten(updates)
         by_shape = defaultdict(list)
         for index, matrix in enumerate(matrices):
             by_shape[tuple(sorted(matrix.shape))].append(index)
         for shape, indices in by_shape.items():
             wide, tall = ([i for i in indices if (matrices[i].shape == shape) == is_wide] for is_wide in (True, False))
-            stack = jnp.concatenate([_stack(matrices, wide, shape), _turned(_stack(matrices, tall, shape[::-1]))])
-            results = 0.2 * shape[1] ** 0.5 * orthogonalize(stack, dtype)
-            for index, matrix in zip(wide + tall, [*results[: len(wide)], *_turned(results[len(wide) :])], strict=True):
+            stack = jnp.concatenate([_stack(matrices, wide, shape), _transpose(_stack(matrices, tall, shape[::-1]))])
+            done = 0.2 * shape[1] ** 0.5 * orthogonalize(stack, dtype)
+            for index, matrix in zip(wide + tall, [*done[: len(wide)], *_transpose(done[len(wide) :])], strict=True):
                 matrices[index] = matrix
         return jax.tree.unflatten(structure, matrices)
 
@@ -43,8 +42,8 @@ def _stack(matrices: list[Array], indices: list[int], shape: tuple[int, ...]) ->
     return jnp.stack([matrices[index] for index in indices]) if indices else jnp.zeros((0, *shape))
 
 
-def _turned(stack: Array) -> Array:
-    """A transpose by itself. If XLA fused it, or only changed layouts, a GPU could not make the updates in place."""
+def _transpose(stack: Array) -> Array:
+    """A separate kernel. If XLA fused it, or only changed layouts, a GPU could not make the updates in place."""
 
     def fixed(array: Array) -> Array:
         return jax.lax.optimization_barrier(array.ravel()).reshape(array.shape)

@@ -1,28 +1,26 @@
-"""A run's whole state, in and out of Orbax checkpoints."""
+"""Saving and restoring a run's state with Orbax."""
 
-import atexit
 import functools
 import logging
 import re
 import secrets
-import shutil
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import orbax.checkpoint as ocp
 from etils import epath
+from jaxtyping import PyTree
 from orbax.checkpoint import checkpoint_managers as policies
 
 from ...data.errors import UserError
-from ...data.io.paths import is_remote
+from ...data.types import Json
 from ...zoo.formats import run_folder
-from ...zoo.formats.checkpoints import CHECKSUMS, checksum, saved_checksums
+from ...zoo.formats.checkpoints import CHECKSUMS, PLAIN, checksum, is_plain, saved_checksums
 from ..distributed import cluster
 from ..engine.job import State
 from .lease import Lease
@@ -30,18 +28,18 @@ from .uploads import Uploader
 
 log = logging.getLogger("lexax")
 
-_REHEARSAL = ".rehearsal"
+_TRIAL = ".rehearsal"
 
 
 class Progress(NamedTuple):
     """How training has gone. It is saved with each checkpoint."""
 
     score: float = -1e30
-    """This checkpoint's own, if it was validated."""
+    """The validation score of this checkpoint, if it has one."""
     best_score: float = -1e30
     best_step: int = 0
     loss: float = 1e30
-    """In training, at this checkpoint's step."""
+    """The training loss at this step."""
 
 
 class Checkpoints:
@@ -54,24 +52,24 @@ class Checkpoints:
         if not self._lease or jax.process_count() > 1:  # Several hosts have no disk in common.
             return self._manager
         kept = {step: self._manager.metrics(step) for step in self._manager.all_steps()}
-        return Uploader(self._folder / run_folder.CHECKPOINTS, kept, _merit, self._lease.check)
+        return Uploader(self._folder / run_folder.CHECKPOINTS, kept, _rank, self._lease.check)
 
     def close(self) -> None:
         with self._explaining_failures(), closing(self._manager):
             self._writer.close()
 
     def wait(self) -> None:
-        """Until the latest checkpoint is whole."""
+        """Block until the latest checkpoint is complete."""
         with self._explaining_failures():
             self._writer.wait_until_finished()
 
-    def check_held(self) -> None:
+    def check_lease(self) -> None:
         if self._lease:
             self._lease.check()
 
-    def rehearse(self, state: State) -> tuple[float, float]:
-        """Save `state` beside the run, and delete it. Gives the seconds until training could go on, and in all."""
-        scratch = self._folder / _REHEARSAL
+    def time_save(self, state: State) -> tuple[float, float]:
+        """Save `state` to a scratch folder. Returns the seconds that training was blocked, and the total seconds."""
+        scratch = self._folder / _TRIAL
 
         def clear() -> None:
             with cluster.together():
@@ -88,23 +86,22 @@ class Checkpoints:
         return seconds
 
     def progress(self) -> Progress:
-        return Progress(**self._manager.metrics(self.latest_step)) if self.latest_step else Progress()
+        return _progress(self._manager.metrics(self.latest_step)) if self.latest_step else Progress()
 
     def save(self, step: int, state: State, progress: Progress) -> None:
-        """It returns once the state is in the host's memory, and writes while training goes on."""
+        """Returns once the state is copied to the host. The files are written in the background."""
         self.wait()
-        # A loss is computed before its update, so a finite loss does not vouch for the weights.
+        # A loss is computed before its update, so the weights may have diverged even if it is finite.
         if not _all_finite(state.params):
             raise self.diverged(step, "a weight")
         self._write(step, state, progress)
 
     def _write(self, step: int, state: State, progress: Progress) -> None:
         items = {name: ocp.args.StandardSave(tree) for name, tree in _items(state).items()}
-        self.latest_step, sums = step, {CHECKSUMS: _checksums(state)}
+        record = progress._asdict() | {CHECKSUMS: _checksums(state), PLAIN: is_plain(state.variables)}
+        self.latest_step = step
         with self._explaining_failures():
-            self._writer.save(
-                step, args=ocp.args.Composite(**items), metrics=progress._asdict(), custom_metadata=sums, force=True
-            )
+            self._writer.save(step, args=ocp.args.Composite(**items), metrics=record, force=True)
 
     def restore(self, abstract: State) -> State:
         """The newest state that can be read. Damaged ones after it are moved away, so that their steps can be saved."""
@@ -159,44 +156,35 @@ class Checkpoints:
         return f"The checkpoint of step {latest} is intact{others}" if latest else "Nothing was saved"
 
 
-def _merit(metrics: dict[str, Any]) -> tuple[float, float]:
-    """The score. With no scores, the lowest loss, which a run that diverges and stays finite would replace."""
-    progress = Progress(**metrics)
+def _progress(record: dict[str, Json]) -> Progress:
+    return Progress(**{name: value for name, value in record.items() if name not in (CHECKSUMS, PLAIN)})
+
+
+def _rank(record: dict[str, Json]) -> tuple[float, float]:
+    """The validation score. With no validation, the lowest loss wins, so a good checkpoint survives a divergence."""
+    progress = _progress(record)
     return progress.score, 0 if progress.best_step else -progress.loss
 
 
 def _manager(folder: Path) -> ocp.CheckpointManager:
-    """It keeps the two latest checkpoints, in case one is damaged, and the one of most merit."""
-    best = policies.BestN(get_metric_fn=_merit, n=1, keep_checkpoints_without_metrics=False)
+    """Keeps the best checkpoint, and the two latest in case one is damaged."""
+    best = policies.BestN(get_metric_fn=_rank, n=1, keep_checkpoints_without_metrics=False)
     options = ocp.CheckpointManagerOptions(
-        best_fn=_merit,
+        best_fn=_rank,
         preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(2), best]),
         cleanup_tmp_directories=True,
     )
-    return ocp.CheckpointManager(_unpatterned(folder) / run_folder.CHECKPOINTS, options=options)
+    return ocp.CheckpointManager(run_folder.orbax_path(folder) / run_folder.CHECKPOINTS, options=options)
 
 
-def _unpatterned(folder: Path) -> Path:
-    """Orbax takes a path for a pattern when it looks for its own files, so one like `a[1]` is reached by a link."""
-    folder = folder if is_remote(folder) else folder.resolve()
-    if not re.search(r"[\[*?]", str(folder)):
-        return folder
-    if is_remote(folder):
-        raise UserError(f"{folder}: a path in a bucket cannot hold [, * or ?")
-    place = tempfile.mkdtemp()
-    atexit.register(shutil.rmtree, place, ignore_errors=True)
-    (link := Path(place, "run")).symlink_to(folder)
-    return link
-
-
-def set_aside_unlisted(folder: Path) -> None:
-    """Orbax cannot open a run at all if one checkpoint's own records are damaged."""
+def set_aside_unreadable(folder: Path) -> None:
+    """Orbax cannot open a run at all if the records of one checkpoint are damaged."""
     faults, steps = {}, [folder / run_folder.CHECKPOINTS / str(step) for step in run_folder.saved_steps(folder)]
     for path in steps:
         try:
-            run_folder.read_json(path / "_CHECKPOINT_METADATA")
-            Progress(**run_folder.read_json(path / run_folder.PROGRESS))
-        except (UserError, TypeError) as error:
+            ocp.metadata.get_step_metadata(path)
+            _progress(run_folder.read_json(path / run_folder.RECORD))
+        except (UserError, ValueError, TypeError, AttributeError) as error:
             faults[path] = f"the checkpoint {path} is damaged: {error}"
     if steps and len(faults) == len(steps):
         raise UserError(faults[steps[-1]])
@@ -205,12 +193,12 @@ def set_aside_unlisted(folder: Path) -> None:
 
 
 def _set_aside(path: Path, fault: str) -> None:
-    """It is not deleted, since a network's fault can look like damage."""
+    """It is moved and not deleted, since a network error can look like damage."""
     path.rename(aside := path.parent.parent / f"damaged-{path.name}-{secrets.token_hex(2)}")
-    log.warning(f"{fault}. It is now {aside.name}, and the run goes on from another")
+    log.warning(f"{fault}. Moved it to {aside.name}; resuming from another checkpoint")
 
 
-def _items(state: State) -> dict[str, Any]:
+def _items(state: State) -> dict[str, PyTree]:
     training = {"step": state.step, "optimizer": state.optimizer}
     return {
         "model": state.variables,
@@ -223,7 +211,7 @@ def _checksums(state: State) -> dict[str, int]:
 
 
 @jax.jit
-def _checksums_on_devices(items: dict[str, Any]) -> dict[str, jax.Array]:
+def _checksums_on_devices(items: dict[str, PyTree]) -> dict[str, PyTree]:
     def plain(leaf: jax.Array) -> jax.Array:
         return jax.random.key_data(leaf) if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) else leaf
 
@@ -231,5 +219,5 @@ def _checksums_on_devices(items: dict[str, Any]) -> dict[str, jax.Array]:
 
 
 @jax.jit
-def _all_finite(tree: Any) -> jax.Array:
+def _all_finite(tree: PyTree) -> jax.Array:
     return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()

@@ -1,4 +1,4 @@
-"""The lock on a run in a bucket. A bucket has no locks, so it is an object that its holder keeps writing anew."""
+"""The lock on a run in a bucket. A bucket has no locks, so this is an object that its holder keeps rewriting."""
 
 import json
 import secrets
@@ -17,7 +17,7 @@ _RENEWALS_TO_EXPIRE = 12
 
 
 class Lease:
-    """Every write names the version that it replaces, so of two rivals only one succeeds, whatever their clocks say."""
+    """Every write names the version that it replaces, so only one of two processes succeeds, whatever their clocks."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._writing, self._closing = folder, threading.Lock(), threading.Event()
@@ -33,7 +33,7 @@ class Lease:
         self._renewing.start()
 
     def check(self) -> None:
-        """Call it before writing to the run. A process that was paused or cut off for long may have lost it."""
+        """Call it before writing to the run. A process that was paused or offline for long may have lost the lease."""
         if not self._write():
             raise UserError(f"another process has taken over {self._folder}, so this one saves nothing more")
 
@@ -44,7 +44,7 @@ class Lease:
             self._store.write(LOCK, None, if_equal=self._version).result()
 
     def _wait_for_expiry(self, held: dict[str, float]) -> None:
-        """A holder that was killed leaves its lease behind. One that lives is seen to renew it."""
+        """A holder that was killed leaves its lease behind. A running one renews it."""
         lifetime = _RENEWALS_TO_EXPIRE * held["renewal_seconds"]
         deadline = time.monotonic() + min(lifetime, held["time"] + lifetime - time.time())
         while time.monotonic() < deadline:

@@ -8,32 +8,32 @@ import tempfile
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import orbax.checkpoint as ocp
 import tensorstore
 
 from ...data.io.cache import cache_folder
+from ...data.types import Json
 from ...zoo.formats.run_folder import COMMIT
 
-type Merit = Callable[[dict[str, Any]], Any]
+type Rank = Callable[[dict[str, Json]], tuple[float, float]]
 
 
 class Uploader:
-    """It saves as Orbax's manager does, and keeps the two latest checkpoints and the one of most `merit`.
+    """Saves like Orbax's manager, and keeps the two latest checkpoints and the one of highest `rank`.
 
-    `kept` has the metrics of those already in `folder`. `check` raises if the run is no longer this process's.
+    `kept` has the records of those already in `folder`. `check` raises if another process has taken over the run.
     """
 
-    def __init__(self, folder: Path, kept: dict[int, dict[str, Any]], merit: Merit, check: Callable[[], None]) -> None:
-        self._kept, self._merit, self._check = kept, merit, check
+    def __init__(self, folder: Path, kept: dict[int, dict[str, Json]], rank: Rank, check: Callable[[], None]) -> None:
+        self._kept, self._rank, self._check = kept, rank, check
         self._bucket = tensorstore.KvStore.open(f"{folder}/").result()
         self._disk = Path(tempfile.mkdtemp(dir=cache_folder("data"))).resolve()
-        self._manager = ocp.CheckpointManager(self._disk, options=ocp.CheckpointManagerOptions(best_fn=merit))
+        self._manager = ocp.CheckpointManager(self._disk, options=ocp.CheckpointManagerOptions(best_fn=rank))
         self._thread, self._pending = ThreadPoolExecutor(1), list[Future[None]]()
 
-    def save(self, step: int, *, metrics: dict[str, Any], **options: Any) -> None:
-        self._manager.save(step, metrics=metrics, **options)
+    def save(self, step: int, *, args: ocp.args.Composite, metrics: dict[str, Json], force: bool) -> None:
+        self._manager.save(step, args=args, metrics=metrics, force=force)
         self._pending.append(self._thread.submit(self._upload, step, metrics))
 
     def wait_until_finished(self) -> None:
@@ -47,7 +47,7 @@ class Uploader:
             self._manager.close()
             shutil.rmtree(self._disk)
 
-    def _upload(self, step: int, metrics: dict[str, Any]) -> None:
+    def _upload(self, step: int, metrics: dict[str, Json]) -> None:
         self._manager.wait_until_finished()
         root = self._disk / str(step)
 
@@ -62,7 +62,7 @@ class Uploader:
 
         self._kept[step] = metrics
         newest_first = sorted(self._kept, reverse=True)
-        best = max(newest_first, key=lambda each: self._merit(self._kept[each]))
+        best = max(newest_first, key=lambda each: self._rank(self._kept[each]))
         for old in set(newest_first[2:]) - {best}:
             # Without its mark, a checkpoint that is half deleted is never read.
             self._bucket.write(f"{old}/{COMMIT}", None).result()

@@ -1,27 +1,31 @@
-"""Reading a run's Orbax checkpoints. Each has an item `model`, the Flax variables to use; training adds its own.
+"""Reading a run's Orbax checkpoints. The item `model` holds the Flax variables to use.
 
-The arrays are read with TensorStore, as Orbax reads them, since importing Orbax and jax takes longer than most queries.
+Importing Orbax and jax takes longer than most queries. So a plain dict of arrays is read directly with TensorStore, and
+verified against the checksum in lexax's own record. Orbax reads everything else, and every checkpoint without a record.
 """
 
-import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 import tensorstore
 
 from ...data.errors import UserError
 from ...data.io.paths import as_path, is_remote
-from .run_folder import CHECKPOINTS, PROGRESS, Checkpoint, read_config, read_json, saved_steps
+from ...data.types import PathLike
+from .run_folder import CHECKPOINTS, RECORD, Checkpoint, orbax_path, read_config, read_json, saved_steps
 
-CHECKSUMS = "checksums"
-_INDEX = 1  # Orbax's type for a key that is a place in a list
+if TYPE_CHECKING:
+    from jaxtyping import Array, PyTree
+
+CHECKSUMS, PLAIN = "checksums", "plain"  # keys of the record
 
 
-def load_variables(folder: str | os.PathLike, checkpoint: Checkpoint = "best") -> dict[str, Any]:
-    """A run's Flax variables as NumPy arrays, whatever devices wrote them. With no validation, best is latest."""
+def load_variables(folder: PathLike, checkpoint: Checkpoint = "best") -> "dict[str, PyTree]":
+    """A run's Flax variables as NumPy arrays, whatever devices wrote them. With no validation, best means latest."""
     read_config(folder := as_path(folder))
     if not (steps := saved_steps(folder)):
         raise UserError(f"{folder} has no checkpoint yet")
@@ -30,29 +34,47 @@ def load_variables(folder: str | os.PathLike, checkpoint: Checkpoint = "best") -
     paths = [folder / CHECKPOINTS / str(step) for step in reversed(steps)]
     path = _best(paths) if checkpoint == "best" else paths[0 if checkpoint == "latest" else ~steps.index(checkpoint)]
     with _naming_damage(path):
-        return _read_tree(path / "model", saved_checksums(path).get("model"))
+        expected = saved_checksums(path).get("model")
+        if read_json(path / RECORD).get(PLAIN):
+            with suppress(ValueError):  # Orbax may have changed its layout. If not, it finds the same damage.
+                return _read_with_tensorstore(path / "model", expected)
+        return _read_with_orbax(path / "model", expected)
 
 
-def checksum(arrays: Iterable[Any], numpy: Any = np) -> Any:
-    """The sum of their 32-bit words. It needs no order, so devices can each add their own part."""
+def is_plain(tree: object) -> bool:
+    """Whether the stored array names, which are paths joined by dots, are enough to rebuild `tree`."""
+    return (
+        isinstance(tree, dict)
+        and bool(tree)
+        and all(isinstance(key, str) and key and "." not in key for key in tree)
+        and all(is_plain(value) or hasattr(value, "__array__") for value in tree.values())
+    )
+
+
+def checksum(arrays: "Iterable[np.ndarray | Array]", numpy: ModuleType = np) -> "np.ndarray | Array":
+    """The sum of their 32-bit words. Order does not matter, so each device can add up its own shard."""
     sums = [numpy.ravel(each).view(f"u{min(each.dtype.itemsize, 4)}").sum(dtype="u4") for each in arrays]
     return numpy.array(sums, "u4").sum(dtype="u4")
 
 
 def saved_checksums(checkpoint: Path) -> dict[str, int]:
-    """For each item. A checkpoint may have none."""
-    return (read_json(checkpoint / "_CHECKPOINT_METADATA").get("custom_metadata") or {}).get(CHECKSUMS, {})
+    """The checksum of each item. lexax 0.4 kept them in Orbax's custom metadata, and 0.3 kept none."""
+    if CHECKSUMS in (record := read_json(checkpoint / RECORD)):
+        return record[CHECKSUMS]
+    from orbax.checkpoint.metadata import get_step_metadata
+
+    return (get_step_metadata(checkpoint).custom_metadata or {}).get(CHECKSUMS, {})
 
 
 def _best(newest_first: list[Path]) -> Path:
-    """The newest knows the best score, so others need not be whole: a kill can leave one half deleted."""
+    """The newest record has the best score, so a checkpoint that a kill left half deleted can be skipped."""
     with _naming_damage(newest_first[0]):
-        best = float(read_json(newest_first[0] / PROGRESS)["best_score"])
+        best = float(read_json(newest_first[0] / RECORD)["best_score"])
     scores, faults = {}, []
     for path in newest_first:
         try:
             with _naming_damage(path):
-                scores[path] = float(read_json(path / PROGRESS)["score"])
+                scores[path] = float(read_json(path / RECORD)["score"])
         except UserError as fault:
             faults.append(fault)
     if faults and best not in scores.values():
@@ -64,45 +86,51 @@ def _best(newest_first: list[Path]) -> Path:
 def _naming_damage(path: Path) -> Iterator[None]:
     try:
         yield
-    except (UserError, ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
+    except Exception as error:  # Orbax and TensorStore report damage through many types.
         raise UserError(
             f"the checkpoint {path} is damaged: {str(error)[:200]}. Delete it to use another of this run's checkpoints"
         ) from error
 
 
-def _read_tree(path: Path, expected: int | None) -> dict[str, Any]:
-    about, context, reading = read_json(path / "_METADATA"), tensorstore.Context(), []
+def _open_store(path: Path) -> tuple[tensorstore.KvStore, set[str]]:
+    """An item's OCDBT store, and the names of the zarr arrays in it."""
     base = f"{path}/" if is_remote(path) else {"driver": "file", "path": f"{path.resolve()}/"}
-    for entry in about["tree_metadata"].values():
-        keys, array = (
-            [int(part["key"]) if part["key_type"] == _INDEX else part["key"] for part in entry["key_metadata"]],
-            None,
-        )
-        if not entry["value_metadata"]["skip_deserialize"]:
-            store = {"driver": "ocdbt", "base": base, "path": ".".join(map(str, keys))}
-            spec = {
-                "driver": "zarr3" if about["use_zarr3"] else "zarr",
-                "kvstore": store,
-                "fill_missing_data_reads": False,
-            }
-            array = tensorstore.open(spec, open=True, read=True, context=context).result().read()
-        reading.append((keys, array))
-    if expected not in (None, checksum(array.result() for _, array in reading if array is not None)):
+    store = tensorstore.KvStore.open({"driver": "ocdbt", "base": base}).result()
+    keys = [key.decode().rpartition("/") for key in store.list().result()]
+    return store, {name for name, _, file in keys if file in (".zarray", "zarr.json")}
+
+
+def _read_with_tensorstore(path: Path, expected: int | None) -> "dict[str, PyTree]":
+    store, names = _open_store(path)
+    spec = {"driver": "zarr", "fill_missing_data_reads": False}
+    opening = {name: tensorstore.open(spec, kvstore=store / f"{name}/", open=True, read=True) for name in sorted(names)}
+    reading = {name: array.result().read() for name, array in opening.items()}
+    if not names or expected != checksum(array.result() for array in reading.values()):
         raise ValueError("it fails its checksum")
-    tree: dict[Any, Any] = {}
-    for (*parents, name), array in reading:
+    tree: dict[str, PyTree] = {}
+    for name, array in reading.items():
+        *parents, last = name.split(".")
         branch = tree
         for parent in parents:
             branch = branch.setdefault(parent, {})
-        branch[name] = {} if array is None else array.result()
-    return _with_lists(tree)
+        branch[last] = array.result()
+    return tree
 
 
-def _with_lists(tree: Any) -> Any:
-    if not isinstance(tree, dict):
-        return tree
-    return (
-        [_with_lists(tree[index]) for index in sorted(tree)]
-        if 0 in tree
-        else {key: _with_lists(part) for key, part in tree.items()}
-    )
+def _read_with_orbax(path: Path, expected: int | None) -> "dict[str, PyTree]":
+    import jax
+    import orbax.checkpoint as ocp
+    from etils import epath
+
+    # A handler, unlike a checkpointer, does not wait for other hosts.
+    handler, folder = ocp.PyTreeCheckpointHandler(), epath.Path(orbax_path(path))
+    _, names = _open_store(path)
+    arrays = handler.metadata(folder).tree if names else {}
+    # A name like `../x` would make Orbax read outside the run.
+    if not names or {array.name for array in jax.tree.leaves(arrays)} != names:
+        raise ValueError("arrays are missing")
+    as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), arrays)
+    tree = handler.restore(folder, args=ocp.args.PyTreeRestore(restore_args=as_numpy))
+    if expected not in (None, checksum(jax.tree.leaves(tree))):
+        raise ValueError("it fails its checksum")
+    return tree

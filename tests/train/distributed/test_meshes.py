@@ -23,8 +23,8 @@ import jax
 jax.config.update("jax_num_cpu_devices", 8)
 from toys import TINY_TRANSLATOR, reversal_pairs, topic_lines
 from lexax import train
-from lexax.train.settings import override
-from lexax.train.sharding import ShardedJob
+from lexax.train.recipes.settings import override
+from lexax.train.engine.sharded_job import ShardedJob
 from lexax.train.tasks.translation import prepare
 
 found = {}

@@ -91,13 +91,13 @@ def test_training_goes_on_while_a_checkpoint_is_written_in_few_requests(monkeypa
 
 
 def test_minutes_count_the_checkpoints(tmp_path, monkeypatch):
-    rehearse, plans = checkpoints.Checkpoints.rehearse, []
+    time_save, plans = checkpoints.Checkpoints.time_save, []
 
     def slow(*arguments):
-        rehearse(*arguments)
+        time_save(*arguments)
         return 2.0, 2.0
 
-    monkeypatch.setattr(checkpoints.Checkpoints, "rehearse", slow)
+    monkeypatch.setattr(checkpoints.Checkpoints, "time_save", slow)
     for out in tmp_path / "run", as_path(RUN):
         fit(out, minutes=0.2, save_every=1)
         plans.append(run_folder.read_config(out)["budget"]["steps"])

@@ -1,4 +1,4 @@
-"""The batch, its learning rate and its pieces, when they are left to suit the devices."""
+"""The batch, its learning rate and its microbatches, when they are left to suit the devices."""
 
 import json
 
@@ -63,15 +63,15 @@ def test_a_learning_rate_that_is_given_stays(monkeypatch):
     assert (settled.batch_tokens, settled.optimizer.learning_rate, settled.epochs) == (32_768, 4e-3, 13)
 
 
-def test_a_batch_that_does_not_fit_is_taken_in_pieces_with_the_same_dropout(tmp_path, monkeypatch, messages):
+def test_a_batch_that_does_not_fit_is_split_into_microbatches_with_the_same_dropout(tmp_path, monkeypatch, messages):
     sizes = {"dim": 16, "heads": 2, "hidden": 16, "encoder_layers": 1, "decoder_layers": 1, "dropout": 0.3}
     settings = {"model": sizes, "steps": 4, "log_every": 1, "precision": "float32", "batch_tokens": 1400, "devices": 2}
     train.fit("transformer", reversal_pairs(390), tmp_path / "whole", **settings)
     assert "accumulate" not in messages.text
     monkeypatch.setattr(sharded_job, "device_memory", lambda: 1_500_000)
-    train.fit("transformer", reversal_pairs(390), tmp_path / "pieces", **settings)
+    train.fit("transformer", reversal_pairs(390), tmp_path / "microbatches", **settings)
     assert "Chose --accumulate" in messages.text
-    np.testing.assert_allclose(losses(tmp_path / "pieces"), losses(tmp_path / "whole"), rtol=1e-4)
+    np.testing.assert_allclose(losses(tmp_path / "microbatches"), losses(tmp_path / "whole"), rtol=1e-4)
 
 
 def test_generation_cuts_its_batches_to_the_memory_and_writes_the_same(translator_run, monkeypatch):

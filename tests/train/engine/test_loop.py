@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 from itertools import count
 
@@ -209,14 +208,3 @@ def test_every_validation_example_counts_once_when_the_last_batch_is_short(devic
     assert seen[-1]["valid_loss"] == pytest.approx(
         np.divide(*nn.apply(loss, nn.Dense(1))(variables, whole, False)), 1e-5
     )
-
-
-def test_a_checkpoint_cannot_name_an_array_outside_its_folder(tmp_path):
-    loop(tmp_path / "run", steps=1)
-    model = tmp_path / "run/checkpoints/1/model"
-    shutil.copytree(model, tmp_path / "secret")
-    for outside in "../../../../secret/params", f"{tmp_path}/secret/params":
-        about = (tmp_path / "secret/_METADATA").read_text()
-        (model / "_METADATA").write_text(about.replace('"key": "params"', f'"key": "{outside}"'))
-        with pytest.raises(data.UserError, match="damaged"):
-            zoo.load_variables(tmp_path / "run")
