@@ -18,6 +18,7 @@ from lexax import data, zoo
 from lexax.data.io.images import as_bytes, decode
 from lexax.data.readers.questions import read_questions
 from lexax.data.readers.ratings import read_ratings
+from lexax.zoo.formats.vector_files.contents import Ngrams, VectorFile
 
 ROUNDS = 10 * int(os.environ.get("SEEDS", 12))
 TOKENS = [
@@ -61,7 +62,8 @@ def with_another_value(content, chance):
 def vectors(format):
     def write(path):
         table = np.arange(21, dtype="f").reshape(7, 3)
-        zoo.SubwordVectors(["a", "größe"], table, zoo.FastTextConfig(3, buckets=5), np.arange(5)).save(path, format)
+        ngrams = Ngrams(zoo.FastTextConfig(3, buckets=5), np.arange(5), table[2:])
+        zoo.SubwordVectors(VectorFile(["a", "größe"], table[:2], ngrams=ngrams)).save(path, format)
 
     return write
 
