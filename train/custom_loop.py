@@ -224,7 +224,8 @@ def _match(params: PyTree, variables: Variables) -> Variables:
         raise UserError(f"params has {_listed(unknown)}, which the module lacks or the loss never uses{advice}")
     for path, array in given.items():
         if np.shape(array) != wanted[path].shape:
-            raise UserError(f"{path} has shape {np.shape(array)}, but the module needs {wanted[path].shape}")
+            fault = f"{path} has shape {np.shape(array)}, but the module needs {wanted[path].shape}"
+            raise UserError(f"{fault}. Leave it out of params to start it fresh")
     others = _listed(path for path in wanted if path not in given)
     log.info(f"Loaded {len(given)} of {len(wanted)} arrays" + (others and f". These start fresh: {others}"))
     arrays = jax.tree.map(np.asarray, to_host(given))
