@@ -87,7 +87,8 @@ def test_float32_means_float32_products_on_every_device(name, monkeypatch, tmp_p
         monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
         traces = [sharded.traced(next(job.batches(0, WHOLE)))]
         if isinstance(recipe, NetworkRecipe):  # The module by itself, as validation and users call it.
-            model = SimpleNamespace(module=module, params=jax.jit(job.init)(jax.random.key(0)).params, tokenizer=None)
+            params = jax.tree.map(lambda x: jax.device_put(np.zeros(x.shape, x.dtype)), sharded.abstract_state().params)
+            model = SimpleNamespace(module=module, params=params, tokenizer=None)
             forward, shapes = stablehlo._forward(model, 8)
             traces.append(jax.jit(forward).trace(*(np.ones((2, *shape), dtype) for shape, dtype in shapes)))
         with jax.set_mesh(sharded.mesh):

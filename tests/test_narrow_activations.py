@@ -32,8 +32,9 @@ def test_a_step_has_the_loss_and_the_gradients_of_float32(name):
     for precision in "float32", "bfloat16":
         job = job_of(with_settings(train.RECIPES[name], SMALL | {"precision": precision}))
         state, batch = jax.jit(job.init)(jax.random.key(0)), next(job.batches(0, WHOLE))
-        results[precision] = jax.jit(job.step)(state, batch, jax.random.key(1))
-    assert "bf16[" in str(jax.make_jaxpr(job.step)(state, batch, jax.random.key(1)))
+        traced = jax.jit(job.step).trace(state, batch, jax.random.key(1))
+        results[precision] = traced.lower().compile()(state, batch, jax.random.key(1))
+    assert "bf16[" in str(traced.jaxpr)
     (exact, exact_metrics), (narrow, narrow_metrics) = results.values()
     for figure in "loss", "gradient_norm":
         np.testing.assert_allclose(narrow_metrics[figure], exact_metrics[figure], rtol=0.02)
@@ -72,6 +73,8 @@ def test_the_loss_survives_logits_with_a_large_common_offset(most_logits):
     def kernel(features, table):
         return summed_cross_entropy(features, table, labels, weights, dtype=jnp.bfloat16, most_logits=most_logits)
 
-    actual, expected = (jax.tree.leaves(jax.value_and_grad(f, (0, 1))(features, table)) for f in (kernel, plain))
+    actual, expected = (
+        jax.tree.leaves(jax.jit(jax.value_and_grad(f, (0, 1)))(features, table)) for f in (kernel, plain)
+    )
     for ours, theirs in zip(actual, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=0.02 * abs(theirs).max())

@@ -1,6 +1,7 @@
 """Search, on a model whose next token depends on a table of its last two."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import chex
@@ -10,10 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from lexax.zoo.decoding import Decoder, beam_search, decoder_of, greedy, sample, scheduled_sampling
+from lexax.zoo import decoding
+from lexax.zoo.decoding import Decoder, decoder_of, scheduled_sampling
 from lexax.zoo.decoding.sampling import top_k_top_p
 
 VOCAB, START, END = 4, 1, 2
+
+
+def jitted(search):
+    """One compilation for a whole search, where running it eagerly would take one for each operation."""
+    return lambda decoder, *arrays, **options: jax.jit(partial(search, decoder, **options))(*arrays)
+
+
+beam_search, greedy, sample = map(jitted, (decoding.beam_search, decoding.greedy, decoding.sample))
 
 
 def decoder(steps):
@@ -31,9 +41,8 @@ ROWS = jnp.arange(6)
 
 
 def outputs(found, row):
-    return [
-        tuple(tokens[:length]) for tokens, length in zip(found.tokens[row].tolist(), found.lengths[row], strict=True)
-    ]
+    tokens, lengths, _ = (part[row].tolist() for part in jax.device_get(found))
+    return [tuple(each[:length]) for each, length in zip(tokens, lengths, strict=True)]
 
 
 def log_probability(row, tokens):

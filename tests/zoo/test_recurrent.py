@@ -55,22 +55,24 @@ def test_recur_equals_scan(reverse):
 )
 def test_cells_equal_those_of_flax(cell, theirs, gates):
     inputs, layer, reference = normal(2, 6, 3), Recurrent(4, cell), nn.RNN(theirs(4))
-    params = layer.init(KEY, inputs)["params"]
-    known = jax.tree.map(jnp.zeros_like, reference.init(KEY, inputs)["params"])["cell"]
+    params = jax.jit(layer.init)(KEY, inputs)["params"]
+    known = jax.tree.map(lambda leaf: np.zeros(leaf.shape, "f"), jax.eval_shape(reference.init, KEY, inputs))["params"][
+        "cell"
+    ]
     for index, gate in enumerate(gates):
         columns = slice(4 * index, 4 * index + 4)
         known[f"i{gate}"]["kernel"] = params["input"]["kernel"][:, columns]
         known[f"h{gate}"]["kernel"] = params["kernel"][:, columns]
     if cell == "lstm":
         known["hf"]["bias"] += 1
-    expected = reference.apply({"params": {"cell": known}}, inputs)
-    np.testing.assert_allclose(layer.apply({"params": params}, inputs)[0], expected, atol=1e-5)
+    expected = jax.jit(reference.apply)({"params": {"cell": known}}, inputs)
+    np.testing.assert_allclose(jax.jit(layer.apply)({"params": params}, inputs)[0], expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("bidirectional", [False, True])
 def test_a_residual_stack_ignores_padding_on_either_side(bidirectional):
     stack, inputs = Stack(2, 6, residual=True, bidirectional=bidirectional), normal(1, 9, 6)
-    variables, apply = stack.init(KEY, inputs), jax.jit(stack.apply)
+    variables, apply = jax.jit(stack.init)(KEY, inputs), jax.jit(stack.apply)
     outputs, last = apply(variables, inputs, np.isin(np.arange(9), [2, 3, 4, 5])[None])
     chex.assert_trees_all_close((outputs[:, 2:6], last), apply(variables, inputs[:, 2:6]), atol=1e-5)
     np.testing.assert_allclose(apply(jax.tree.map(jnp.zeros_like, variables), inputs)[0], inputs)

@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import chex
 import flax.linen as nn
@@ -56,6 +56,7 @@ def training_loss(module, variables):
     return jnp.where(SEGMENTS[..., None] > 0, jnp.sin(logits), 0).sum()
 
 
+@cache
 def loss_and_gradients(module):
     variables = random_variables(module, *inputs_of(module))
     return jax.jit(jax.value_and_grad(partial(training_loss, module)))(variables)
