@@ -15,7 +15,6 @@ from lexax.data.tokenizers.learned import END, START
 from lexax.train.engine.sharded_job import ShardedJob
 from lexax.train.recipes.base import NetworkRecipe
 from lexax.zoo import architectures, decoding
-from lexax.zoo.formats import stablehlo
 from lexax.zoo.kernels import fused_attention
 
 PRESETS = "gnmt-8", "transformer-tiny", "transformer-base", "transformer-big", "bert-base", "gpt2-small"
@@ -87,10 +86,10 @@ def test_float32_means_float32_products_on_every_device(name, monkeypatch, tmp_p
         monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
         traces = [sharded.traced(next(job.batches(0, WHOLE)))]
         if isinstance(recipe, NetworkRecipe):  # The module by itself, as validation and users call it.
-            params = jax.tree.map(lambda x: jax.device_put(np.zeros(x.shape, x.dtype)), sharded.abstract_state().params)
-            model = SimpleNamespace(module=module, params=params, tokenizer=None)
-            forward, shapes = stablehlo._forward(model, 8)
-            traces.append(jax.jit(forward).trace(*(np.ones((2, *shape), dtype) for shape, dtype in shapes)))
+            params = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), sharded.abstract_state().params)
+            tokens, pixels = np.ones((2, 8), np.int32), np.ones((2, 224, 224, 3), np.uint8)
+            inputs = {"translation": (tokens, tokens), "captioning": (pixels, tokens)}.get(recipe.task, (tokens,))
+            traces.append(jax.jit(module.apply).trace({"params": params}, *inputs))
         with jax.set_mesh(sharded.mesh):
             text = "".join(traced.lower(lowering_platforms=("tpu",)).as_text() for traced in traces)
     products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", text)
