@@ -5,7 +5,7 @@ A new architecture adds a line below, and a new task one to task_data.py.
 
 import dataclasses
 import shutil
-from functools import partial
+from functools import cache, partial
 
 import chex
 import jax
@@ -118,9 +118,11 @@ def trained(tmp_path_factory):
     return get
 
 
-def start_job(recipe, steps):
-    job = job_of(recipe)
-    state = ShardedJob(job, recipe).init().replace(total_steps=jnp.int32(steps))
+@cache
+def start_job(name):
+    """With no dropout or smoothing. Two tests share it, since compiling it is most of their time."""
+    job = job_of(recipe := with_settings(RECIPES[name], NO_NOISE))
+    state = ShardedJob(job, recipe).init().replace(total_steps=jnp.int32(200))
     step = jax.jit(lambda state, batch: job.step(state, batch, jax.random.key(0)))
     return step, state, next(job.batches(0, WHOLE))
 
@@ -135,8 +137,7 @@ def test_shapes_at_full_size(name):
 
 @every_recipe
 def test_overfits_one_batch_and_padding_changes_nothing(name):
-    recipe = with_settings(RECIPES[name], NO_NOISE)
-    step, state, batch = start_job(recipe, steps=200)
+    recipe, (step, state, batch) = RECIPES[name], start_job(name)
     for number in range(200):
         if number == 10:
             (plain, plain_metrics), (padded, padded_metrics) = (
@@ -187,7 +188,7 @@ def test_one_device_equals_four_and_a_run_moves_between_them(name, trained, tmp_
 @every_recipe
 def test_save_and_load_change_nothing(name, trained, tmp_path):
     recipe = RECIPES[name]
-    step, state, batch = start_job(recipe, steps=10)
+    step, state, batch = start_job(name)
     state, _ = step(state, batch)
     with claims.claim(tmp_path / "state", CONFIG) as (_, checkpoints):
         run_folder.write_config(tmp_path / "state", CONFIG)

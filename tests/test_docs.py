@@ -21,6 +21,7 @@ from toys import write_lines
 from lexax import train, zoo
 from lexax.train import fitting
 from lexax.train.recipes import RECIPES
+from lexax.train.tasks.registry import TASKS
 from lexax.zoo import architectures
 from lexax.zoo.formats.huggingface import files
 
@@ -121,7 +122,10 @@ def test_examples_run(page, home, lexax, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for run in re.findall(r"(?:--out |out=\")(runs/[\w-]+)", page.read_text()):
         shutil.rmtree(run, ignore_errors=True)
-    names, known = {"__name__": __name__}, [(each, dict(each)) for each in (RECIPES, architectures.ARCHITECTURES)]
+    names, known = (
+        {"__name__": __name__},
+        [(each, dict(each)) for each in (RECIPES, TASKS, architectures.ARCHITECTURES)],
+    )
     try:
         for language, code in blocks(page):
             if language == "python":

@@ -1,10 +1,12 @@
 from .cli import main as main
 from .custom_loop import loop as loop
 from .distributed.meshes import shard as shard
+from .engine.job import Job as Job
 from .evaluation.scoring import evaluate as evaluate
 from .fitting import fit as fit
 from .recipes import RECIPES as RECIPES
 from .recipes.base import Optimizer as Optimizer
+from .recipes.base import Recipe as Recipe
 from .recipes.captions import ShowAttendTellRecipe as ShowAttendTellRecipe
 from .recipes.captions import ShowTellRecipe as ShowTellRecipe
 from .recipes.labels import TextCNNRecipe as TextCNNRecipe
@@ -27,5 +29,10 @@ from .recipes.vectors import FastTextRecipe as FastTextRecipe
 from .recipes.vectors import SIFRecipe as SIFRecipe
 from .recipes.vectors import SkipGramRecipe as SkipGramRecipe
 from .recipes.vectors import Words as Words
+from .registration import register as register
 from .reports.page import report as report
+from .tasks.initialization.starting_point import starting_point as starting_point
+from .tasks.parts.labels import LabelledSplits as LabelledSplits
+from .tasks.parts.plan import TrainingPlan as TrainingPlan
+from .tasks.parts.validation import hold_out as hold_out
 from .tokenizing import tokenize as tokenize

@@ -1,13 +1,12 @@
 """`fit`: a recipe and data in, a trained model out."""
 
 import dataclasses
-import os
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from ..data.errors import UserError
 from ..data.io.cache import temporary_entries
@@ -16,37 +15,55 @@ from ..data.io.workers import using_hosts
 from ..data.readers.sources import as_paths
 from ..data.readers.splits import take_split, validation_split
 from ..data.readers.tabular.columns import recording_columns
+from ..data.types import Json, PathLike, Source
 from ..zoo.formats import run_folder
 from ..zoo.loading import load
 from .distributed import cluster
 from .engine import heap, runtime, trainer
 from .engine.metrics_log import OnMetrics
-from .recipes import RECIPES
+from .evaluation.cross_validation import assign_folds, cross_validate
+from .recipes import RECIPES, recipe_named
 from .recipes.base import DenseOptions, Recipe
 from .recipes.labels import LabelRecipe
-from .recipes.settings import override, suggestion
+from .recipes.settings import override
 from .storage import claims
+from .tasks.parts.labels import as_labelled
 from .tasks.registry import TASKS
 
+if TYPE_CHECKING:
+    from ..zoo.pipelines.any_pipeline import AnyPipeline
+
 _BUDGETS = "epochs", "steps", "minutes"
-# These say how to read the data or how to carry out the run. They do not define it, so a resumed run may change them.
-_FREE = {field.name for settings in (Recipe, DenseOptions) for field in dataclasses.fields(settings)} - {
-    "seed",
-    "init",
-    "freeze",
-} | {"folds"}
+# These say how to read the data or how to carry out the run. A resumed run may change them.
+_CHANGEABLE = {field.name for settings in (Recipe, DenseOptions) for field in dataclasses.fields(settings)} | {"folds"}
+_CHANGEABLE -= {"seed", "init", "freeze"}
 
 
+@overload
+def fit(
+    recipe: str | Recipe, data: Source, out: PathLike | None = None, *, dry_run: Literal[True], **settings: Any
+) -> dict[str, Json]: ...
+@overload
 def fit(
     recipe: str | Recipe,
-    data: Any,
-    out: str | os.PathLike | None = None,
+    data: Source,
+    out: PathLike | None = None,
     *,
-    valid: Any = None,
+    valid: Source | None = None,
     on_metrics: OnMetrics | None = None,
-    **settings: Any,
-) -> Any:
-    """Train, or resume the run in `out`, and return the model as `zoo.load` would; or a dry run's figures.
+    dry_run: Literal[False] = False,
+    **settings: object,
+) -> "AnyPipeline": ...
+def fit(
+    recipe: str | Recipe,
+    data: Source,
+    out: PathLike | None = None,
+    *,
+    valid: Source | None = None,
+    on_metrics: OnMetrics | None = None,
+    **settings: object,
+) -> "AnyPipeline | dict[str, Json]":
+    """Train, or resume the run in `out`, and return the model as `zoo.load` would; or a dry run's estimates.
 
     Args:
         recipe: A name from `lexax list`, or a recipe object.
@@ -67,26 +84,25 @@ def fit(
     return model
 
 
-@recording_columns()
 def train_recipe(
-    recipe: Recipe, data: Any, out: Path, valid: Any = None, on_metrics: OnMetrics | None = None
-) -> dict[str, Any] | None:
-    """Gives the figures of a dry run or of cross-validation, if the recipe asks for it."""
+    recipe: Recipe, data: Source, out: Path, valid: Source | None = None, on_metrics: OnMetrics | None = None
+) -> dict[str, Json]:
+    """Returns the estimates of a dry run or the scores of cross-validation, if the recipe asks for either."""
     runtime.set_up()
     sources = [*as_paths(data), *as_paths(valid), *filter(None, [recipe.init])]
-    if isinstance(recipe, DenseOptions):  # Vectors are not scored on their own corpus, and learn from all of it.
+    if isinstance(recipe, DenseOptions):
         valid = validation_split(data) if valid is None else take_split(valid, "dev")
         data = take_split(data, "train")
-    if not (isinstance(recipe, LabelRecipe) and recipe.folds) or recipe.dry_run:
-        return _train(recipe, data, out, valid, on_metrics, sources)
-    if recipe.cluster:
-        raise UserError("--folds runs on one host")
-    from .evaluation.cross_validation import cross_validate, deal_folds
-    from .tasks.labels import read_split
-
-    labelled = read_split(data, "train", recipe.encoding, recipe.fields)
-    folds = deal_folds(recipe, labelled)
-    _train(recipe, labelled, out, valid, on_metrics, sources)
+    elif valid is not None:  # Vectors are not scored on their own corpus, and learn from all of it.
+        raise UserError("this recipe takes no --valid; score it afterwards with `lexax eval`")
+    with recording_columns() as columns:
+        if not (isinstance(recipe, LabelRecipe) and recipe.folds) or recipe.dry_run:
+            return _train(recipe, data, out, valid, on_metrics, sources, columns) or {}
+        if recipe.cluster:
+            raise UserError("--folds runs on one host")
+        labelled = as_labelled(data, recipe.encoding, recipe.fields)
+        folds = assign_folds(recipe, labelled)
+        _train(recipe, labelled, out, valid, on_metrics, sources, columns)
     scores = cross_validate(recipe, labelled, folds, _train)
     run_folder.record_scores(out, f"{recipe.folds}-fold cross-validation", scores)
     return scores
@@ -95,34 +111,33 @@ def train_recipe(
 @heap.infrequent_gc()
 def _train(
     recipe: Recipe,
-    data: Any,
+    data: Source,
     out: Path,
-    valid: Any = None,
+    valid: Source | None = None,
     on_metrics: OnMetrics | None = None,
     sources: Sequence[str] = (),
-) -> Any:
+    columns: Sequence[list[str]] = (),
+) -> dict[str, Json] | None:
+    """`columns` gains the fields of each table as the task reads it."""
     started = time.monotonic()
-    if valid is not None and not isinstance(recipe, DenseOptions):
-        raise UserError("this recipe takes no --valid; score it afterwards with `lexax eval`")
     runtime.start(recipe)
     name = next((name for name, known in RECIPES.items() if type(known) is type(recipe)), type(recipe).__name__)
-    config = {"recipe": name, "settings": _defining(recipe)}
-    with cluster.together(), using_hosts(cluster.hosts()), recording_columns() as chosen:
-        # A clash with the folder is found before any time goes to reading the data.
-        resumed = out if claims.saved_config(out, config, _defining(RECIPES.get(name, recipe))) else None
+    config: dict[str, Json] = {"recipe": name, "settings": _fixed_settings(recipe)}
+    with cluster.together(), using_hosts(cluster.hosts()):
+        # Find a clash with the run folder before spending time on the data.
+        resumed = out if claims.saved_config(out, config, _fixed_settings(RECIPES.get(name, recipe))) else None
         job = TASKS[recipe.task](recipe, data, valid, resumed)
-    config |= {"fields": chosen[0]} if chosen else {}
-    return trainer.train(
-        dataclasses.replace(job, config=config | job.config, sources=sources), recipe, out, on_metrics, started
-    )
+    config |= {"fields": columns[0]} if columns else {}
+    job = dataclasses.replace(job, config=config | job.config, sources=sources)
+    return trainer.train(job, recipe, out, on_metrics, started)
 
 
-def _defining(recipe: Recipe) -> dict[str, Any]:
-    return {name: value for name, value in dataclasses.asdict(recipe).items() if name not in _FREE}
+def _fixed_settings(recipe: Recipe) -> dict[str, Json]:
+    return {name: value for name, value in dataclasses.asdict(recipe).items() if name not in _CHANGEABLE}
 
 
 @contextmanager
-def folder_or_temporary(out: str | os.PathLike | None) -> Iterator[Path]:
+def folder_or_temporary(out: PathLike | None) -> Iterator[Path]:
     if out is not None:
         yield as_path(out)
     else:
@@ -130,11 +145,9 @@ def folder_or_temporary(out: str | os.PathLike | None) -> Iterator[Path]:
             yield Path(folder)
 
 
-def named_recipe(recipe: str | Recipe, settings: dict[str, Any]) -> Recipe:
+def named_recipe(recipe: str | Recipe, settings: dict[str, object]) -> Recipe:
     if not isinstance(recipe, Recipe):
-        if recipe not in RECIPES:
-            raise UserError(f"there is no recipe {recipe!r}{suggestion(str(recipe), RECIPES) or '; see `lexax list`'}")
-        recipe = RECIPES[recipe]
-    elif settings.keys() & _BUDGETS:  # A budget among the keywords takes the place of the recipe's own.
+        recipe = recipe_named(recipe)
+    elif settings.keys() & _BUDGETS:  # A budget among the keywords replaces the recipe's own.
         recipe = dataclasses.replace(recipe, epochs=None, steps=None, minutes=None)
     return override(recipe, settings)

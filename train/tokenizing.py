@@ -1,9 +1,7 @@
 """`tokenize`: a recipe's reading and tokenizing, done ahead of its training."""
 
 import logging
-import os
 from dataclasses import replace
-from typing import Any
 
 from ..data.errors import UserError
 from ..data.io.paths import as_path
@@ -11,6 +9,7 @@ from ..data.readers.corpus import read_lines_or_documents
 from ..data.readers.pairs import read_pairs
 from ..data.readers.splits import take_split
 from ..data.readers.tokenized import save_tokenized
+from ..data.types import PathLike, Source
 from .engine import runtime
 from .fitting import named_recipe
 from .recipes.base import DenseOptions, Recipe
@@ -18,22 +17,19 @@ from .tasks.registry import TASKS
 
 log = logging.getLogger("lexax")
 
-_RUNNING_TEXT = "language_modelling", "masked_lm", "word_vectors", "subword_vectors"
 
-
-def tokenize(recipe: str | Recipe, data: Any, out: str | os.PathLike, **settings: Any) -> None:
+def tokenize(recipe: str | Recipe, data: Source, out: PathLike, **settings: object) -> None:
     """Write a folder, or a `gs://` path, that `fit` takes as its data without tokenizing it again.
 
     The arguments are those of `fit`. Train with the same vocabulary settings and `init`.
     """
     recipe, folder = named_recipe(recipe, settings), as_path(out)
-    pairs = recipe.task == "translation" or getattr(recipe, "learn", None) == "pairs"
-    if not (pairs or recipe.task in _RUNNING_TEXT):
+    if recipe.corpus_kind is None:
         raise UserError("tokenize is for recipes that train on running text or on pairs of texts")
     if folder.is_file() or (folder.exists() and any(folder.iterdir())):
         raise UserError(f"{folder} already holds something; choose another --out")
     runtime.set_up()
-    corpus = (read_pairs if pairs else read_lines_or_documents)(
+    corpus = (read_pairs if recipe.corpus_kind == "pairs" else read_lines_or_documents)(
         take_split(data, "train") if isinstance(recipe, DenseOptions) else data, recipe.encoding, recipe.fields
     )
     # The settings may be those of the pod that will train.

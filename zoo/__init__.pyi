@@ -10,6 +10,7 @@ from .abilities import Generates as Generates
 from .abilities import Inspects as Inspects
 from .abilities import Pipeline as Pipeline
 from .abilities import Saves as Saves
+from .abilities import require as require
 from .architectures import build as build
 from .architectures import register as register
 from .configs.bert import BertConfig as BertConfig

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from lexax import data, train
-from lexax.train.evaluation.cross_validation import deal_folds
+from lexax.train.evaluation.cross_validation import assign_folds
 from lexax.train.metrics.label_scores import answer_scores, full_label_scores, label_scores
 from lexax.train.metrics.text_scores import overlap_scores, rouge_scores
-from lexax.train.tasks.labels import learn_targets
-from lexax.train.tasks.networks import hold_out
+from lexax.train.tasks.parts.labels import learn_targets
+from lexax.train.tasks.parts.validation import hold_out
 
 UNSPACED = ["我们明天一起去学校看书", "わたしはあしたがっこうへいきます", "พรุ่งนี้เราจะไปโรงเรียนด้วยกัน"]
 
@@ -18,7 +18,7 @@ def test_copies_stay_on_one_side():
     labelled = data.read_labelled([(text.format(n), n % 4) for text in spellings for n in range(200)])
     kept, held = hold_out(np.arange(600), labelled.fingerprints())
     assert (len(kept), len(held)) == (570, 30) and not set(kept % 200) & set(held % 200)
-    folds = deal_folds(train.RECIPES["text-cnn"].__class__(folds=5), labelled).reshape(3, 200)
+    folds = assign_folds(train.RECIPES["text-cnn"].__class__(folds=5), labelled).reshape(3, 200)
     assert (folds == folds[0]).all() and np.bincount(folds[0]).tolist() == [40] * 5
 
 

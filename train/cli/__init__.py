@@ -6,18 +6,18 @@ import io
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import tyro
 
 from ...data.errors import UserError
 from ...zoo.configs.checks import SettingError
 from ..engine import heap
-from ..recipes import RECIPES
+from ..recipes import RECIPES, recipe_named
 from ..recipes.base import Recipe
 from ..recipes.settings import suggestion
 from . import lines, models
-from .terminal import Place, as_places, print_scores
+from .terminal import PathFlag, as_paths, print_scores
 
 _STYLE = (tyro.conf.DisallowNone,)
 
@@ -28,18 +28,18 @@ def train(arguments: Sequence[str]) -> None:
         return
 
     def run(
-        data: list[Place], out: Place | None = None, valid: list[Place] | None = None, recipe: Any = preset
+        data: list[PathFlag], out: PathFlag | None = None, valid: list[PathFlag] | None = None, recipe: Recipe = preset
     ) -> None:
         from ..fitting import folder_or_temporary, train_recipe
 
         if out is None and not recipe.dry_run:
             raise UserError("name the run folder with --out")
         with folder_or_temporary(out) as folder:
-            print_scores(False, train_recipe(recipe, as_places(data), folder, valid and as_places(valid)) or {})
+            print_scores(False, train_recipe(recipe, as_paths(data), folder, valid and as_paths(valid)))
 
-    described = """out: The run folder. If it holds a run, that run resumes.
+    flags_help = """out: The run folder. If it holds a run, that run resumes.
         valid: Validation data. A recipe that needs some holds it out of --data otherwise."""
-    _call_with_recipe(run, "train", preset, described, arguments)
+    _call_with_recipe(run, "train", preset, flags_help, arguments)
 
 
 def tokenize(arguments: Sequence[str]) -> None:
@@ -47,10 +47,10 @@ def tokenize(arguments: Sequence[str]) -> None:
     if not (preset := _preset("tokenize", "FOLDER", arguments)):
         return
 
-    def run(data: list[Place], out: Place, recipe: Any = preset) -> None:
+    def run(data: list[PathFlag], out: PathFlag, recipe: Recipe = preset) -> None:
         from .. import tokenizing
 
-        tokenizing.tokenize(recipe, as_places(data), out)
+        tokenizing.tokenize(recipe, as_paths(data), out)
 
     _call_with_recipe(run, "tokenize", preset, "out: A new folder, or a gs:// path.", arguments)
 
@@ -75,7 +75,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
 @heap.infrequent_gc()
 def main(arguments: Sequence[str] | None = None) -> None:
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    atexit.register(gc.freeze)  # The last search for cycles would take a second.
+    atexit.register(gc.freeze)  # The last garbage collection would take a second.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
@@ -90,7 +90,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         else:
             raise UserError(f"there is no command {name!r}{suggestion(name, COMMANDS) or '; see `lexax --help`'}")
     except BrokenPipeError:
-        # The reader has had enough, as `head` does. Python would complain when it flushes at exit.
+        # The reader closed the pipe, as `head` does. Python would complain when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
     except (UserError, SettingError, OSError) as error:
@@ -106,20 +106,18 @@ def _preset(command: str, out: str, arguments: Sequence[str]) -> Recipe | None:
         print(f"usage: lexax {command} RECIPE --data PATH... --out {out} [settings]\n\nRecipes: {', '.join(RECIPES)}")
         print(f"`lexax {command} RECIPE --help` lists a recipe's settings.")
         return None
-    if (name := arguments[0]) not in RECIPES:
-        raise UserError(f"there is no recipe {name!r}{suggestion(name, RECIPES) or '; see `lexax list`'}")
-    return RECIPES[name]
+    return recipe_named(arguments[0])
 
 
 def _call_with_recipe(
-    run: Callable[..., None], command: str, preset: Recipe, described: str, arguments: Sequence[str]
+    run: Callable[..., None], command: str, preset: Recipe, flags_help: str, arguments: Sequence[str]
 ) -> None:
     run.__annotations__["recipe"] = Annotated[type(preset), tyro.conf.arg(name="")]
     run.__doc__ = f"""{type(preset).__doc__}
 
     Args:
         data: {preset.expects}; or tfds:NAME[:SPLIT].
-        {described}
+        {flags_help}
     """
     _call(run, f"{command} {arguments[0]}", arguments[1:])
 

@@ -40,11 +40,11 @@ def spell(number: int) -> str:
 
 def number_pairs(count: int) -> list[tuple[str, str]]:
     """Distinct phrases of every length, each with its digits as separate words."""
-    chance = random.Random(0)
+    rng = random.Random(0)
     numbers: dict[int, None] = {}
     while len(numbers) < count:
-        numbers[chance.randrange(10 ** chance.randint(3, 6))] = None
-    return [(spell(number), " ".join(str(number))) for number in chance.sample(list(numbers), count)]
+        numbers[rng.randrange(10 ** rng.randint(3, 6))] = None
+    return [(spell(number), " ".join(str(number))) for number in rng.sample(list(numbers), count)]
 
 
 def run_demo(out: Path) -> None:

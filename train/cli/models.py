@@ -2,8 +2,9 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
+from ... import zoo
 from ...data.errors import UserError
 from ...data.io.paths import as_path
 from ...zoo.formats import run_folder
@@ -11,10 +12,11 @@ from ..recipes import RECIPES
 from .terminal import (
     DEFAULT_SEARCH,
     Mesh,
-    Place,
+    Model,
+    PathFlag,
     Precision,
     SearchFlags,
-    as_places,
+    as_paths,
     open_model,
     prepare_output,
     print_scores,
@@ -39,16 +41,16 @@ def list_recipes() -> None:
 
 
 def evaluate(
-    model: str,
+    model: Model,
     /,
-    data: list[Place],
+    data: list[PathFlag],
     json: bool = False,
     encoding: str = "utf-8",
     fields: tuple[str, ...] = (),
     bleu_tokenizer: Literal["13a", "intl", "zh", "char", "none"] | None = None,
     stride: int | None = None,
     probe: Literal["classification", "relatedness"] | None = None,
-    train: list[Place] | None = None,
+    train: list[PathFlag] | None = None,
     precision: Precision = "float32",
     mesh: Mesh = None,
     search: SearchFlags = DEFAULT_SEARCH,
@@ -56,33 +58,33 @@ def evaluate(
     """Score a model on test data.
 
     Args:
-        model: A run folder, a Hugging Face name or folder, or a word-vector file.
         data: As in training; a translator may have several references. For vectors, analogies or rated pairs.
         json: Print each result as one JSON object.
         encoding: The encoding of the files.
         fields: The columns to read, by name or number. By default those that the run was trained on.
         bleu_tokenizer: How sacreBLEU splits words. By default 13a, or zh or char for scripts with no spaces.
-        stride: Tokens between the windows that a language model reads. By default half a window.
-        probe: Score sentence vectors by a linear model fitted on them, to labelled texts or to rated pairs.
-        train: What the probe is fitted on. Without it, the probe is cross-validated on --data in 10 folds.
+        stride: The distance in tokens between the windows of a language model. By default half a window.
+        probe: Score sentence vectors with a linear probe, on labelled texts or on rated pairs.
+        train: The probe's training data. Without it, the probe is cross-validated on --data in 10 folds.
     """
     from ...data.readers.tabular.tables import is_table
     from ..evaluation import scoring
 
-    loaded = open_model(model, encoding=encoding, precision=precision, mesh=mesh)
-    options: dict[str, Any] = {"encoding": encoding, "fields": fields, "bleu_tokenizer": bleu_tokenizer}
-    options |= {"stride": stride, "probe": probe, "train": train and as_places(train)}
+    loaded = open_model(model, encoding, precision, mesh)
+    options = dataclasses.asdict(search)
+    options.update(encoding=encoding, fields=fields, bleu_tokenizer=bleu_tokenizer, stride=stride, probe=probe)
     # Several files are several tests for vectors, and the parts of one for the others.
-    together = probe or hasattr(loaded, "generate") or (hasattr(loaded, "classify") and not all(map(is_table, data)))
-    for paths in [as_places(data)] if together else as_places(data):
-        result = scoring.evaluate(loaded, paths, **options, **dataclasses.asdict(search))
+    together = probe or isinstance(loaded, zoo.Generates)
+    together = together or (isinstance(loaded, zoo.Classifies) and not all(map(is_table, data)))
+    for paths in [as_paths(data)] if together else as_paths(data):
+        result = scoring.evaluate(loaded, paths, train=train and as_paths(train), **options)
         name = " ".join(path.name for path in paths) if isinstance(paths, list) else paths.name
         run_folder.record_scores(as_path(model), name, result)
         print_scores(json, {"data": name} | result)
 
 
 def export(
-    model: str,
+    model: Model,
     /,
     out: Path,
     format: Literal["word2vec", "word2vec-binary", "glove", "fasttext", "hf", "stablehlo"] = "word2vec",
@@ -93,10 +95,9 @@ def export(
     """Write a model in a format that other tools read.
 
     Args:
-        model: A run folder, a Hugging Face name or folder, or a word-vector file.
         out: The file to write, which a suffix such as .gz compresses. For hf, the folder.
         format: hf is for BERT and GPT-2. fasttext is its .bin, or its text format if the name ends in .vec.
-        length: For stablehlo, the tokens in each row of its inputs. By default up to 128.
+        length: For stablehlo, the sequence length of the inputs. By default up to 128.
         encoding: The encoding of a word-vector file. What is written is UTF-8.
         overwrite: Replace the file if it exists.
     """
@@ -110,12 +111,12 @@ def export(
         if format == "stablehlo":
             from ...zoo.formats.stablehlo import export_stablehlo
 
-            export_stablehlo(open_model(model, encoding=encoding), out, length)
+            export_stablehlo(open_model(model, encoding), out, length)
         else:
-            open_model(model, "save", encoding).save(out, format)
+            zoo.require(open_model(model, encoding), zoo.Saves, model).save(out, format)
 
 
-def report(runs: list[Place], /, out: Path | None = None, overwrite: bool = False) -> None:
+def report(runs: list[PathFlag], /, out: Path | None = None, overwrite: bool = False) -> None:
     """Write one self-contained HTML page about a run, or comparing several.
 
     Args:

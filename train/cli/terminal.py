@@ -3,7 +3,7 @@
 import json as json_module
 import sys
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import tyro
 
@@ -13,33 +13,34 @@ from ...zoo.configs.search import Search
 from ..engine import messages
 from ..recipes.settings import format_value
 
+if TYPE_CHECKING:
+    from ...zoo.abilities import Pipeline
+
+Model = Annotated[str, tyro.conf.arg(help="A run folder, a Hugging Face name or folder, or a word-vector file.")]
 SearchFlags = Annotated[Search, tyro.conf.arg(name="")]
 Precision = Annotated[
-    Literal["float32", "bfloat16", "int8"], tyro.conf.arg(help="Of a network's matrix products; int8 is for GPT-2.")
+    Literal["float32", "bfloat16", "int8"], tyro.conf.arg(help="The precision of matrix products. int8 is for GPT-2.")
 ]
 # Not a Path, which would take a slash out of gs://.
-Place = Annotated[str, tyro.conf.arg(metavar="PATH")]
+PathFlag = Annotated[str, tyro.conf.arg(metavar="PATH")]
 Mesh = Annotated[str | None, tyro.conf.arg(help="Use all devices: data, or sizes such as data,tensor=2.")]
-Fields = Annotated[tuple[str, ...], tyro.conf.arg(help="The columns of a table in --input, by name or number.")]
 DEFAULT_SEARCH = Search()
-# Whatever some reader would take for a new line or a new column, and what would drive a terminal.
+# Characters that could be read as a line break or a column separator, or that control a terminal.
 ESCAPES = {code: ascii(chr(code))[1:-1] for code in [*range(32), *range(127, 160), 0x2028, 0x2029]}
 
 
 def open_model(
-    model: str, method: str | None = None, encoding: str = "utf-8", precision: Any = "float32", mesh: str | None = None
-) -> Any:
+    model: str, encoding: str = "utf-8", precision: Precision = "float32", mesh: str | None = None
+) -> "Pipeline":
     from ...zoo.loading import load
 
     messages.set_up()
     loaded = load(model, encoding=encoding, precision=precision)
-    if "jax" in sys.modules:
+    if "jax" in sys.modules:  # Word vectors load without it, and should not wait for it here.
         from ..engine import runtime
 
         runtime.set_up()
         runtime.tune_for_cpu()
-    if method and not hasattr(loaded, method):
-        raise UserError(f"{model} holds a {type(loaded).__name__} model, which this command does not apply to")
     if mesh:
         from ..distributed.meshes import shard
 
@@ -47,7 +48,7 @@ def open_model(
     return loaded
 
 
-def as_places(names: list[str]) -> list[Path]:
+def as_paths(names: list[str]) -> list[Path]:
     return list(map(as_path, names))
 
 
@@ -57,14 +58,14 @@ def prepare_output(out: Path, overwrite: bool) -> None:
     out.parent.mkdir(parents=True, exist_ok=True)
 
 
-def print_result(json: bool, record: Any, *cells: str) -> None:
+def print_result(json: bool, record: object, *cells: str) -> None:
     if json:
         print(json_module.dumps(record), flush=True)
     else:
         print_row(*cells)
 
 
-def print_scores(json: bool, scores: dict[str, Any]) -> None:
+def print_scores(json: bool, scores: dict[str, object]) -> None:
     if json:
         print(json_module.dumps(scores))
         return

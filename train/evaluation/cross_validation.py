@@ -5,22 +5,22 @@ import logging
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ...data.errors import UserError
 from ...data.readers.labelled import Labelled
+from ...data.types import Json, Source
 from ...zoo.loading import load
 from ..metrics.label_scores import full_label_scores, label_scores
 from ..recipes.labels import LabelRecipe
-from ..tasks.labels import learn_targets, take, true_labels
+from ..tasks.parts.labels import classify_examples, learn_targets, take, true_labels
 
 log = logging.getLogger("lexax")
 
 
-def deal_folds(recipe: LabelRecipe, labelled: Labelled) -> np.ndarray:
-    """Each example's fold. Different texts are dealt out class by class, the same for every seed, with their copies."""
+def assign_folds(recipe: LabelRecipe, labelled: Labelled) -> np.ndarray:
+    """Each example's fold: stratified by class, the same for every seed, with copies of a text in one fold."""
     _, firsts, group = np.unique(labelled.fingerprints(), return_index=True, return_inverse=True)
     if (count := len(firsts)) < 2 * (folds := recipe.folds or 1):
         copies = ", not counting copies" * (count < len(group))
@@ -32,8 +32,8 @@ def deal_folds(recipe: LabelRecipe, labelled: Labelled) -> np.ndarray:
 
 
 def cross_validate(
-    recipe: LabelRecipe, labelled: Labelled, fold: np.ndarray, train: Callable[[Any, Any, Path], Any]
-) -> dict[str, Any]:
+    recipe: LabelRecipe, labelled: Labelled, fold: np.ndarray, train: Callable[[LabelRecipe, Source, Path], object]
+) -> dict[str, Json]:
     """Each fold is predicted by a run that saw only the others, for its vocabulary and its choice of checkpoint too."""
     known = learn_targets(labelled, recipe.predict)[0]
     everything, predicted = np.array(true_labels(known, labelled), object), np.empty(len(fold), object)
@@ -42,7 +42,7 @@ def cross_validate(
         test, others = np.flatnonzero(fold == number), np.flatnonzero(fold != number)
         with tempfile.TemporaryDirectory() as folder:
             train(one_run, take(labelled, others), Path(folder))
-            predicted[test] = load(folder).classify([each[:-1] for each in take(labelled, test)])
+            predicted[test] = classify_examples(load(folder), take(labelled, test))
         scores = label_scores(known, predicted[test].tolist(), everything[test].tolist())
         by_fold.append(scores[main := "accuracy" if known else "spearman"])
         log.info(f"Fold {number + 1} of {recipe.folds}: {main} {by_fold[-1] or 0:.4f}")

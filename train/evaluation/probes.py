@@ -1,8 +1,7 @@
-"""How much a linear model can read from frozen sentence vectors. Its penalty is chosen within the training set."""
+"""Linear probes of frozen sentence vectors. The regularization is chosen on the training set."""
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from sklearn.linear_model import LogisticRegression, RidgeCV
@@ -13,19 +12,24 @@ from sklearn.preprocessing import StandardScaler
 from ...data.errors import UserError
 from ...data.readers.labelled import read_labelled
 from ...data.readers.ratings import RatedPair, read_ratings
+from ...data.readers.sources import as_paths
 from ...data.readers.splits import take_split
-from ..metrics.label_scores import correlations
+from ...data.types import Json, Source
+from ...zoo.abilities import Embeds
+from ..metrics.label_scores import Labels, label_scores
 
 _FOLDS = 10
 
 
-def probe(model: Any, kind: str, test: Any, train: Any, encoding: str, fields: Sequence[str]) -> dict[str, Any]:
+def probe(
+    model: Embeds, kind: str, test: Source, train: Source | None, encoding: str, fields: Sequence[str]
+) -> dict[str, Json]:
     """Fit on `train` and score on `test`, or with no `train` cross-validate on `test`."""
     if kind not in _PROBES:
         raise UserError(f"probe must be classification or relatedness, not {kind!r}")
     read, learner = _PROBES[kind]
 
-    def examples(parts: list[list[str]], targets: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+    def examples(parts: list[list[str]], targets: Labels) -> tuple[np.ndarray, np.ndarray]:
         u, *others = (model.embed(part) for part in parts)
         return np.hstack([np.abs(u - others[0]), u * others[0]]) if others else u, np.array(targets)
 
@@ -41,11 +45,11 @@ def probe(model: Any, kind: str, test: Any, train: Any, encoding: str, fields: S
     else:
         predicted = pipeline.fit(*known).predict(features)
     if kind == "relatedness":
-        figures = correlations(predicted, truth) | {"mean_squared_error": float(np.square(predicted - truth).mean())}
+        scores = label_scores(None, predicted.tolist(), truth.tolist())
     else:
         majority = Counter(known[1]).most_common(1)[0][0]
-        figures = {"accuracy": float((predicted == truth).mean()), "majority": float((truth == majority).mean())}
-    return figures | {"examples": len(truth)}
+        scores = {"accuracy": float((predicted == truth).mean()), "majority": float((truth == majority).mean())}
+    return scores | {"examples": len(truth)}
 
 
 def _folds(parts: list[list[str]]) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -58,23 +62,25 @@ def _folds(parts: list[list[str]]) -> list[tuple[np.ndarray, np.ndarray]]:
     return [(np.flatnonzero(np.isin(group, rest)), np.flatnonzero(np.isin(group, held))) for rest, held in splits]
 
 
-def _labelled(data: Any, encoding: str, fields: Sequence[str]) -> tuple[list[list[str]], list[Any]]:
+def _labelled(data: Source, encoding: str, fields: Sequence[str]) -> tuple[list[list[str]], Labels]:
     parts, labels = read_labelled(data, encoding, fields)
     return [list(part) for part in parts], labels
 
 
-def _rated(data: Any, encoding: str, fields: Sequence[str]) -> tuple[list[list[str]], list[Any]]:
-    paths = data if isinstance(data, list | tuple) else [data]
-    pairs: list[Any] = [pair for path in paths for pair in read_ratings(path, encoding, fields)]
-    if not all(isinstance(pair, RatedPair) for pair in pairs):
-        raise UserError("the relatedness probe takes rated pairs, not analogies")
-    first, second, ratings = map(list, zip(*pairs, strict=True))
-    return [first, second], ratings
+def _rated(data: Source, encoding: str, fields: Sequence[str]) -> tuple[list[list[str]], Labels]:
+    items = [item for path in as_paths(data) for item in read_ratings(path, encoding, fields)]
+    if not items or len(pairs := [item for item in items if isinstance(item, RatedPair)]) < len(items):
+        raise UserError("the relatedness probe takes files of rated pairs, not analogies")
+    return [[pair.first for pair in pairs], [pair.second for pair in pairs]], [pair.rating for pair in pairs]
 
 
 def _classifier() -> GridSearchCV:
     split = ShuffleSplit(1, test_size=0.2, random_state=0)
-    return GridSearchCV(LogisticRegression(max_iter=2000, tol=1e-3), {"C": [0.001, 0.01, 0.1, 1]}, cv=split)
+    model, penalties = LogisticRegression(max_iter=2000, tol=1e-3), np.array([1000.0, 100.0, 10.0, 1.0])
+    # scikit-learn 1.10 replaces C by alpha = 1 / C.
+    return GridSearchCV(
+        model, {"alpha": penalties} if "alpha" in model.get_params() else {"C": 1 / penalties}, cv=split
+    )
 
 
 _PROBES = {"classification": (_labelled, _classifier), "relatedness": (_rated, lambda: RidgeCV(np.logspace(-1, 5, 13)))}

@@ -7,8 +7,8 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import singledispatch
-from typing import Any, Literal
+from functools import partial, singledispatch
+from typing import Literal, Unpack
 
 import numpy as np
 
@@ -21,30 +21,35 @@ from ...data.readers.captions import read_captioned
 from ...data.readers.corpus import Corpus, read_lines_or_documents
 from ...data.readers.pairs import read_examples
 from ...data.readers.questions import read_questions
-from ...data.readers.ratings import Analogy, read_ratings
+from ...data.readers.ratings import Analogy, RatedPair, read_ratings
 from ...data.readers.splits import take_split
 from ...data.readers.tabular.columns import SavedFields
 from ...data.tokenizers.learned import UNKNOWN, Tokenizer
+from ...data.types import Json, PathLike, Source
+from ...zoo.abilities import Answers, Classifies, Embeds, FillsMasks, Generates, Pipeline
+from ...zoo.configs.search import SearchOptions
 from ...zoo.loading import load
 from ...zoo.pipelines.classification import BaseClassifier
 from ...zoo.pipelines.encoders.filler import Filler
-from ...zoo.pipelines.encoders.reader import Reader
 from ...zoo.pipelines.generation.captioner import Captioner
-from ...zoo.pipelines.generation.generator import Generator, as_search
+from ...zoo.pipelines.generation.generator import as_search
 from ...zoo.pipelines.generation.language_model import GPT2Translator, LanguageModel
 from ...zoo.pipelines.generation.translator import Translator
+from ...zoo.pipelines.network import TextNetwork
+from ...zoo.vectors.documents import DocumentVectors
+from ...zoo.vectors.sentences import SentenceVectors
 from ...zoo.vectors.words import WordVectors
 from ..distributed import meshes
 from ..engine import runtime
 from ..engine.dense import evaluation_tokens, mean_loss
 from ..metrics import text_scores, vector_scores
 from ..metrics.label_scores import full_label_scores
-from ..tasks.labels import read_split, true_labels
 from ..tasks.language_modelling import next_token_loss
 from ..tasks.masked_lm import masked_scorer
+from ..tasks.parts.labels import as_labelled, classify_examples, true_labels
 from ..tasks.prompted import encode_prompted, target_loss
 from ..tasks.question_answering import score_reader
-from ..tasks.translation import one_epoch, pairs_for, translation_loss
+from ..tasks.translation import pair_batches, pairs_for, translation_loss
 
 log = logging.getLogger("lexax")
 
@@ -55,23 +60,23 @@ class _Options:
     fields: Sequence[str]
     bleu_tokenizer: str | None
     stride: int | None
-    search: dict[str, Any]
+    search: SearchOptions
 
 
 @temporary_entries()
 def evaluate(
-    model: Any,
-    data: Any,
+    model: Pipeline | PathLike,
+    data: Source,
     *,
     encoding: str = "utf-8",
     fields: Sequence[str] = (),
     bleu_tokenizer: str | None = None,
     stride: int | None = None,
     probe: Literal["classification", "relatedness"] | None = None,
-    train: Any = None,
+    train: Source | None = None,
     mesh: str | None = None,
-    **search: Any,
-) -> dict[str, Any]:
+    **search: Unpack[SearchOptions],
+) -> dict[str, Json]:
     """Score a model, or what `zoo.load` opens as one. The keywords are the flags of `lexax eval`.
 
     A translator takes sources with their references, and the keywords of `generate`. A language model takes text.
@@ -87,10 +92,11 @@ def evaluate(
     if probe is None:
         if train is not None:
             raise UserError("--train is for a probe; add --probe classification or --probe relatedness")
-        if isinstance(model, BaseClassifier | Reader | Generator | Filler):
-            data, fields = take_split(data, "test"), fields or SavedFields(getattr(model, "fields", ()))
+        saved = SavedFields(model.fields if isinstance(model, Pipeline) else ())
+        if isinstance(model, Classifies | Answers | Generates | FillsMasks):
+            data, fields = take_split(data, "test"), fields or saved
         return _score(model, data, _Options(encoding, fields, bleu_tokenizer, stride, search))
-    if not hasattr(model, "embed"):
+    if not isinstance(model, Embeds):
         raise UserError(f"a probe needs sentence vectors, which a {type(model).__name__} does not give")
     from . import probes  # scikit-learn is slow to import.
 
@@ -98,105 +104,105 @@ def evaluate(
 
 
 @singledispatch
-def _score(model: Any, path: Any, options: _Options) -> dict[str, Any]:
+def _score(model: object, data: Source, options: _Options) -> dict[str, Json]:
+    """A model is scored by its ability, unless its class registers a scorer that knows more."""
+    if isinstance(model, Classifies):
+        labelled = as_labelled(data, options.encoding, options.fields)
+        truth = true_labels(model.labels, labelled, isinstance(model, BaseClassifier) and model.numbered)
+        predicted = classify_examples(model, zip(*labelled.parts, labelled.labels, strict=True))
+        return full_label_scores(model.labels, predicted, truth)
+    if isinstance(model, Answers):
+        questions = read_questions(data, options.encoding, options.fields)
+        return score_reader(model, questions) | {"examples": len(questions)}
+    if isinstance(model, Generates):
+        sources, references = zip(*read_examples(data, options.encoding, options.fields).items, strict=True)
+        return _generated(model, sources, references, options)
+    if isinstance(model, Embeds):
+        return _vectors(model, data, options)
+    raise UserError(f"there is no way to score a {type(model).__name__} model")
+
+
+def _vectors(model: Embeds, path: Source, options: _Options) -> dict[str, Json]:
     if not isinstance(path, str | os.PathLike):
         raise UserError("vectors are scored on one file at a time; give its path")
-    fields = () if isinstance(options.fields, SavedFields) else options.fields
-    items: Any = read_ratings(path, options.encoding, fields)
-    words = getattr(model, "words", model)
-    if isinstance(items[0], Analogy):
+    items = read_ratings(path, options.encoding, () if isinstance(options.fields, SavedFields) else options.fields)
+    words = model.words if isinstance(model, DocumentVectors | SentenceVectors) else model
+    if analogies := [item for item in items if isinstance(item, Analogy)]:
         if not isinstance(words, WordVectors):
             raise UserError(f"analogies need word vectors, which a {type(model).__name__} does not have")
-        return vector_scores.analogy_scores(words, items)
-    sentences = sum(" " in pair.first or " " in pair.second for pair in items) > len(items) / 2
+        return vector_scores.analogy_scores(words, analogies)
+    pairs = [item for item in items if isinstance(item, RatedPair)]
+    sentences = sum(" " in pair.first or " " in pair.second for pair in pairs) > len(pairs) / 2
     if sentences or not isinstance(words, WordVectors):
-        return vector_scores.sentence_pair_scores(model, items)
-    return vector_scores.word_pair_scores(words, items)
+        return vector_scores.sentence_pair_scores(model, pairs)
+    return vector_scores.word_pair_scores(words, pairs)
+
+
+def _generated(
+    model: Generates, sources: Sequence[str | bytes], references: text_scores.References, options: _Options
+) -> dict[str, Json]:
+    outputs = model.generate(sources, **options.search)
+    tokenizer = options.bleu_tokenizer or text_scores.bleu_tokenizer_for(references)
+    if tokenizer not in (options.bleu_tokenizer, "13a"):
+        log.info(f"Taking --bleu-tokenizer {tokenizer}, since the references are in a script that has no spaces")
+    lowercase = isinstance(model, TextNetwork) and model.tokenizer.lowercases
+    scores = text_scores.overlap_scores(outputs, references, lowercase, tokenizer)
+    scores |= text_scores.rouge_scores(outputs, references)
+    if texts := [source for source in sources if isinstance(source, str)]:
+        scores["bleu_by_length"] = text_scores.bleu_by_length(texts, outputs, references, lowercase, tokenizer)
+    return scores | {"examples": len(outputs)}
 
 
 @_score.register
-def _translations(model: Translator | GPT2Translator, data: Any, options: _Options) -> dict[str, Any]:
+def _translations(model: Translator | GPT2Translator, data: Source, options: _Options) -> dict[str, Json]:
     examples, module = read_examples(data, options.encoding, options.fields), model.module
     examples = examples._replace(items=list(examples.items))
     if isinstance(model, Translator):
         pairs = pairs_for(module, model.tokenizer, examples.as_pairs(), "the perplexity")
-        loss = mean_loss(module, translation_loss)({"params": model.params}, one_epoch(module, pairs, pairs.usable))
+        evaluate = mean_loss(module, partial(translation_loss, special=model.tokenizer.special))
+        batches = pair_batches(module, pairs, pairs.usable)
     else:
         joined = encode_prompted(examples.as_pairs(), model.tokenizer, module.config.context, "the perplexity")
-        batches = joined.batches(evaluation_tokens(module.vocab_size), joined.usable).epoch()
-        loss = mean_loss(module, target_loss)({"params": model.params}, batches)
-
+        evaluate, batches = mean_loss(module, target_loss), joined.evaluation_batches(module, joined.usable)
     sources, references = zip(*examples.items, strict=True)
-    outputs = model.generate(sources, **options.search)
-    words = model.tokenizer.lowercases, _bleu_tokenizer(references, options)
-    return {
-        **text_scores.overlap_scores(outputs, references, *words),
-        **text_scores.rouge_scores(outputs, references),
-        "bleu_by_length": text_scores.bleu_by_length(sources, outputs, references, *words),
-        "perplexity": math.exp(loss),
-        "examples": len(outputs),
-    }
+    perplexity = math.exp(evaluate({"params": model.params}, batches))
+    return _generated(model, sources, references, options) | {"perplexity": perplexity}
 
 
 @_score.register
-def _captions(model: Captioner, data: Any, options: _Options) -> dict[str, Any]:
+def _captions(model: Captioner, data: Source, options: _Options) -> dict[str, Json]:
     captioned = read_captioned(data, options.encoding, options.fields, "test")
     images, references = zip(*captioned.references().items(), strict=True)
-    outputs = model.generate([captioned.store[image] for image in images], **options.search)
-    scores = text_scores.overlap_scores(
-        outputs, references, model.tokenizer.lowercases, _bleu_tokenizer(references, options)
-    )
-    return scores | text_scores.rouge_scores(outputs, references) | {"examples": len(outputs)}
+    return _generated(model, [captioned.store[image] for image in images], references, options)
 
 
 @_score.register
-def _perplexity(model: LanguageModel, data: Any, options: _Options) -> dict[str, Any]:
-    running, window = read_lines_or_documents(data, options.encoding, options.fields), model.module.config.window
+def _perplexity(model: LanguageModel, data: Source, options: _Options) -> dict[str, Json]:
+    corpus, window = read_lines_or_documents(data, options.encoding, options.fields), model.module.config.window
     stride = -(-window // 2) if options.stride is None else options.stride
     if not 0 < stride <= window:
         raise UserError(f"--stride must be from 1 to the model's window of {window} tokens, not {stride}")
-    stream = _stream(running, model)
+    stream = _stream(corpus, model)
     batches = strided(stream, window, stride, evaluation_tokens(model.module.vocab_size))
     loss, tokens = mean_loss(model.module, next_token_loss)({"params": model.params}, batches), len(stream) - 1
-    words = sum(len(line.split()) + 1 for line in running.text)
-    figures = {"perplexity": math.exp(loss), "loss": loss, "word_perplexity": math.exp(min(loss * tokens / words, 700))}
+    words = sum(len(line.split()) + 1 for line in corpus.text)
+    scores = {"perplexity": math.exp(loss), "loss": loss, "word_perplexity": math.exp(min(loss * tokens / words, 700))}
     unknown = np.count_nonzero(stream == UNKNOWN) if isinstance(model.tokenizer, Tokenizer) else 0
-    return figures | {"tokens": tokens} | ({"unknown": float(unknown / tokens)} if unknown else {})
+    return scores | {"tokens": tokens} | ({"unknown": float(unknown / tokens)} if unknown else {})
 
 
 @_score.register
-def _masked_words(model: Filler, data: Any, options: _Options) -> dict[str, Any]:
+def _masked_words(model: Filler, data: Source, options: _Options) -> dict[str, Json]:
     if isinstance(data, str | os.PathLike) and os.path.isfile(data):
         with contextlib.suppress(UserError):  # Whatever is not a file of rated pairs is text.
-            return _score.dispatch(object)(model, data, options)
+            return _vectors(model, data, options)
     stream = _stream(read_lines_or_documents(data, options.encoding, options.fields), model)
     batches = MaskedBatches(stream, model.tokenizer, model.module.config.max_length, 2048)
-    figures = masked_scorer(model.module)(model.params, batches)
-    return figures | {"perplexity": math.exp(figures["loss"])}
+    scores = masked_scorer(model.module)(model.params, batches)
+    return scores | {"perplexity": math.exp(scores["loss"])}
 
 
-@_score.register
-def _labels(model: BaseClassifier, data: Any, options: _Options) -> dict[str, Any]:
-    labelled = read_split(data, "dev", options.encoding, options.fields)
-    truth = true_labels(model.labels, labelled, model.numbered)
-    predicted = model.classify(zip(*labelled.parts, strict=True))
-    return full_label_scores(model.labels, predicted, truth)
-
-
-@_score.register
-def _answers(model: Reader, data: Any, options: _Options) -> dict[str, Any]:
-    questions = read_questions(data, options.encoding, options.fields)
-    return score_reader(model, questions) | {"examples": len(questions)}
-
-
-def _bleu_tokenizer(references: text_scores.References, options: _Options) -> str:
-    chosen = options.bleu_tokenizer or text_scores.bleu_tokenizer_for(references)
-    if chosen not in (options.bleu_tokenizer, "13a"):
-        log.info(f"Taking --bleu-tokenizer {chosen}, since the references are in a script that has no spaces")
-    return chosen
-
-
-def _stream(running: Corpus, model: Any) -> np.ndarray:
-    if len(stream := encode_stream(running, model.tokenizer)) < 2:
-        raise UserError(f"{running.text.name} has too little text to score")
+def _stream(corpus: Corpus, model: TextNetwork) -> np.ndarray:
+    if len(stream := encode_stream(corpus, model.tokenizer)) < 2:
+        raise UserError(f"{corpus.text.name} has too little text to score")
     return stream

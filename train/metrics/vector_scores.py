@@ -1,12 +1,13 @@
 """The usual metrics of word and sentence vectors."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from ...data.readers.ratings import Analogy, RatedPair
+from ...zoo.abilities import Embeds
 from ...zoo.vectors.search import nearest, normalized
+from ...zoo.vectors.sentences import SentenceVectors
 from ...zoo.vectors.words import WordVectors
 from .label_scores import correlations
 
@@ -55,13 +56,13 @@ def word_pair_scores(vectors: WordVectors, pairs: Sequence[RatedPair]) -> dict[s
     return scores
 
 
-def sentence_pair_scores(model: Any, pairs: Sequence[RatedPair]) -> dict[str, float | None]:
+def sentence_pair_scores(model: Embeds, pairs: Sequence[RatedPair]) -> dict[str, float | None]:
     """The correlation of cosines with ratings. A sentence with no vector has a cosine of 0 with everything."""
     vectors = model.embed([sentence for pair in pairs for sentence in (pair.first, pair.second)])
     first, second = vectors[::2], vectors[1::2]
     scores = _correlate(first, second, pairs, np.ones(len(pairs), bool))
     scores["coverage"] = float((first.any(1) & second.any(1)).mean())
-    if hasattr(model, "encode"):
+    if isinstance(model, WordVectors | SentenceVectors):
         tokens = [token for pair in pairs for token in f"{pair.first} {pair.second}".split()]
         scores["token_coverage"] = float((model.encode(tokens).lengths > 0).mean())
     return scores

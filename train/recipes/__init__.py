@@ -1,7 +1,9 @@
 """The list of recipes. A bare name is sized for a laptop; a suffix names a preset."""
 
+from ...data.errors import UserError
 from . import captions, labels, pretrained, recurrent, translation, vectors
 from .base import Recipe
+from .settings import suggestion
 
 RECIPES: dict[str, Recipe] = {
     "skipgram": vectors.SkipGramRecipe(),
@@ -30,3 +32,9 @@ RECIPES: dict[str, Recipe] = {
     "gpt2": pretrained.GPT2Recipe(),
     "gpt2-small": pretrained.GPT2_SMALL,
 }
+
+
+def recipe_named(name: str) -> Recipe:
+    if name not in RECIPES:
+        raise UserError(f"there is no recipe {name!r}{suggestion(str(name), RECIPES) or '; see `lexax list`'}")
+    return RECIPES[name]

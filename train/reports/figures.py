@@ -15,7 +15,7 @@ from ...zoo.abilities import Inspection
 from ...zoo.pipelines.generation.captioner import ImageAttention
 from ...zoo.pipelines.generation.translator import Alignment
 
-_MOST_TOKENS = 40
+_MAX_TOKENS = 40
 _OVERLAY = 112  # pixels a side
 
 
@@ -28,13 +28,13 @@ def as_svg(figure: Figure) -> str:
     return svg.getvalue()[svg.getvalue().index("<svg") :]
 
 
-def curve(name: str, runs: Mapping[str, Sequence[tuple[float, float]]], across: str = "step") -> Figure:
+def curve(name: str, runs: Mapping[str, Sequence[tuple[float, float]]], xlabel: str = "step") -> Figure:
     figure = Figure(figsize=(3.65, 2.6), layout="constrained")
     axes = figure.subplots()
     lines = [
         axes.plot(*np.reshape(points, (-1, 2)).T, marker="." if len(points) < 30 else "")[0] for points in runs.values()
     ]
-    axes.set(xlabel=across)
+    axes.set(xlabel=xlabel)
     axes.set_title(name.replace("_", " "), parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
@@ -60,7 +60,7 @@ def attention_map(alignment: Alignment) -> Figure:
 
 def head_maps(inspection: Inspection) -> Figure:
     """A square for each layer and head, in which a row is a token and its columns are what it attends to."""
-    tokens = [_printable(token) for token in inspection.tokens[:_MOST_TOKENS]]
+    tokens = [_printable(token) for token in inspection.tokens[:_MAX_TOKENS]]
     (layers, heads), side = inspection.weights.shape[:2], len(tokens) + 1
     squares = np.pad(
         inspection.weights[..., : side - 1, : side - 1], [(0, 0), (0, 0), (0, 1), (0, 1)], constant_values=np.nan
@@ -116,12 +116,12 @@ def scatter(vectors: np.ndarray) -> Figure:
 
     perplexity = min(30, (len(vectors) - 1) / 3)
     start = "pca" if vectors.shape[1] > 1 else "random"
-    places = TSNE(perplexity=perplexity, metric="cosine", init=start, max_iter=750, random_state=0).fit_transform(
+    points = TSNE(perplexity=perplexity, metric="cosine", init=start, max_iter=750, random_state=0).fit_transform(
         vectors
     )
     figure = Figure(figsize=(10, 7))
     axes = figure.add_axes((0.01, 0.01, 0.98, 0.98))
-    axes.plot(*places.T, "o", markersize=4.5, markeredgewidth=0, gid="points")
+    axes.plot(*points.T, "o", markersize=4.5, markeredgewidth=0, gid="points")
     axes.set_axis_off()
     return figure
 

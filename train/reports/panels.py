@@ -1,29 +1,29 @@
-"""What the report shows for each kind of model. A new kind registers a function here, and adds its template."""
+"""What the report shows for a model: panels for its ability, or richer ones that its class registers."""
 
 import base64
+from collections.abc import Iterable, Mapping, Sequence
 from functools import singledispatch
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
 
+from ...data.types import Json
+from ...zoo.abilities import Answers, Classifies, Embeds, FillsMasks, Generates, Inspects, TextOrPair
 from ...zoo.configs.search import Search
-from ...zoo.pipelines.classification import BaseClassifier
-from ...zoo.pipelines.encoders.filler import Filler
-from ...zoo.pipelines.encoders.reader import Reader
 from ...zoo.pipelines.generation.captioner import Captioner
 from ...zoo.pipelines.generation.language_model import GPT2Translator, LanguageModel
 from ...zoo.pipelines.generation.translator import Translator
 from ...zoo.pipelines.phrase_classifier import PhraseClassifier
-from ...zoo.pipelines.skip_thought import ThoughtVectors
 from ...zoo.vectors.documents import DocumentVectors
-from ...zoo.vectors.sentences import SentenceVectors
 from ...zoo.vectors.words import WordVectors
 from ..metrics.label_scores import full_label_scores, match_labels
 from ..recipes.settings import format_value
+from ..tasks.parts.labels import classify_examples
 from . import figures
 
-_POINTS, _HEAT_MAPS, _LONGEST_MAPPED, _ROWS, _MOST_CLASSES_DRAWN = 1500, 3, 60, 12, 60
+_POINTS, _HEAT_MAPS, _LONGEST_MAPPED, _ROWS, _MAX_CLASSES_DRAWN = 1500, 3, 60, 12, 60
 
 Samples = list[list[str]]
 """The run's samples.json: (source, target), (id, text), or a JPEG in base64 with its captions."""
@@ -32,11 +32,20 @@ Samples = list[list[str]]
 class Panel(NamedTuple):
     title: str
     template: str
-    content: dict[str, Any]
+    content: Mapping[str, object]
 
 
 @singledispatch
 def panels(model: object, samples: Samples) -> list[Panel]:
+    if isinstance(model, Classifies | Answers):
+        return _predictions(model, samples)
+    if isinstance(model, FillsMasks):
+        return _masked_words(model, samples)
+    if isinstance(model, Generates):
+        return _generated(model, samples)
+    if isinstance(model, Embeds):
+        sentences = [sample[-1] for sample in samples]
+        return _map("sentences", sentences, model.embed(sentences))
     return []
 
 
@@ -51,52 +60,42 @@ def _documents(model: DocumentVectors, samples: Samples) -> list[Panel]:
 
 
 @panels.register
-def _sentences(model: SentenceVectors | ThoughtVectors, samples: Samples) -> list[Panel]:
-    sentences = [text for _, text in samples]
-    return _map("sentences", sentences, model.embed(sentences))
-
-
-@panels.register
 def _continuations(model: LanguageModel, samples: Samples) -> list[Panel]:
     outputs = model.decode([prompt for prompt, _ in samples], Search(top_p=0.9, max_new_tokens=60))
     rows = [(prompt, found[0].text, rest) for (prompt, rest), found in zip(samples, outputs, strict=True)]
     table = _table("Sampled continuations", ["Prompt", "Sample", "In the text"], rows)
-    return [table, *_heads(model, [" ".join(sample) for sample in samples])]
+    return [table, *_attention_heads(model, [" ".join(sample) for sample in samples])]
 
 
-@panels.register
-def _masked_words(model: Filler, samples: Samples) -> list[Panel]:
+def _masked_words(model: FillsMasks, samples: Samples) -> list[Panel]:
     lines = [(f"{prompt} [MASK] {rest.partition(' ')[2]}", rest.partition(" ")[0]) for prompt, rest in samples]
     guesses = (", ".join(guess.word for guess in masks[0]) for masks in model.guesses([line for line, _ in lines]))
     rows = [(line, guessed, word) for (line, word), guessed in zip(lines, guesses, strict=True)]
     table = _table("Masked words", ["Text", "Likeliest", "In the text"], rows)
-    return [table, *_heads(model, [" ".join(sample) for sample in samples])]
+    return [table, *_attention_heads(model, [" ".join(sample) for sample in samples])]
 
 
-@panels.register
-def _predictions(model: BaseClassifier | Reader, samples: Samples) -> list[Panel]:
-    inputs: list[Any] = [sample[:-1] for sample in samples]
-    outputs = model.classify(inputs) if isinstance(model, BaseClassifier) else model.answer(inputs)
+def _predictions(model: Classifies | Answers, samples: Samples) -> list[Panel]:
+    inputs = [sample[:-1] for sample in samples]
+    outputs = classify_examples(model, samples) if isinstance(model, Classifies) else model.answer(inputs)
     rows = [
-        (" ¶ ".join(sample[:-1]), format_value(output), sample[-1])
-        for sample, output in zip(samples, outputs, strict=True)
+        (" ¶ ".join(each[:-1]), format_value(output), each[-1]) for each, output in zip(samples, outputs, strict=True)
     ]
-    return [_table("Sample outputs", ["Input", "Output", "Reference"], rows), *_heads(model, inputs)]
+    return [_table("Sample outputs", ["Input", "Output", "Reference"], rows), *_attention_heads(model, inputs)]
 
 
-@panels.register
-def _translations(model: Translator | GPT2Translator, samples: Samples) -> list[Panel]:
-    outputs = model.generate([source for source, _ in samples])
+@panels.register(GPT2Translator)
+@panels.register(Translator)
+def _generated(model: Generates, samples: Samples) -> list[Panel]:
+    outputs = model.generate(sources := [source for source, _ in samples])
     rows = [(source, output, target) for (source, target), output in zip(samples, outputs, strict=True)]
     table = _table("Sample outputs", ["Source", "Output", "Reference"], rows)
-    if isinstance(model, GPT2Translator):
-        return [table, *_heads(model, [source for source, _ in samples])]
+    if not isinstance(model, Translator):
+        return [table, *_attention_heads(model, sources)]
     if not model.module.config.attends:
         return [table]
-    alignments = (model.align(source, output) for source, output, _ in rows)
-    short = (each for each in alignments if max(each.weights.shape[2:]) <= _LONGEST_MAPPED)
-    maps = [figures.as_svg(figures.attention_map(each)) for each in islice(short, _HEAT_MAPS)]
-    return [table, Panel("Attention to the source", "figures.html", {"figures": maps})]
+    short = (each for each in map(model.align, sources, outputs) if max(each.weights.shape[2:]) <= _LONGEST_MAPPED)
+    return [table, figure_panel("Attention to the source", map(figures.attention_map, islice(short, _HEAT_MAPS)))]
 
 
 @panels.register
@@ -112,10 +111,10 @@ def _phrases(model: PhraseClassifier, samples: Samples) -> list[Panel]:
     rows = []
     for number, (height, weights, phrases) in enumerate(model.filters(texts), 1):
         # Only differences between logits matter.
-        leaning = weights - weights.mean() if model.labels else np.append(-weights, weights)
-        favoured = (model.labels or ("lower", "higher"))[int(leaning.argmax())]
+        effect = weights - weights.mean() if model.labels else np.append(-weights, weights)
+        favoured = (model.labels or ("lower", "higher"))[int(effect.argmax())]
         if phrases:
-            rows.append((leaning.max() * phrases[0][1], number, height, favoured, *(phrase for phrase, _ in phrases)))
+            rows.append((effect.max() * phrases[0][1], number, height, favoured, *(phrase for phrase, _ in phrases)))
     header = ["Filter", "Height", "Favours", "Phrases, strongest first"]
     table = _table("The phrases that most excite each filter", header, [row[1:] for row in sorted(rows, reverse=True)])
     return [*shown, table]
@@ -137,25 +136,29 @@ def _captions(model: Captioner, samples: Samples) -> list[Panel]:
     return [Panel(title, "captions.html", {"rows": rows})]
 
 
-def class_panels(data: str, per_class: dict[str, dict[str, Any]], confusion: dict[str, dict[str, int]]) -> list[Panel]:
+def class_panels(data: str, per_class: dict[str, dict[str, Json]], confusion: dict[str, dict[str, int]]) -> list[Panel]:
     rows = [(label, *map(format_value, scores.values())) for label, scores in per_class.items()]
     table = _table(f"Scores of each class: {data}", ["Class", "Precision", "Recall", "F1", "Examples"], rows)
-    largest = sorted(per_class, key=lambda label: -per_class[label]["examples"])[:_MOST_CLASSES_DRAWN]
-    figure = figures.as_svg(figures.confusion_matrix({label: confusion[label] for label in sorted(largest)}))
+    largest = sorted(per_class, key=lambda label: -per_class[label]["examples"])[:_MAX_CLASSES_DRAWN]
+    figure = figures.confusion_matrix({label: confusion[label] for label in sorted(largest)})
     which = f", the {len(largest)} largest classes" if len(largest) < len(per_class) else ""
-    return [table, Panel(f"Confusion matrix: {data}{which}", "figures.html", {"figures": [figure]})]
+    return [table, figure_panel(f"Confusion matrix: {data}{which}", [figure])]
 
 
-def _table(title: str, header: list[str], rows: list[Any]) -> Panel:
+def figure_panel(title: str, plots: Iterable[Figure]) -> Panel:
+    return Panel(title, "figures.html", {"figures": list(map(figures.as_svg, plots))})
+
+
+def _table(title: str, header: list[str], rows: Sequence[Sequence[object]]) -> Panel:
     return Panel(title, "table.html", {"header": header, "rows": rows})
 
 
-def _heads(model: Any, inputs: list[Any]) -> list[Panel]:
+def _attention_heads(model: object, inputs: Sequence[TextOrPair]) -> list[Panel]:
     """Every head's attention, for the shortest input."""
-    if not inputs or not hasattr(model, "inspect"):
+    if not inputs or not isinstance(model, Inspects):
         return []
     figure = figures.head_maps(model.inspect(min(inputs, key=lambda texts: len("".join(texts)))))
-    return [Panel("Attention of each head", "figures.html", {"figures": [figures.as_svg(figure)]})]
+    return [figure_panel("Attention of each head", [figure])]
 
 
 def _map(what: str, labels: list[str], vectors: np.ndarray) -> list[Panel]:

@@ -1,4 +1,4 @@
-"""Each module turns one family of recipes, with its data, into a job for the loop.
+"""Each task turns one family of recipes, with its data, into a job for the training loop.
 
-Its `prepare(recipe, data, valid, resumed)` is given the run's folder as `resumed` if the run is not new.
+Its `prepare(recipe, data, valid, resumed)` gets the run folder as `resumed` when a run resumes, and None for a new run.
 """

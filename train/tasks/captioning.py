@@ -1,20 +1,18 @@
-"""From an image to a caption."""
+"""Image captioning."""
 
 import dataclasses
-import json
 import logging
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import xxhash
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from ...data.batching.batches import Batches
 from ...data.batching.shares import WHOLE, Share
@@ -23,31 +21,41 @@ from ...data.examples.encoding import encode_lines
 from ...data.examples.pairs import usable_pairs
 from ...data.io.images import as_base64, decode, random_box
 from ...data.readers.captions import Captioned, read_captioned
+from ...data.tokenizers.base import SpecialTokens
+from ...data.tokenizers.learned import Tokenizer
+from ...data.types import Source
 from ...zoo.configs.search import Search
 from ...zoo.formats import run_folder
 from ...zoo.formats.checkpoints import load_variables
 from ...zoo.loading import load
-from ...zoo.models.recurrent.captioning import vision_of
+from ...zoo.models.recurrent.captioning import Captioning, vision_of
 from ...zoo.pipelines.generation.captioner import Captioner
 from ...zoo.pipelines.image_encoder import ImageEncoder
-from ..engine.job import Batch, Job, State
+from ..engine.job import Batch, Job, State, Variables
 from ..metrics.text_scores import overlap_scores
-from ..recipes.captions import SMALL, CaptionRecipe
-from .networks import StartingPoint, hold_out, network_job, resolve_batch_size, row_multiple, starting_point
-from .softmax import exact_loss
+from ..recipes.captions import SMALL, CaptionRecipe, ShowAttendTellRecipe
+from .initialization.starting_point import StartingPoint, starting_point
+from .parts.plan import TrainingPlan
+from .parts.softmax import exact_loss
+from .parts.validation import hold_out
 from .translation import shift_right
 
 log = logging.getLogger("lexax")
 
-_MOST_VALIDATED, _SAMPLES = 500, 8  # images
+_MAX_VALIDATED, _SAMPLES = 500, 8  # images
 _ENCODER_RATE = 0.005  # of the decoder's learning rate, for a trained ResNet
 
 
 def caption_loss(
-    model: Any, batch: Batch, train: bool, smoothing: float = 0.0, doubly_stochastic: float = 0.0
+    model: nn.Module,
+    batch: Batch,
+    train: bool,
+    special: SpecialTokens,
+    smoothing: float = 0.0,
+    doubly_stochastic: float = 0.0,
 ) -> tuple[Array, Array]:
     target, real = batch["target"], batch["target_segments"] != 0
-    inputs = *model.encode(batch["images"], train), shift_right(target, batch["target_segments"]), train
+    inputs = *model.encode(batch["images"], train), shift_right(target, batch["target_segments"], special), train
     if doubly_stochastic:
         features, _, weights = model.attend(*inputs)
         # The paper's sum of (1 - received)^2, less the part that the caption's length alone fixes.
@@ -58,32 +66,35 @@ def caption_loss(
     return exact_loss(model, features, target, real, batch, smoothing) + penalty, real.sum()
 
 
-def prepare(recipe: CaptionRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
+def prepare(recipe: CaptionRecipe, data: Source, valid: Source | None, resumed: Path | None) -> Job:
     captioned = read_captioned(data, recipe.encoding, recipe.fields)
-    checked = captioned if valid is None else read_captioned(valid, recipe.encoding, recipe.fields, "dev")
-    initial = _with_encoder(starting_point(recipe, (captioned.captions,), resumed), recipe)
-    module, tokenizer = initial.module, initial.tokenizer
-    size, most = module.config.image_size, module.config.max_length
+    valid_set = captioned if valid is None else read_captioned(valid, recipe.encoding, recipe.fields, "dev")
+    start = _with_encoder(starting_point(recipe, [captioned.captions], resumed, Tokenizer), recipe)
+    module, tokenizer = start.module, start.tokenizer
+    size, max_length = module.config.image_size, module.config.max_length
 
     tokens = encode_lines(captioned.captions, tokenizer)
     examples = usable_pairs(
-        captioned.captions.name, {f"over {most} tokens (--model.max-length)": tokens.lengths > most}, "training"
+        captioned.captions.name,
+        {f"over {max_length} tokens (--model.max-length)": tokens.lengths > max_length},
+        "training",
     )
-    # Whole images are held out, or their other captions would give them away.
-    held_out = hold_out(np.unique(captioned.image))[1] if valid is None else np.unique(checked.image)
-    held_out = held_out[:: (len(held_out) - 1) // _MOST_VALIDATED + 1 or 1]
+    # Whole images are held out, so that none of their captions is trained on.
+    held_out = hold_out(np.unique(captioned.image))[1] if valid is None else np.unique(valid_set.image)
+    held_out = held_out[:: (len(held_out) - 1) // _MAX_VALIDATED + 1 or 1]
     examples = examples if valid is not None else examples[~np.isin(captioned.image[examples], held_out)]
     images = len(np.unique(captioned.image[examples]))
     log.info(f"{len(examples):,} captions of {images:,} images to train on, {len(held_out):,} images to validate on")
-    order: dict[str, Any] = {"examples": examples, "seed": recipe.seed, "row_multiple": row_multiple(recipe)}
-    recipe, batch_tokens = resolve_batch_size(recipe, initial, len(tokens.values), resumed)
-    plain = Batches({"target": tokens}, batch_tokens, "bucketed", values={"images": captioned.image}, **order)
+    plan, values = TrainingPlan(start, len(tokens.values)), {"images": captioned.image}
+    plain = Batches(
+        {"target": tokens}, plan.batch_tokens, "bucketed", examples=examples, values=values, **plan.batch_options
+    )
 
-    frozen = _frozen_encoder(initial, resumed) if module.resnet and not recipe.tune_encoder else None
+    frozen = _frozen_encoder(start) if module.resnet and not recipe.tune_encoder else None
     if frozen:
         features = _features(frozen, captioned, np.arange(len(captioned.store)), module.config.attends)
         valid_features = (
-            features[held_out] if valid is None else _features(frozen, checked, held_out, module.config.attends)
+            features[held_out] if valid is None else _features(frozen, valid_set, held_out, module.config.attends)
         )
 
     def batch(step: int, share: Share = WHOLE) -> Batch:
@@ -97,67 +108,60 @@ def prepare(recipe: CaptionRecipe, data: Any, valid: Any, resumed: Path | None) 
             pixels[row] = decode(captioned.store[indices[row]], size, box)
         return chosen | {"images": pixels}
 
-    references, captioner = checked.references(), Captioner(initial.exact, None, tokenizer)
+    references, captioner = valid_set.references(), Captioner(start.eval_module, None, tokenizer)
 
     def validate(params: PyTree) -> dict[str, float]:
         captioner.params = params
-        maps = valid_features if frozen else captioner.encoder.feature_maps([checked.store[i] for i in held_out])
+        maps = valid_features if frozen else captioner.encoder.feature_maps([valid_set.store[i] for i in held_out])
         outputs = [found[0].text for found in captioner.decode_features(maps, Search())]
         scores = overlap_scores(outputs, [references[image] for image in held_out], tokenizer.lowercases)
         return {"bleu": scores["bleu"], "chrf": scores["chrf"]}
 
-    shown = (held_out if len(held_out) else np.unique(checked.image))[:_SAMPLES]
-    samples = [[as_base64(decode(checked.store[image], size)), *references[image]] for image in shown]
-    penalty = getattr(recipe, "doubly_stochastic", 0.0)
-    job = network_job(
-        recipe,
-        initial,
-        partial(caption_loss, smoothing=recipe.label_smoothing, doubly_stochastic=penalty),
+    shown = (held_out if len(held_out) else np.unique(valid_set.image))[:_SAMPLES]
+    samples = [[as_base64(decode(valid_set.store[image], size)), *references[image]] for image in shown]
+    penalty = recipe.doubly_stochastic if isinstance(recipe, ShowAttendTellRecipe) else 0.0
+    job = plan.job(
+        partial(caption_loss, special=tokenizer.special, smoothing=recipe.label_smoothing, doubly_stochastic=penalty),
         batch,
         plain.steps_per_epoch,
-        restrain=optax.masked(optax.scale(_ENCODER_RATE), _is_vision) if recipe.tune_encoder else None,
+        digests=[_digest(captioned), None if valid is None else _digest(valid_set)],
         validate=validate if len(held_out) else None,
-        # chrF breaks the ties of a BLEU that is still 0.
-        score=lambda figures: figures["bleu"] + figures["chrf"] / 100,
-        data={"data": _digest(captioned), "valid": None if valid is None else _digest(checked)},
-        files={run_folder.SAMPLES: json.dumps(samples)},
+        # chrF breaks ties while BLEU is still 0.
+        score=lambda metrics: metrics["bleu"] + metrics["chrf"] / 100,
+        samples=samples,
+        after_optimizer=optax.masked(optax.scale(_ENCODER_RATE), _is_vision) if recipe.tune_encoder else None,
     )
-    return dataclasses.replace(job, init=partial(_init_beside, job.init, frozen.params)) if frozen else job
+    return _with_frozen_encoder(job, jax.device_get(frozen.params)) if frozen else job
 
 
-def _with_encoder(initial: StartingPoint, recipe: CaptionRecipe) -> StartingPoint:
+def _with_encoder(start: StartingPoint[Tokenizer], recipe: CaptionRecipe) -> StartingPoint[Tokenizer]:
     """A new captioner gets the ResNet of --encoder. One that has been trained keeps its own."""
-    if initial.inherited:
-        if recipe.tune_encoder and not initial.module.resnet:
+    if start.inherited:
+        if recipe.tune_encoder and not start.module.resnet:
             raise UserError("--tune-encoder is for a ResNet, and --init has the small encoder, which always trains")
-        return initial
+        return start
     if recipe.encoder == SMALL:
-        return initial
+        return start
     try:
         encoder = load(recipe.encoder)
     except UserError as error:
         raise UserError(f"--encoder: {error}") from error
     if not isinstance(encoder, ImageEncoder):
         raise UserError(f"--encoder must be a ResNet or {SMALL}, not a {type(encoder).__name__}")
-    embeddings = initial.warm_start or (lambda params: params)
-
-    def warm_start(params: PyTree) -> PyTree:
-        return params | embeddings(_without_vision(params)) | ({"vision": encoder.params} if "vision" in params else {})
-
-    return initial._replace(module=initial.module.clone(resnet=encoder.module.config), warm_start=warm_start)
+    module, vision = start.module.clone(resnet=encoder.module.config), jax.device_get(encoder.params)
+    return dataclasses.replace(start, module=module, pretrained={"vision": vision})
 
 
-def _frozen_encoder(initial: StartingPoint, resumed: Path | None) -> ImageEncoder:
-    vision, size = vision_of(initial.module), initial.module.config.image_size
-    if resumed:
+def _frozen_encoder(start: StartingPoint) -> ImageEncoder:
+    assert isinstance(start.module, Captioning)
+    vision, size = vision_of(start.module), start.module.config.image_size
+    if resumed := start.resumed:
         *newer, oldest = reversed(run_folder.saved_steps(resumed))
         for step in newer:  # Every checkpoint has the same encoder, and some may be damaged.
             with suppress(UserError):
                 return ImageEncoder(vision, load_variables(resumed, step)["frozen"]["vision"], size)
         return ImageEncoder(vision, load_variables(resumed, oldest)["frozen"]["vision"], size)
-    assert initial.warm_start
-    shapes = jax.eval_shape(vision.init, jax.random.key(0), np.zeros((1, 32, 32, 3)))["params"]
-    return ImageEncoder(vision, initial.warm_start({"vision": shapes})["vision"], size)
+    return ImageEncoder(vision, start.pretrained["vision"], size)
 
 
 def _features(encoder: ImageEncoder, captioned: Captioned, images: np.ndarray, attends: bool) -> np.ndarray:
@@ -167,18 +171,19 @@ def _features(encoder: ImageEncoder, captioned: Captioned, images: np.ndarray, a
     return maps if attends else np.stack([each.astype(np.float32).mean(0, keepdims=True) for each in maps])
 
 
-def _init_beside(init: Callable[[Any], State], vision: PyTree, key: Any) -> State:
-    """The run keeps the frozen encoder, to be whole by itself. `warm_start` fills it in."""
-    zeros = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape), vision)
-    return init(key).replace(collections={"frozen": {"vision": zeros}})
+def _with_frozen_encoder(job: Job, vision: PyTree) -> Job:
+    """Checkpoints store the encoder outside the trained parameters, so that the run folder is self-contained."""
+
+    def init(key: PRNGKeyArray, pretrained: Variables) -> State:
+        state = job.init(key, {"params": pretrained["params"]})
+        return state.replace(collections={"frozen": pretrained["frozen"]})
+
+    decoder = {name: layer for name, layer in (job.pretrained or {}).get("params", {}).items() if name != "vision"}
+    return dataclasses.replace(job, init=init, pretrained={"params": decoder, "frozen": {"vision": vision}})
 
 
 def _is_vision(params: PyTree) -> dict[str, bool]:
     return {name: name == "vision" for name in params}
-
-
-def _without_vision(params: PyTree) -> PyTree:
-    return {name: part for name, part in params.items() if name != "vision"}
 
 
 def _digest(captioned: Captioned) -> list[str]:

@@ -1,47 +1,58 @@
-"""From a text or a pair to a class or a number, with BERT."""
+"""Classification and regression with BERT, on texts or pairs."""
 
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from jaxtyping import Array
 
+from ...data.batching.batches import Batches
 from ...data.examples.encoding import encode_lines
-from ...data.tokenizers.bert import BertTokenizer
+from ...data.tokenizers.bert import BertInputs, BertTokenizer
+from ...data.types import Arrays, Source
+from ...zoo.models.bert import Bert
 from ...zoo.pipelines.encoders.classifier import Classifier
-from ...zoo.pipelines.encoders.encoder import encode_packed, packed
+from ...zoo.pipelines.encoders.encoder import encode_packed
 from ..engine.job import Batch, Job
 from ..recipes.pretrained import BertClassifyRecipe, TaskDefault
-from .labels import LabelledSplits, first_token_loss
-from .networks import network_job, resolve_batch_size, row_multiple, starting_point, training_length
+from .initialization.starting_point import starting_point
+from .parts.labels import LabelledSplits, first_token_loss
+from .parts.plan import TrainingPlan
 
 log = logging.getLogger("lexax")
 
 
-def label_loss(model: Any, batch: Batch, train: bool) -> tuple[Array, Array]:
+def label_loss(model: Bert, batch: Batch, train: bool) -> tuple[Array, Array]:
     # In a packed row an example may start anywhere, and the head costs little beside the layers under it.
     return first_token_loss(model.class_logits(encode_packed(model, batch, train), train), batch)
 
 
-def prepare(recipe: BertClassifyRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
-    sets = LabelledSplits(recipe, data, valid, resumed)
+def packed_batches(
+    plan: TrainingPlan, inputs: BertInputs, values: Arrays, examples: np.ndarray | None = None
+) -> Batches:
+    """About four examples share a row: narrower rows pack badly, and in wider ones attention costs more."""
+    width = min(4 * int(inputs.tokens.lengths.mean()), plan.batch_tokens // 4, 512)
+    tokens, values = {"tokens": inputs.tokens}, values | {"second": inputs.second}
+    return Batches(tokens, plan.batch_tokens, examples=examples, narrowest=width, values=values, **plan.batch_options)
+
+
+def prepare(recipe: BertClassifyRecipe, data: Source, valid: Source | None, resumed: Path | None) -> Job:
+    splits = LabelledSplits(recipe, data, valid, resumed)
     if isinstance(dropout := recipe.model.dropout, TaskDefault):
         # Dropout changes the spread of the states, which shifts a predicted number once it is turned off.
-        if sets.known is None:
+        if splits.labels is None:
             log.info("Taking model.dropout = 0, since the model predicts a number")
-        recipe = replace(recipe, model=replace(recipe.model, dropout=0.0 if sets.known is None else float(dropout)))
-    parts = tuple(sets.labelled.parts)
-    initial = starting_point(recipe, parts, resumed, BertTokenizer, head="classes", classes=sets.classes)
-    exact, tokenizer = initial.exact, initial.tokenizer
-
+        recipe = replace(recipe, model=replace(recipe.model, dropout=0.0 if splits.labels is None else float(dropout)))
+    parts = splits.train.parts
+    start = starting_point(
+        recipe, parts, resumed, BertTokenizer, reuse_head=splits.reuse_head, head="classes", classes=splits.classes
+    )
+    module, tokenizer = start.eval_module, start.tokenizer
     sides = [encode_lines(part, tokenizer) for part in parts]
-    sets.report_blanks(np.any([side.lengths == 0 for side in sides], axis=0))
-    examples = ([side[index] for side in sides] for index in range(len(sets.targets)))
-    framed = tokenizer.build_inputs(examples, training_length(recipe, exact.config.max_length), "examples")
-    order: dict[str, Any] = {"examples": sets.chosen, "seed": recipe.seed, "row_multiple": row_multiple(recipe)}
-    recipe, batch_tokens = resolve_batch_size(recipe, initial, len(framed.tokens.values), resumed)
-    batches = packed(framed, batch_tokens, {"label": sets.targets}, **order)
-    options = sets.job_options(lambda params: Classifier(exact, params, tokenizer, sets.known), samples=12)
-    return network_job(recipe, initial, label_loss, batches, batches.steps_per_epoch, **options)
+    splits.report_blanks(np.any([side.lengths == 0 for side in sides], axis=0))
+    examples = ([side[index].tolist() for side in sides] for index in range(len(splits.targets)))
+    inputs = tokenizer.build_inputs(examples, recipe.training_length(module.config.max_length), "examples")
+    plan = TrainingPlan(start, len(inputs.tokens.values))
+    batches = packed_batches(plan, inputs, {"label": splits.targets}, splits.examples)
+    return splits.job(plan, label_loss, batches, lambda params: Classifier(module, params, tokenizer, splits.labels))

@@ -1,8 +1,7 @@
-"""BERT's pretraining: masked words, and optionally whether one text follows another."""
+"""BERT pretraining: masked language modelling, and optionally next-sentence prediction."""
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import flax.linen as nn
 import jax
@@ -14,19 +13,21 @@ from jaxtyping import Array, PyTree
 from ...data.errors import UserError
 from ...data.examples.masking import MaskedBatches
 from ...data.tokenizers.bert import BertTokenizer
+from ...data.types import Source
 from ...zoo.kernels.cross_entropy import summed_cross_entropy
 from ...zoo.kernels.devices import as_activations
 from ...zoo.kernels.matmul import matmul
+from ...zoo.models.bert import Bert
 from ...zoo.pipelines.placement import shard_batch, to_host
 from ..engine.job import Batch, Job
 from ..recipes.pretrained import BertRecipe
 from .language_modelling import read_streams
-from .networks import network_job, resolve_batch_size, row_multiple, training_length
+from .parts.plan import TrainingPlan
 
 
-def masked_loss(model: Any, batch: Batch, train: bool) -> tuple[Array, Array]:
-    """The mean over masked words. Each row's next-sentence loss counts as often as the row has them."""
-    (states, features), scored, table = _read(model, batch, train), batch["scored"], model.output_embedding
+def masked_loss(model: Bert, batch: Batch, train: bool) -> tuple[Array, Array]:
+    """Summed over masked tokens. A row's next-sentence loss is weighted by its number of masked tokens."""
+    (states, features), scored, table = _encode(model, batch, train), batch["scored"], model.output_embedding
     total = summed_cross_entropy(features, table, batch["target"], scored, dtype=model.dtype, bias=model.words_bias)
     if "unrelated" in batch:
         logits = model.next_sentence_logits(states[:, 0])
@@ -34,25 +35,25 @@ def masked_loss(model: Any, batch: Batch, train: bool) -> tuple[Array, Array]:
     return total, scored.sum()
 
 
-def _read(model: Any, batch: Batch, train: bool) -> tuple[Array, Array]:
-    """All the states, and the features of the chosen places. No other place gets logits."""
+def _encode(model: Bert, batch: Batch, train: bool) -> tuple[Array, Array]:
+    """All the states, and the features at the masked positions. Only those get logits."""
     states = model.encode(batch["tokens"], batch["segments"].sum(1), batch["types"], train)
     states = as_activations(states, model.dtype)
     return states, model.word_features(jnp.take_along_axis(states, batch["places"][..., None], axis=1))
 
 
-def masked_scorer(module: Any) -> Callable[[PyTree, MaskedBatches], dict[str, float]]:
-    def sums(model: Any, batch: Batch) -> dict[str, tuple[Array, Array]]:
-        (states, features), scored = _read(model, batch, False), batch["scored"]
+def masked_scorer(module: nn.Module) -> Callable[[PyTree, MaskedBatches], dict[str, float]]:
+    def sums(model: Bert, batch: Batch) -> dict[str, tuple[Array, Array]]:
+        (states, features), scored = _encode(model, batch, False), batch["scored"]
         logits = matmul(features, model.output_embedding.T, bias=model.words_bias)
-        figures = {
+        metrics = {
             "loss": (optax.softmax_cross_entropy_with_integer_labels(logits, batch["target"]), scored),
             "accuracy": (logits.argmax(-1) == batch["target"], scored),
         }
         if "unrelated" in batch:
             right = model.next_sentence_logits(states[:, 0]).argmax(-1) == batch["unrelated"]
-            figures["next_sentence_accuracy"] = right, scored.any(1)
-        return {name: (jnp.where(counts, values, 0).sum(), counts.sum()) for name, (values, counts) in figures.items()}
+            metrics["next_sentence_accuracy"] = right, scored.any(1)
+        return {name: (jnp.where(counts, values, 0).sum(), counts.sum()) for name, (values, counts) in metrics.items()}
 
     apply = jax.jit(nn.apply(sums, module))
 
@@ -64,19 +65,25 @@ def masked_scorer(module: Any) -> Callable[[PyTree, MaskedBatches], dict[str, fl
     return score
 
 
-def prepare(recipe: BertRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
-    initial, stream, held_out, record = read_streams(recipe, data, valid, resumed, BertTokenizer, head="words")
-    exact, tokenizer = initial.exact, initial.tokenizer
-    if recipe.next_sentence and exact.config.token_types < 2:
+def prepare(recipe: BertRecipe, data: Source, valid: Source | None, resumed: Path | None) -> Job:
+    start, stream, held_out, digests, samples = read_streams(recipe, data, valid, resumed, BertTokenizer, head="words")
+    module, tokenizer = start.eval_module, start.tokenizer
+    if recipe.next_sentence and module.config.token_types < 2:
         raise UserError("--next-sentence needs a model with two token types")
-    shape = tokenizer, training_length(recipe, exact.config.max_length)
-    recipe, batch_tokens = resolve_batch_size(recipe, initial, len(stream), resumed)
-    batches = MaskedBatches(stream, *shape, batch_tokens, recipe.next_sentence, recipe.seed, row_multiple(recipe))
-    score = masked_scorer(exact)
+    shape = tokenizer, recipe.training_length(module.config.max_length)
+    plan = TrainingPlan(start, len(stream))
+    batches = MaskedBatches(stream, *shape, plan.batch_tokens, recipe.next_sentence, **plan.batch_options)
+    score = masked_scorer(module)
 
     def validate(params: PyTree) -> dict[str, float]:
         return score(params, MaskedBatches(held_out, *shape, 2048, recipe.next_sentence))
 
-    validating = validate if len(held_out) > 1 else None
-    options = {"unit": "masked_tokens", **record}
-    return network_job(recipe, initial, masked_loss, batches, batches.steps_per_epoch, validate=validating, **options)
+    return plan.job(
+        masked_loss,
+        batches,
+        batches.steps_per_epoch,
+        digests=digests,
+        validate=validate if len(held_out) > 1 else None,
+        samples=samples,
+        unit="masked_tokens",
+    )

@@ -3,10 +3,11 @@
 import logging
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import flax.linen as nn
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array
 
 from ...data.batching.batches import Batches
 from ...data.examples.encoding import encode_lines
@@ -16,13 +17,15 @@ from ...data.io.text import Text
 from ...data.ragged import Ragged
 from ...data.readers.pairs import read_pairs
 from ...data.tokenizers.gpt2 import GPT2Tokenizer
+from ...data.types import Arrays, Source
 from ...zoo.layers.positions import positions_in_segments
-from ..engine.dense import evaluation_tokens, mean_loss
 from ..engine.job import Batch, Job
 from ..recipes.pretrained import GPT2Recipe
-from .networks import hold_out, network_job, resolve_batch_size, row_multiple, starting_point, training_length
-from .softmax import OutputLoss, choose_softmax, exact_loss
-from .translation import pairs_record
+from .initialization.starting_point import starting_point
+from .parts.plan import TrainingPlan
+from .parts.softmax import OutputLoss, choose_softmax, exact_loss
+from .parts.validation import evaluation_batches, loss_validator, split_pairs
+from .translation import pair_digests, sample_pairs
 
 log = logging.getLogger("lexax")
 
@@ -30,14 +33,16 @@ log = logging.getLogger("lexax")
 class PromptedPairs(NamedTuple):
     tokens: Ragged
     prompts: np.ndarray
-    """Tokens in each that are read and not predicted."""
+    """The length of each prompt, which is not scored."""
     usable: np.ndarray
 
-    def batches(self, tokens: int, examples: np.ndarray, **options: Any) -> Batches:
-        return Batches({"tokens": self.tokens}, tokens, examples=examples, values={"prompt": self.prompts}, **options)
+    def evaluation_batches(self, module: nn.Module, examples: np.ndarray) -> list[Arrays]:
+        return evaluation_batches(module, {"tokens": self.tokens}, examples, values={"prompt": self.prompts})
 
 
-def target_loss(model: Any, batch: Batch, train: bool, output_loss: OutputLoss = exact_loss) -> tuple[Array, Array]:
+def target_loss(
+    model: nn.Module, batch: Batch, train: bool, output_loss: OutputLoss = exact_loss
+) -> tuple[Array, Array]:
     tokens, segments = batch["tokens"], batch["tokens_segments"]
     scored = ((segments != 0) & (positions_in_segments(segments) >= batch["prompt"]))[:, 1:]
     features = model.features(tokens, segments, train)[:, :-1]
@@ -62,35 +67,27 @@ def encode_prompted(texts: tuple[Text, Text], tokenizer: GPT2Tokenizer, length: 
     return PromptedPairs(tokens, source.lengths + len(tokenizer.line_end), usable_pairs(texts[0].name, faults, purpose))
 
 
-def prepare(recipe: GPT2Recipe, data: Any, valid: Any, resumed: Path | None) -> Job:
+def prepare(recipe: GPT2Recipe, data: Source, valid: Source | None, resumed: Path | None) -> Job:
     texts = read_pairs(data, recipe.encoding, recipe.fields)
     valid_texts = None if valid is None else read_pairs(valid, recipe.encoding, recipe.fields)
-    initial = starting_point(recipe, texts, resumed, GPT2Tokenizer)
-    exact = initial.exact
-    encode = partial(encode_prompted, tokenizer=initial.tokenizer, length=training_length(recipe, exact.config.context))
+    start = starting_point(recipe, texts, resumed, GPT2Tokenizer)
+    module = start.eval_module
+    encode = partial(encode_prompted, tokenizer=start.tokenizer, length=recipe.training_length(module.config.context))
     pairs = encode(texts, purpose="training")
     valid_pairs = encode(valid_texts, purpose="validation") if valid_texts else pairs
-    examples, held_out = (
-        (pairs.usable, valid_pairs.usable) if valid_texts else hold_out(pairs.usable, texts[0].fingerprints())
+    examples, held_out = split_pairs(pairs.usable, valid_pairs.usable if valid_texts else None, texts[0])
+
+    plan, tokens = TrainingPlan(start, len(pairs.tokens.values)), pairs.tokens
+    plain = Batches(
+        {"tokens": tokens}, plan.batch_tokens, examples=examples, values={"prompt": pairs.prompts}, **plan.batch_options
     )
-    log.info(f"{len(examples):,} pairs to train on, {len(held_out):,} to validate on")
-
-    recipe, batch_tokens = resolve_batch_size(recipe, initial, len(pairs.tokens.values), resumed)
-    plain = pairs.batches(batch_tokens, examples, seed=recipe.seed, row_multiple=row_multiple(recipe))
-    output_loss, batches = choose_softmax(recipe, exact, pairs.tokens.values, plain, ["tokens"])
-    evaluate, tokens = mean_loss(exact, target_loss), evaluation_tokens(exact.vocab_size)
-    checks = valid_pairs.batches(tokens, held_out).epoch() if len(held_out) else []
-
-    def validate(params: PyTree) -> dict[str, float]:
-        return {"loss": evaluate({"params": params}, checks)}
-
-    return network_job(
-        recipe,
-        initial,
+    output_loss, batches = choose_softmax(recipe.softmax, plan, plain, tokens.values, ["tokens"], module.config.context)
+    return plan.job(
         partial(target_loss, output_loss=output_loss),
         batches,
         plain.steps_per_epoch,
-        validate=validate if len(held_out) else None,
-        model={"pairs": True},
-        **pairs_record(texts, valid_texts, held_out if len(held_out) else examples),
+        digests=pair_digests(texts, valid_texts),
+        validate=loss_validator(module, target_loss, valid_pairs.evaluation_batches(module, held_out)),
+        samples=sample_pairs(valid_texts or texts, held_out if len(held_out) else examples),
+        metadata={"pairs": True},
     )

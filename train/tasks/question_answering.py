@@ -1,35 +1,39 @@
-"""From a question and a context to the span that answers it, with BERT."""
+"""Extractive question answering with BERT."""
 
 import json
 import logging
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import xxhash
-from jaxtyping import Array, PyTree
+from jaxtyping import Array
 
 from ...data.examples.spans import answer_tokens, question_windows
 from ...data.io.text import Text
 from ...data.readers.questions import Question, read_questions
 from ...data.tokenizers.bert import BertTokenizer
-from ...zoo.formats import run_folder
+from ...data.types import Source
+from ...zoo.abilities import Answers
 from ...zoo.layers.positions import positions_in_segments
-from ...zoo.pipelines.encoders.encoder import encode_packed, packed
+from ...zoo.models.bert import Bert
+from ...zoo.pipelines.encoders.encoder import encode_packed
 from ...zoo.pipelines.encoders.reader import WINDOW, Reader
 from ..engine.job import Batch, Job
 from ..metrics.label_scores import answer_scores
 from ..recipes.pretrained import BertQARecipe
-from .networks import hold_out, network_job, resolve_batch_size, row_multiple, starting_point, training_length
+from .classification import packed_batches
+from .initialization.starting_point import starting_point
+from .parts.plan import TrainingPlan
+from .parts.validation import hold_out
 
 log = logging.getLogger("lexax")
 
-_SAMPLES, _MOST_VALIDATED = 8, 1000
+_SAMPLES, _MAX_VALIDATED = 8, 1000
 
 
-def span_loss(model: Any, batch: Batch, train: bool) -> tuple[Array, Array]:
+def span_loss(model: Bert, batch: Batch, train: bool) -> tuple[Array, Array]:
     """For each end of the answer, a softmax over the tokens of its own window."""
     logits, segments = model.span_logits(encode_packed(model, batch, train)), batch["tokens_segments"]
     together = segments[:, :, None, None] == segments[:, None, :, None]
@@ -39,14 +43,14 @@ def span_loss(model: Any, batch: Batch, train: bool) -> tuple[Array, Array]:
     return jnp.where(right, losses, 0).sum() / 2, right[..., 0].sum()
 
 
-def score_reader(reader: Reader, questions: list[Question]) -> dict[str, float]:
+def score_reader(reader: Answers, questions: list[Question]) -> dict[str, float]:
     return answer_scores(reader.answer([each[:2] for each in questions]), [each.answers for each in questions])
 
 
-def prepare(recipe: BertQARecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
+def prepare(recipe: BertQARecipe, data: Source, valid: Source | None, resumed: Path | None) -> Job:
     everything = read_questions(data, recipe.encoding, recipe.fields)
     if valid is None:
-        # Questions share contexts with their neighbours, so those held out are the last, with all on their contexts.
+        # Neighbours share contexts, so the last questions are held out, with all others on the same contexts.
         kept = len(hold_out(np.arange(len(everything)))[0])
         contexts = {each.context for each in everything[kept:]}
         questions, held_out = ([each for each in everything if (each.context in contexts) == held] for held in (0, 1))
@@ -54,38 +58,27 @@ def prepare(recipe: BertQARecipe, data: Any, valid: Any, resumed: Path | None) -
             questions, held_out = everything, []
     else:
         questions, held_out = everything, read_questions(valid, recipe.encoding, recipe.fields)
-    digests = {"data": _digest(everything), "valid": None if valid is None else _digest(held_out)}
-    held_out = held_out[:: len(held_out) // _MOST_VALIDATED + 1]
+    digests = [_digest(everything), None if valid is None else _digest(held_out)]
+    held_out = held_out[:: len(held_out) // _MAX_VALIDATED + 1]
 
     text = Text("the questions")
     text.append(list(dict.fromkeys(part for question in questions for part in question[:2])))
-    initial = starting_point(recipe, (text,), resumed, BertTokenizer, head="spans")
-    exact, tokenizer = initial.exact, initial.tokenizer
-    most = exact.config.max_length
-    windows = question_windows(
-        questions, tokenizer, training_length(recipe, most) if recipe.length else min(WINDOW, most)
-    )
+    start = starting_point(recipe, [text], resumed, BertTokenizer, head="spans")
+    module, tokenizer = start.eval_module, start.tokenizer
+    windows = question_windows(questions, tokenizer, recipe.training_length(module.config.max_length, WINDOW))
     log.info(f"{len(questions):,} questions to train on, {len(held_out):,} to validate on")
     ends = dict(zip(("start", "end"), answer_tokens(questions, windows).T, strict=True))
-    recipe, batch_tokens = resolve_batch_size(recipe, initial, len(windows.inputs.tokens.values), resumed)
-    batches = packed(windows.inputs, batch_tokens, ends, seed=recipe.seed, row_multiple=row_multiple(recipe))
-
-    def validate(params: PyTree) -> dict[str, float]:
-        return score_reader(Reader(exact, params, tokenizer), held_out)
-
-    shown = held_out or questions
-    samples = [[each.question, each.context, each.answers[0]] for each in shown[:: len(shown) // _SAMPLES + 1]]
-    return network_job(
-        recipe,
-        initial,
+    plan = TrainingPlan(start, len(windows.inputs.tokens.values))
+    batches, shown = packed_batches(plan, windows.inputs, ends), held_out or questions
+    return plan.job(
         span_loss,
         batches,
         batches.steps_per_epoch,
+        digests=digests,
+        validate=(lambda params: score_reader(Reader(module, params, tokenizer), held_out)) if held_out else None,
+        score=lambda metrics: metrics["f1"],
+        samples=[[each.question, each.context, each.answers[0]] for each in shown[:: len(shown) // _SAMPLES + 1]],
         unit="windows",
-        validate=validate if held_out else None,
-        score=lambda figures: figures["f1"],
-        data=digests,
-        files={run_folder.SAMPLES: json.dumps(samples)},
     )
 
 

@@ -15,7 +15,10 @@ from . import (
 )
 from .vectors import documents, sentences, subwords, words
 
-TASKS: dict[str, Callable[..., Job]] = {
+type Prepare = Callable[..., Job]
+"""`(recipe, data, valid, resumed) -> job`."""
+
+TASKS: dict[str, Prepare] = {
     "word_vectors": words.prepare,
     "subword_vectors": subwords.prepare,
     "document_vectors": documents.prepare,

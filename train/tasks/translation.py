@@ -1,11 +1,10 @@
-"""From a source text to a target text."""
+"""Translation, and any other task from a source text to a target text."""
 
-import json
 import logging
 from functools import partial
 from pathlib import Path
-from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,112 +14,114 @@ from ...data.batching.batches import Batches
 from ...data.examples.pairs import Pairs, encode_pairs
 from ...data.io.text import Text
 from ...data.readers.pairs import read_pairs
-from ...data.tokenizers.learned import END, START, Tokenizer
+from ...data.tokenizers.base import BaseTokenizer, SpecialTokens
+from ...data.tokenizers.learned import Tokenizer
+from ...data.types import Arrays, Source
 from ...zoo import decoding
 from ...zoo.configs.search import Search
-from ...zoo.formats import run_folder
 from ...zoo.pipelines.generation.translator import LENGTH_SLACK, Translator
-from ..engine.dense import evaluation_tokens, mean_loss
 from ..engine.job import Batch, Job
 from ..metrics.text_scores import overlap_scores
 from ..recipes.translation import TranslationRecipe
-from .networks import hold_out, network_job, resolve_batch_size, row_multiple, starting_point
-from .softmax import OutputLoss, choose_softmax, exact_loss
+from .initialization.starting_point import starting_point
+from .parts.plan import TrainingPlan
+from .parts.softmax import OutputLoss, choose_softmax, exact_loss
+from .parts.validation import evaluation_batches, loss_validator, split_pairs
 
 log = logging.getLogger("lexax")
 
-_MOST_DECODED = 2000  # validation pairs
+_MAX_DECODED = 2000  # validation pairs
 _SAMPLES = 12  # for the report
 
 
 def translation_loss(
-    model: Any, batch: Batch, train: bool, output_loss: OutputLoss = exact_loss, teacher_forcing: float = 1.0
+    model: nn.Module,
+    batch: Batch,
+    train: bool,
+    special: SpecialTokens,
+    output_loss: OutputLoss = exact_loss,
+    teacher_forcing: float = 1.0,
 ) -> tuple[Array, Array]:
-    """The decoder reads each true target one token late, after a start symbol, and is scored on the next token."""
+    """The decoder reads the start token and then the target, and is scored on each next token."""
     source, target, segments = batch["source"], batch["target"], batch["target_segments"]
-    inputs = shift_right(target, segments)
+    inputs = shift_right(target, segments, special)
     if train and teacher_forcing < 1:
+        assert special.start is not None
         module, variables = model.unbind()
         forced = jax.random.bernoulli(model.make_rng("dropout"), teacher_forcing, inputs.shape)
-        decoder = decoding.decoder_of(module, inputs.shape[1], START, END)
+        decoder = decoding.decoder_of(module, inputs.shape[1], special.start, special.ends, padding_token=special.pad)
         inputs = decoding.scheduled_sampling(decoder, variables["params"], source, inputs, forced)
     packing = (batch["source_segments"], segments) if model.config.packs else ()
     features, scored = model.features(source, inputs, *packing, train), segments != 0
     return output_loss(model, features, target, scored, batch), scored.sum()
 
 
-def shift_right(target: Array, segments: Array) -> Array:
+def shift_right(target: Array, segments: Array, special: SpecialTokens) -> Array:
+    """The decoder's inputs: each example of a packed row, one position later, after the start token."""
+    assert special.start is not None
     follows = segments == jnp.pad(segments[:, :-1], ((0, 0), (1, 0)))
-    return jnp.where(follows, jnp.roll(target, 1, axis=1), START)
+    return jnp.where(follows, jnp.roll(target, 1, axis=1), special.start)
 
 
-def pairs_for(module: Any, tokenizer: Tokenizer, texts: tuple[Text, Text], purpose: str) -> Pairs:
+def pairs_for(module: nn.Module, tokenizer: BaseTokenizer, texts: tuple[Text, Text], purpose: str) -> Pairs:
+    assert isinstance(tokenizer, Tokenizer)
     return encode_pairs(*texts, tokenizer, module.config.max_length, purpose, module.config.embedding)
 
 
-def one_epoch(module: Any, pairs: Pairs, examples: np.ndarray) -> list[Batch]:
-    """Batches for evaluation."""
-    tokens = evaluation_tokens(module.vocab_size)
-    return Batches(pairs.sequences, tokens, "packed" if module.config.packs else "bucketed", examples=examples).epoch()
+def pair_batches(module: nn.Module, pairs: Pairs, examples: np.ndarray) -> list[Arrays]:
+    return evaluation_batches(module, pairs.sequences, examples, "packed" if module.config.packs else "bucketed")
 
 
-def prepare(recipe: TranslationRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
+def prepare(recipe: TranslationRecipe, data: Source, valid: Source | None, resumed: Path | None) -> Job:
     texts = read_pairs(data, recipe.encoding, recipe.fields)
-    valid_texts = texts if valid is None else read_pairs(valid, recipe.encoding, recipe.fields)
-    initial = starting_point(recipe, texts if recipe.model.embedding == "table" else texts[1:], resumed)
-    exact, tokenizer = initial.exact, initial.tokenizer
-    pairs = pairs_for(exact, tokenizer, texts, "training")
-    if valid is None:
-        valid_pairs, (examples, held_out) = pairs, hold_out(pairs.usable, texts[0].fingerprints())
-    else:
-        valid_pairs = pairs_for(exact, tokenizer, valid_texts, "validation")
-        examples, held_out = pairs.usable, valid_pairs.usable
-    log.info(f"{len(examples):,} pairs to train on, {len(held_out):,} to validate on, {len(tokenizer):,} tokens")
+    valid_texts = None if valid is None else read_pairs(valid, recipe.encoding, recipe.fields)
+    start = starting_point(recipe, texts if recipe.model.embedding == "table" else texts[1:], resumed, Tokenizer)
+    module, tokenizer = start.eval_module, start.tokenizer
+    pairs = pairs_for(module, tokenizer, texts, "training")
+    valid_pairs = pairs_for(module, tokenizer, valid_texts, "validation") if valid_texts else pairs
+    examples, held_out = split_pairs(pairs.usable, valid_pairs.usable if valid_texts else None, texts[0])
+    held_out = held_out[:: len(held_out) // _MAX_DECODED + 1]
 
-    # A decoder that reads its own outputs writes one example a row.
+    # Scheduled sampling decodes one example per row.
     batching = "bucketed" if recipe.batching == "packed" and recipe.teacher_forcing < 1 else recipe.batching
-    options: dict[str, Any] = {"seed": recipe.seed, "examples": examples, "row_multiple": row_multiple(recipe)}
-    recipe, batch_tokens = resolve_batch_size(
-        recipe, initial, max(len(side.values) for side in pairs.sequences.values()), resumed
+    plan = TrainingPlan(start, max(len(side.values) for side in pairs.sequences.values()))
+    plain = Batches(pairs.sequences, plan.batch_tokens, batching, examples=examples, **plan.batch_options)
+    labels, length_ratio = pairs.sequences["target"].values, _length_ratio(pairs, examples)
+    output_loss, batches = choose_softmax(
+        recipe.softmax, plan, plain, labels, ["target"], module.config.max_length, recipe.label_smoothing
     )
-    plain = Batches(pairs.sequences, batch_tokens, batching, **options)
-    labels = pairs.sequences["target"].values
-    output_loss, batches = choose_softmax(recipe, exact, labels, plain, ["target"], recipe.label_smoothing)
-    length_ratio = _length_ratio(pairs, examples)
 
-    evaluate = mean_loss(exact, translation_loss)
-    held_out = held_out[:: len(held_out) // _MOST_DECODED + 1]
-    valid_batches = one_epoch(exact, valid_pairs, held_out) if len(held_out) else []
-    sources, references = (text.take(held_out) for text in valid_texts)
-    translator = Translator(exact, None, tokenizer, length_ratio)
+    loss = partial(translation_loss, special=tokenizer.special)
+    valid_loss = loss_validator(module, loss, pair_batches(module, valid_pairs, held_out))
+    sources, references = (text.take(held_out) for text in valid_texts or texts)
+    translator = Translator(module, None, tokenizer, length_ratio)
 
     def validate(params: PyTree) -> dict[str, float]:
+        assert valid_loss
         translator.params = params
         outputs = [found[0].text if found else "" for found in translator.decode(sources, Search(beam=1))]
         scores = overlap_scores(outputs, [[reference] for reference in references], tokenizer.lowercases)
-        return {"loss": evaluate({"params": params}, valid_batches), "bleu": scores["bleu"], "chrf": scores["chrf"]}
+        return valid_loss(params) | {"bleu": scores["bleu"], "chrf": scores["chrf"]}
 
-    return network_job(
-        recipe,
-        initial,
-        partial(translation_loss, output_loss=output_loss, teacher_forcing=recipe.teacher_forcing),
+    return plan.job(
+        partial(loss, output_loss=output_loss, teacher_forcing=recipe.teacher_forcing),
         batches,
         plain.steps_per_epoch,
-        validate=validate if len(held_out) else None,
+        digests=pair_digests(texts, valid_texts),
+        validate=valid_loss and validate,
         # Unlike BLEU, chrF tells checkpoints apart on short outputs and in scripts that have no spaces.
-        score=lambda figures: figures["chrf"],
-        model={"length_ratio": length_ratio},
-        **pairs_record(texts, None if valid is None else valid_texts, held_out if len(held_out) else examples),
+        score=lambda metrics: metrics["chrf"],
+        samples=sample_pairs(valid_texts or texts, held_out if len(held_out) else examples),
+        metadata={"length_ratio": length_ratio},
     )
 
 
-def pairs_record(texts: tuple[Text, Text], valid: tuple[Text, Text] | None, shown: np.ndarray) -> dict[str, Any]:
-    """What the run folder keeps of the text, as keywords of `network_job`. The samples come from among `shown`."""
-    samples = list(zip(*(text.take(shown[:: len(shown) // _SAMPLES + 1]) for text in valid or texts), strict=True))
-    return {
-        "data": {"data": [text.digest for text in texts], "valid": valid and [text.digest for text in valid]},
-        "files": {run_folder.SAMPLES: json.dumps(samples)},
-    }
+def pair_digests(*splits: tuple[Text, Text] | None) -> list[list[str] | None]:
+    return [[text.digest for text in texts] if texts else None for texts in splits]
+
+
+def sample_pairs(texts: tuple[Text, Text], examples: np.ndarray) -> list[tuple[str, ...]]:
+    return list(zip(*(text.take(examples[:: len(examples) // _SAMPLES + 1]) for text in texts), strict=True))
 
 
 def _length_ratio(pairs: Pairs, examples: np.ndarray) -> float:

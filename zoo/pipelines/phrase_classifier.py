@@ -2,13 +2,12 @@
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import flax.linen as nn
 import numpy as np
 from jaxtyping import PyTree
 
-from ...data.batching.batches import Batches
 from ...data.examples.encoding import truncate
 from ...data.ragged import Ragged
 from ...data.readers.sources import as_strings
@@ -34,7 +33,7 @@ class PhraseClassifier(TextNetwork, BaseClassifier):
     """`module.apply({"params": params}, ids)` is the pure function underneath. The ids begin with a start token."""
 
     module: TextCNN
-    pairs = False
+    pairs: bool | None = False
 
     def __init__(
         self, module: nn.Module, params: PyTree, tokenizer: BaseTokenizer, labels: Sequence[str] | None
@@ -90,8 +89,3 @@ def prepend_start(encoded: Ragged, most: int, what: str) -> Ragged:
     values = np.roll(encoded.values, 1)
     values[encoded.offsets[:-1]] = START
     return truncate(Ragged(values, encoded.offsets), most, what)
-
-
-def packed(tokens: Ragged, room: int, values: dict[str, np.ndarray], **options: Any) -> Batches:
-    """A convolution costs no more in a wide row, so rows are wide enough for one shape to serve most texts."""
-    return Batches({"tokens": tokens}, room, narrowest=max(16, room // 8), values=values, **options)

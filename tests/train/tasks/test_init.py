@@ -3,7 +3,7 @@
 import chex
 import numpy as np
 import pytest
-from toys import TINY_TRANSLATOR, Interruption, interrupt_at, reversal_pairs, topic_lines
+from toys import TINY_TRANSLATOR, Interruption, interrupt_at, labelled_lines, reversal_pairs, topic_lines
 
 from lexax import data, train, zoo
 
@@ -65,3 +65,37 @@ def test_sizes_that_clash_are_refused(vectors_run):
         train.fit("skipgram", NEW_TEXT, init=vectors_run, model={"dim": 50})
     with pytest.raises(data.UserError, match=r"add --model\.dim 16"):
         train.fit("transformer", reversal_pairs(9), init=vectors_run)
+
+
+CLASSIFIERS = {
+    "text-cnn": {"model": {"dim": 8, "filters": 4}},
+    "bert-classify": {"model": {"dim": 16, "heads": 2, "layers": 1}, "optimizer.kind": "adamw"},
+}
+LABELLED = labelled_lines(60)
+TEXTS = [text for text, _ in LABELLED]
+
+
+def fit_classifier(recipe, relabel, out=None, rate=1e-12, **settings):
+    """One step. At the default rate, it leaves the model as it starts."""
+    examples = [(text, relabel[label]) for text, label in LABELLED]
+    settings |= {"steps": 1, "devices": 1, "precision": "float32", "optimizer.learning_rate": rate}
+    return train.fit(recipe, examples, out, **CLASSIFIERS[recipe], **settings)
+
+
+@pytest.mark.parametrize("recipe", CLASSIFIERS)
+def test_a_classifier_keeps_its_head_only_for_the_same_labels(recipe, tmp_path, messages):
+    old = fit_classifier(recipe, {"a": "a", "b": "b", "c": "c"}, tmp_path, rate=0.1)
+    expected = old.logits(TEXTS)
+    same = fit_classifier(recipe, {"a": "a", "b": "B", "c": "C"}, init=tmp_path)
+    assert same.labels == ["B", "C", "a"] and "Keeping the head" in messages.text
+    np.testing.assert_allclose(same.logits(TEXTS), expected[:, [1, 2, 0]], atol=1e-5)
+    assert "new head" not in messages.text
+    other = fit_classifier(recipe, {"a": "a", "b": "b", "c": "d"}, init=tmp_path)
+    assert "new head" in messages.text and not np.allclose(other.logits(TEXTS), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("recipe", CLASSIFIERS)
+def test_a_regression_head_is_kept_on_another_scale(recipe, tmp_path):
+    old = fit_classifier(recipe, {"a": 0.5, "b": 1.5, "c": 4.5}, tmp_path, rate=0.1)
+    new = fit_classifier(recipe, {"a": 10.5, "b": 30.5, "c": -7.5}, init=tmp_path)
+    np.testing.assert_allclose(new.classify(TEXTS), old.classify(TEXTS), atol=1e-4)

@@ -19,7 +19,7 @@ def local_attention_init(params: PyTree, heads: int, causal: bool) -> PyTree:
     waves = min(8, depth // 2, dim // 8)
     frequencies, own = np.geomspace(2, 3 / length, waves), slice(0, 2 * waves)
 
-    # The first features hold the position alone, as waves. A step along the sequence then turns each pair of them.
+    # The first features hold the position alone, as sinusoids. A step along the sequence then rotates each pair.
     angles = np.arange(length)[:, None] * frequencies
     amplitude = 2 * dim**-0.5
     positions[:, own] = amplitude * np.hstack([np.cos(angles), np.sin(angles)])
@@ -30,8 +30,11 @@ def local_attention_init(params: PyTree, heads: int, causal: bool) -> PyTree:
     for head in range(heads):
         shift = -1 - head if causal else (head // 2 + 1) * (1 if head % 2 else -1)
         cosines, sines = np.diag(np.cos(shift * frequencies)), np.diag(np.sin(shift * frequencies))
-        turned, columns = np.block([[cosines, sines], [-sines, cosines]]), slice(head * depth, head * depth + 2 * waves)
-        for name, matrix in ("query", turned), ("key", np.eye(2 * waves)):
+        rotation, columns = (
+            np.block([[cosines, sines], [-sines, cosines]]),
+            slice(head * depth, head * depth + 2 * waves),
+        )
+        for name, matrix in ("query", rotation), ("key", np.eye(2 * waves)):
             attention[name]["kernel"][:, columns] = 0
             attention[name]["kernel"][own, columns] = gain * matrix
     return params

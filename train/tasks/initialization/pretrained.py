@@ -2,17 +2,19 @@
 
 import dataclasses
 import logging
-from typing import Any
 
 from ....data.errors import UserError
+from ....zoo.abilities import Pipeline
 from ....zoo.loading import load
+from ....zoo.vectors.documents import DocumentVectors
+from ....zoo.vectors.sentences import SentenceVectors
 from ....zoo.vectors.words import WordVectors
-from ...recipes.base import Recipe
+from ...recipes.base import Recipe, Settings
 
 log = logging.getLogger("lexax")
 
 
-def load_init(recipe: Recipe) -> Any:
+def load_init(recipe: Recipe) -> Pipeline | None:
     try:
         return None if recipe.init is None else load(recipe.init)
     except UserError as error:
@@ -20,15 +22,15 @@ def load_init(recipe: Recipe) -> Any:
         raise UserError(f"--init: {error}{hint}") from error
 
 
-def word_vectors_of(model: Any) -> WordVectors:
-    vectors = getattr(model, "words", model)
+def word_vectors_of(model: Pipeline | None) -> WordVectors:
+    vectors = model.words if isinstance(model, DocumentVectors | SentenceVectors) else model
     if not isinstance(vectors, WordVectors):
         raise UserError(f"--init must be word vectors here, not a {type(model).__name__}")
     return vectors
 
 
-def adopt(config: Any, **theirs: Any) -> Any:
-    """`config` with the sizes of the `--init` model. It is a mistake to have asked for others."""
+def inherit_settings[Config: Settings](config: Config, **theirs: object) -> Config:
+    """`config` with the sizes of the `--init` model. Refuses sizes that the user set to something else."""
     for name, value in theirs.items():
         ours = getattr(config, name)
         if ours not in (value, getattr(type(config)(), name)):

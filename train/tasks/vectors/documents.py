@@ -4,15 +4,18 @@ import dataclasses
 import json
 import logging
 from pathlib import Path
-from typing import Any
 
+import flax.linen as nn
 import numpy as np
 import xxhash
+from jaxtyping import PRNGKeyArray
 
 from ....data.errors import UserError
 from ....data.readers.documents import Documents, read_documents
+from ....data.types import Source
+from ....zoo.configs.vectors import VectorConfig
 from ....zoo.formats import run_folder
-from ...engine.job import Job
+from ...engine.job import Job, State
 from ...recipes.vectors import Doc2VecRecipe
 from .words import WordTask
 
@@ -21,7 +24,7 @@ log = logging.getLogger("lexax")
 _SAMPLES, _SAMPLE_LENGTH = 1500, 200
 
 
-def prepare(recipe: Doc2VecRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
+def prepare(recipe: Doc2VecRecipe, data: Source, valid: Source | None, resumed: Path | None) -> Job:
     if recipe.init and recipe.model.mode == "dbow":
         raise UserError("the distributed bag of words has no input vectors for --init; add --model.mode dm-mean")
     documents = read_documents(data, recipe.encoding, recipe.fields)
@@ -30,10 +33,10 @@ def prepare(recipe: Doc2VecRecipe, data: Any, valid: Any, resumed: Path | None) 
         first = documents.ids[empty.argmax()]
         log.warning(f"{empty.sum():,} documents have no word of the vocabulary and get zero vectors, such as {first!r}")
     job = task.job(documents=True)
-    fresh = job.init
+    random_init = job.init
 
-    def init(key: Any) -> Any:
-        state = fresh(key)
+    def init(key: PRNGKeyArray) -> State:
+        state = random_init(key)
         return state.replace(params=state.params | {"documents": state.params["documents"] * ~empty[:, None]})
 
     inference = {
@@ -52,7 +55,7 @@ def prepare(recipe: Doc2VecRecipe, data: Any, valid: Any, resumed: Path | None) 
 
 
 class DocumentTask(WordTask):
-    def build(self, config: Any, **attributes: Any) -> Any:
+    def build(self, config: VectorConfig, **attributes: int) -> nn.Module:
         return super().build(config, document_count=len(self.text))
 
 

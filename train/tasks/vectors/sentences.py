@@ -1,30 +1,32 @@
-"""Sentence vectors by smooth inverse frequency. Each step adds sentences to a running sum; nothing descends."""
+"""Sentence vectors by smooth inverse frequency. Each step adds sentences to a sum; there are no gradients."""
 
 import dataclasses
 import json
 from pathlib import Path
-from typing import Any
 
+import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from ....data.errors import UserError
 from ....data.examples.encoding import count_tokens
 from ....data.io.cache import cached, open_ragged, write_ragged
 from ....data.readers.documents import read_documents
+from ....data.types import Source
 from ....zoo import architectures
 from ....zoo.formats import run_folder
 from ....zoo.kernels.matmul import matmul
 from ....zoo.loading import load
 from ...engine.job import Batch, Job, Metrics, State
 from ...recipes.vectors import SIFRecipe
-from ..initialization.pretrained import adopt, load_init, word_vectors_of
+from ..initialization.pretrained import inherit_settings, load_init, word_vectors_of
 from .documents import samples_of
 
 _SENTENCES = 8192  # in a step
 
 
-def prepare(recipe: SIFRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
+def prepare(recipe: SIFRecipe, data: Source, valid: Source | None, resumed: Path | None) -> Job:
     if recipe.init is None:
         raise UserError("sif averages word vectors; name a run or a file of them with --init")
     documents = read_documents(data, recipe.encoding, recipe.fields)
@@ -39,26 +41,27 @@ def prepare(recipe: SIFRecipe, data: Any, valid: Any, resumed: Path | None) -> J
     if not len(lines.values):
         raise UserError(f"no word of {documents.text.name} is among the vectors of --init")
     counts = count_tokens(lines.values, len(words))
-    # A small sample says little about frequencies, so those of the vectors' own corpus serve if it is the larger.
+    # A small sample says little about frequencies, so use those of the vectors' corpus if it is larger.
     if words.counts is not None and words.counts.sum() > counts.sum():
         counts = words.counts
     frequencies = (counts / counts.sum()).astype(np.float32)
-    config = adopt(recipe.model, dim=words.vector_size)
+    config = inherit_settings(recipe.model, dim=words.vector_size)
     if config.components is None:
-        # Directions found from few sentences would be those sentences' own meaning.
+        # With few sentences, removing more directions would remove their meaning.
         config = dataclasses.replace(config, components=max(1, min(config.dim // 10, len(lines) // 500)))
-    module = architectures.build(config, len(words))
+    module = architectures.build(config, len(words), module=recipe.module_class)
     steps, weights, dim = -(-len(lines) // _SENTENCES), module.weights(frequencies), words.vector_size
 
     def batch(step: int) -> Batch:
         means = words.mean_of(lines.select(np.arange(step % steps, len(lines), steps)), weights)
         return np.pad(means, ((0, -(-len(lines) // steps) - len(means)), (0, 0)))
 
-    def step(state: State, means: Batch, _key: Any) -> tuple[State, Metrics]:
+    def step(state: State, means: Batch, _key: Array) -> tuple[State, Metrics]:
         moment = state.optimizer + matmul(means.T, means)
         params = state.params | {"common": module.common_directions(moment)}
         # The loss is the share of the means' squared length that the common directions leave.
-        left = jnp.square(module.apply({"params": params}, means)).sum() / jnp.maximum(jnp.square(means).sum(), 1e-30)
+        remainder = nn.apply(lambda model: model(means), module)({"params": params})
+        left = jnp.square(remainder).sum() / jnp.maximum(jnp.square(means).sum(), 1e-30)
         return state.replace(params=params, optimizer=moment), {"loss": left, "count": means.any(1).sum()}
 
     return Job(

@@ -3,31 +3,34 @@
 import dataclasses
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
+import flax.linen as nn
 import numpy as np
+from jaxtyping import Array, PyTree
 
 from ....data.ragged import Ragged
 from ....data.readers.corpus import read_lines_or_documents
 from ....data.tokenizers.ngrams import NgramRows, ngram_buckets
-from ....zoo.configs.vectors import FastTextConfig
+from ....data.types import Source
+from ....zoo.configs.vectors import FastTextConfig, VectorConfig
 from ....zoo.vectors.subwords import SubwordVectors
 from ....zoo.vectors.words import WordVectors, sum_rows
 from ...engine.job import Batch, Job, Step
 from ...engine.sparse import sparse_step
 from ...recipes.vectors import FastTextRecipe
-from ..initialization.pretrained import adopt
+from ..initialization.pretrained import inherit_settings
 from .words import WordTask
 
 
-def prepare(recipe: FastTextRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
+def prepare(recipe: FastTextRecipe, data: Source, valid: Source | None, resumed: Path | None) -> Job:
     return SubwordTask(recipe, read_lines_or_documents(data, recipe.encoding, recipe.fields).text, resumed).job()
 
 
 class SubwordTask(WordTask):
-    def build(self, config: Any, **attributes: Any) -> Any:
+    def build(self, config: VectorConfig, **attributes: int) -> nn.Module:
+        assert isinstance(config, FastTextConfig)
         if isinstance(self.start, SubwordVectors):
-            config = adopt(config, **dataclasses.asdict(self.start.config))
+            config = inherit_settings(config, **dataclasses.asdict(self.start.config))
         in_use = np.zeros(config.buckets, bool)
         in_use[self._ngrams(config).values] = True
         if isinstance(self.start, SubwordVectors):
@@ -40,9 +43,9 @@ class SubwordTask(WordTask):
         return NgramRows.of(self._ngrams(self.module.config), np.array(self.vocabulary["buckets"], np.int32))
 
     def step(self) -> Step:
-        self.spellings  # noqa: B018  Made now, before the threads that build batches race to.
+        self.spellings  # noqa: B018  Computed now, before several threads need it.
 
-        def around(tables: Any, batch: Batch, rate: Any, updates: Any) -> Any:
+        def around(tables: PyTree, batch: Batch, rate: Array, updates: PyTree) -> PyTree:
             return self.module.through_words(tables, batch["spellings"], rate, updates)
 
         return sparse_step(self.module.gradients, self.recipe.learning_rate, around=around)

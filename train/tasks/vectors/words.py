@@ -5,10 +5,11 @@ import json
 import logging
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
+import flax.linen as nn
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from ....data.batching.negatives import NegativeSampler
 from ....data.batching.windows import Windows, keep_probabilities
@@ -17,28 +18,30 @@ from ....data.examples.words import encode_words
 from ....data.io.text import Text
 from ....data.readers.corpus import read_lines_or_documents
 from ....data.scripts import first_words, needs_segmenting
+from ....data.types import Json, Source
 from ....zoo import architectures
+from ....zoo.configs.vectors import VectorConfig
 from ....zoo.formats import run_folder
 from ....zoo.vectors.words import WordVectors
 from ...engine.job import Batch, Job, State, Step
 from ...engine.sparse import sparse_step
-from ...recipes.vectors import WindowRecipe
-from ..initialization.pretrained import adopt, load_init, word_vectors_of
+from ...recipes.vectors import SkipGramRecipe, WindowRecipe
+from ..initialization.pretrained import inherit_settings, load_init, word_vectors_of
 
 log = logging.getLogger("lexax")
 
 _THRESHOLD = 1e-4
-_LARGEST_SOFTMAX = 20_000
+_MAX_SOFTMAX = 20_000
 
 
-def prepare(recipe: WindowRecipe, data: Any, valid: Any, resumed: Path | None) -> Job:
+def prepare(recipe: WindowRecipe, data: Source, valid: Source | None, resumed: Path | None) -> Job:
     return WordTask(recipe, read_lines_or_documents(data, recipe.encoding, recipe.fields).text, resumed).job()
 
 
 class WordTask:
     def __init__(self, recipe: WindowRecipe, text: Text, resumed: Path | None) -> None:
         self.recipe, self.text = recipe, text
-        # A resumed run takes all that came from --init or from the device out of its own folder.
+        # A resumed run reads from its folder everything that depended on --init or on the device.
         self.start: WordVectors | None = None
         if resumed:
             saved, self.vocabulary = run_folder.read_config(resumed), run_folder.read_json(resumed / run_folder.WORDS)
@@ -61,15 +64,17 @@ class WordTask:
         else:
             self.vocabulary = {"words": self.corpus.words, "counts": self.corpus.counts.tolist()}
             self.chosen = self._choose() | {"known": len(known), "splitting": self.splitting}
-            self.module = self.build(adopt(recipe.model, dim=self.start.vector_size) if self.start else recipe.model)
+            self.module = self.build(
+                inherit_settings(recipe.model, dim=self.start.vector_size) if self.start else recipe.model
+            )
 
-    def build(self, config: Any, **attributes: Any) -> Any:
+    def build(self, config: VectorConfig, **attributes: int) -> nn.Module:
         attributes |= {"window": self.recipe.window, "negatives": self.recipe.negatives}
-        return architectures.build(config, len(self.corpus.words), **attributes)
+        return architectures.build(config, len(self.corpus.words), module=self.recipe.module_class, **attributes)
 
     @property
     def epochs(self) -> int:
-        """A few passes over a tiny corpus leave its vectors where they began, so it gets more."""
+        """A tiny corpus gets more epochs, since a few would barely change the vectors."""
         return self.recipe.epochs or int(min(self.recipe.default_epochs * max(1, 200_000 / self.words), 500))
 
     @property
@@ -82,9 +87,9 @@ class WordTask:
 
     def step(self) -> Step:
         gradients = self.module.gradients
-        if getattr(self.recipe, "objective", None) == "softmax":
-            if (size := self.module.vocab_size) > _LARGEST_SOFTMAX:
-                raise UserError(f"the softmax takes up to {_LARGEST_SOFTMAX:,} words, not {size:,}; set --vocab.size")
+        if isinstance(self.recipe, SkipGramRecipe) and self.recipe.objective == "softmax":
+            if (size := self.module.vocab_size) > _MAX_SOFTMAX:
+                raise UserError(f"the softmax takes up to {_MAX_SOFTMAX:,} words, not {size:,}; set --vocab.size")
             gradients = self.module.softmax_gradients
         return sparse_step(gradients, self.recipe.learning_rate, self.chosen["known"] * self.recipe.freeze)
 
@@ -92,7 +97,7 @@ class WordTask:
         return batch
 
     def pretrained_rows(self, start: WordVectors, tables: dict[str, np.ndarray]) -> None:
-        """Write the vectors of `--init` into fresh tables."""
+        """Write the vectors of `--init` into new tables."""
         tables["inputs"][: len(start)] = start.vectors
         if start.outputs is not None and start.outputs.shape[1] == tables["outputs"].shape[1]:
             tables["outputs"][: len(start)] = start.outputs
@@ -120,7 +125,7 @@ class WordTask:
             blocks["noise"] = noise.draw(step, (len(blocks["words"]), *self.noise_shape))
             return self.finish_batch(sizes | {"blocks": blocks})
 
-        def warm_start(params: Any) -> Any:
+        def warm_start(params: PyTree) -> PyTree:
             assert self.start
             tables = jax.tree.map(np.array, params)
             self.pretrained_rows(self.start, tables)
@@ -143,16 +148,16 @@ class WordTask:
             files={run_folder.WORDS: json.dumps(self.vocabulary)},
         )
 
-    def _choose(self) -> dict[str, Any]:
-        """Values for the settings that the user left open."""
+    def _choose(self) -> dict[str, Json]:
+        """Values for the settings that the user did not give."""
         recipe, counts = self.recipe, self.corpus.counts
 
-        def survivors(threshold: float) -> float:
+        def kept_words(threshold: float) -> float:
             return float(counts @ keep_probabilities(counts, threshold, recipe.subsampling))
 
         threshold = _THRESHOLD if recipe.threshold is None else recipe.threshold
         # In a tiny vocabulary every word is frequent, and subsampling would leave hardly a pair in any line.
-        while recipe.threshold is None and survivors(threshold) < self.words / 4:
+        while recipe.threshold is None and kept_words(threshold) < self.words / 4:
             threshold *= 2
         if recipe.threshold is None and threshold != _THRESHOLD:
             log.info(
@@ -160,5 +165,5 @@ class WordTask:
             )
         largest = recipe.cpu_batch_words if jax.default_backend() == "cpu" else recipe.accelerator_batch_words
         # An epoch should have a few hundred updates.
-        fitting = 2 ** int(np.log2(max(survivors(threshold) / 256, 64)))
-        return {"threshold": threshold, "batch_words": recipe.batch_words or min(largest, fitting)}
+        suitable = 2 ** int(np.log2(max(kept_words(threshold) / 256, 64)))
+        return {"threshold": threshold, "batch_words": recipe.batch_words or min(largest, suitable)}

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from jaxtyping import Array
 
-from ....data.batching.batches import Batches
 from ....data.errors import UserError
 from ....data.readers.sources import as_strings
 from ....data.tokenizers.bert import BertInputs, BertTokenizer
@@ -125,12 +124,3 @@ def encode_packed(model: Bert, batch: dict[str, Array], train: bool = False) -> 
 @cache
 def _with_head(head: Head | None) -> Method:
     return (lambda model, batch: head(model, encode_packed(model, batch))) if head else encode_packed
-
-
-def packed(
-    framed: BertInputs, tokens: int, values: dict[str, np.ndarray], narrowest: int | None = None, **options: Any
-) -> Batches:
-    """Rows of about four examples each: in narrower ones too little fits, and in wider ones attention costs more."""
-    narrowest = narrowest or min(4 * int(framed.tokens.lengths.mean()), tokens // 4, 512)
-    values = values | {"second": framed.second}
-    return Batches({"tokens": framed.tokens}, tokens, narrowest=narrowest, values=values, **options)
