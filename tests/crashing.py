@@ -3,6 +3,7 @@
 Every attempt is a process forked from this one, which spares it the imports. How they ended is printed as JSON.
 """
 
+import importlib
 import json
 import os
 import random
@@ -61,6 +62,7 @@ def attempt(out, prepare=lambda: None):
             zoo.load_variables(out)  # Whatever the last attempt left must open.
         prepare()
         main(["train", *sys.argv[2:], "--out", out])
+        Path("imported").write_text(" ".join(name for name in sys.modules if name.startswith("lexax.")))
     except SystemExit as exit:
         os._exit(exit.code)
     except BaseException:
@@ -92,6 +94,8 @@ def ctrl_c():
 
 prefetch.has_tensorflow = lambda: False  # It does not survive a fork.
 endings = {"unbroken": attempt("unbroken")}
+for name in Path("imported").read_text().split():  # What a run imports lazily need not be imported by each attempt.
+    importlib.import_module(name)
 for fault in sys.argv[1].split(","):
     endings[fault] = [attempt(fault, prepare) for prepare in globals()[fault]()]
     endings[f"{fault} left"] = run_folder.saved_steps(Path(fault))

@@ -1,5 +1,6 @@
 """Real processes on loopback, each with a data cache of its own."""
 
+import json
 import os
 import signal
 import socket
@@ -42,8 +43,9 @@ def home(tmp_path_factory):
 def start(home):
     """Starts a process for each list of flags, as one cluster. None outlives the test."""
     started = []
+    inherited = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
 
-    def start(*own_flags, devices=1):
+    def start(*own_flags, devices=1, program=("-m", "lexax.train")):
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             address = f"127.0.0.1:{probe.getsockname()[1]}"
@@ -55,9 +57,9 @@ def start(home):
                 "LEXAX_CACHE": str(home / f"cache {host}"),
             }
             arguments = ["train", *flags, "--cluster", address, "--hosts", 2, "--host", host]
-            command = [sys.executable, "-m", "lexax.train", *map(str, arguments)]
+            command = [sys.executable, *program, *map(str, arguments)]
             started.append(
-                subprocess.Popen(command, env=os.environ | environment, cwd=home, stderr=subprocess.PIPE, text=True)
+                subprocess.Popen(command, env=inherited | environment, cwd=home, stderr=subprocess.PIPE, text=True)
             )
         return started[-len(own_flags) :]
 
@@ -144,17 +146,32 @@ def test_a_run_in_a_bucket_resumes_and_is_scored_and_reported(gcs, home):  # noq
     assert b"rated: coverage" in gcs.objects["runs/words/report.html"]
 
 
-@pytest.mark.parametrize(
-    ("second", "message"),
-    [
-        (words("absent", "mistaken"), "cannot read absent"),
-        (words("target", "mistaken"), "must have the same data and settings"),
-        (words("source", "elsewhere"), "--out must be shared"),
-    ],
-)
-def test_one_hosts_mistake_is_told_on_all(second, message, start):
-    codes, said = finish(start(words("source", "mistaken"), second))
-    assert codes == [2, 2] and all(message in text for text in said), said
+# Runs several commands in one process, which saves starting one for each. The cluster's flags come last.
+IN_TURN = """
+import json, sys
+from lexax.train.cli import main
+
+for flags in json.loads(sys.argv[2]):
+    try:
+        main(["train", *map(str, flags), *sys.argv[3:]])
+    except SystemExit as exit:
+        print("exit status", status := exit.code, file=sys.stderr)
+sys.exit(status)
+"""
+
+
+def test_one_hosts_mistake_is_told_on_all(start):
+    mistakes = {
+        "cannot read absent": words("absent", "mistaken"),
+        "must have the same data and settings": words("target", "mistaken"),
+        "--out must be shared": words("source", "elsewhere"),
+    }
+    commands = [words("source", "mistaken")] * len(mistakes), list(mistakes.values())
+    codes, said = finish(start(*([json.dumps(each)] for each in commands), program=("-c", IN_TURN)))
+    assert codes == [2, 2], said
+    for text in said:
+        *outputs, _ = text.split("exit status 2")
+        assert all(message in output for message, output in zip(mistakes, outputs, strict=True)), said
 
 
 def test_a_host_that_never_joins(start):
