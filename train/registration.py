@@ -60,7 +60,7 @@ def register(
         recipe.__doc__, recipe.paper = f"Trains {module.__name__} like {like}.", ""
     recipe.module_class, recipe.paper = module, paper or recipe.paper
     if prepare:
-        recipe.task = f"registered {name}"
+        recipe.task, recipe.corpus_kind = f"registered {name}", None
         TASKS[recipe.task] = prepare
     RECIPES[name] = recipe(**settings | {"model": model})
 

@@ -13,6 +13,7 @@ from ..data.types import PathLike, Source
 from .engine import runtime
 from .fitting import named_recipe
 from .recipes.base import DenseOptions, Recipe
+from .recipes.pretrained import GPT2Recipe
 from .tasks.registry import TASKS
 
 log = logging.getLogger("lexax")
@@ -29,7 +30,8 @@ def tokenize(recipe: str | Recipe, data: Source, out: PathLike, **settings: obje
     if folder.is_file() or (folder.exists() and any(folder.iterdir())):
         raise UserError(f"{folder} already holds something; choose another --out")
     runtime.set_up()
-    corpus = (read_pairs if recipe.corpus_kind == "pairs" else read_lines_or_documents)(
+    pairs = recipe.corpus_kind == "pairs" or (isinstance(recipe, GPT2Recipe) and recipe.learn == "pairs")
+    corpus = (read_pairs if pairs else read_lines_or_documents)(
         take_split(data, "train") if isinstance(recipe, DenseOptions) else data, recipe.encoding, recipe.fields
     )
     # The settings may be those of the pod that will train.

@@ -41,11 +41,11 @@ from ...zoo.vectors.sentences import SentenceVectors
 from ...zoo.vectors.words import WordVectors
 from ..distributed import meshes
 from ..engine import runtime
-from ..engine.dense import evaluation_tokens, mean_loss
+from ..engine.dense import evaluation_tokens, mean_loss, mean_metrics
 from ..metrics import text_scores, vector_scores
 from ..metrics.label_scores import full_label_scores
 from ..tasks.language_modelling import next_token_loss
-from ..tasks.masked_lm import masked_scorer
+from ..tasks.masked_lm import masked_metrics
 from ..tasks.parts.labels import as_labelled, classify_examples, true_labels
 from ..tasks.prompted import encode_prompted, target_loss
 from ..tasks.question_answering import score_reader
@@ -198,7 +198,8 @@ def _masked_words(model: Filler, data: Source, options: _Options) -> dict[str, J
             return _vectors(model, data, options)
     stream = _stream(read_lines_or_documents(data, options.encoding, options.fields), model)
     batches = MaskedBatches(stream, model.tokenizer, model.module.config.max_length, 2048)
-    scores = masked_scorer(model.module)(model.params, batches)
+    evaluate = mean_metrics(model.module, masked_metrics)
+    scores = evaluate({"params": model.params}, map(batches, range(batches.steps_per_epoch)))
     return scores | {"perplexity": math.exp(scores["loss"])}
 
 

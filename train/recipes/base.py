@@ -105,6 +105,8 @@ class Recipe(Options):
     """What --data is."""
     task: ClassVar[str]
     """The key in `tasks.registry.TASKS` of the function that turns the recipe and its data into a job."""
+    corpus_kind: ClassVar[Literal["text", "pairs"] | None] = None
+    """What `lexax tokenize` reads for this recipe, or None if it cannot tokenize in advance."""
     module_class: ClassVar[type | None] = None
     """Set by `train.register`. Otherwise the type of `model` decides the Flax module."""
 
@@ -121,11 +123,6 @@ class Recipe(Options):
         super().__post_init__()
         if self.freeze and self.init is None:
             raise SettingError("freeze needs word vectors from init")
-
-    @property
-    def corpus_kind(self) -> Literal["text", "pairs"] | None:
-        """What `lexax tokenize` reads for this recipe, or None if it cannot tokenize in advance."""
-        return None
 
 
 @dataclass(frozen=True)
@@ -171,10 +168,6 @@ class NetworkRecipe(Recipe, DenseOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive(self, "batch_tokens")
-
-    @property
-    def lora_rank(self) -> int:
-        return 0
 
     def training_length(self, max_length: int, default: int | None = None) -> int:
         """The sequence length to train on, for a model that reads at most `max_length` tokens."""

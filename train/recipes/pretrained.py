@@ -60,10 +60,6 @@ class TunableRecipe(NetworkRecipe):
         if self.length is not None and self.length < 8:
             raise SettingError(f"length must be at least 8, not {self.length}")
 
-    @property
-    def lora_rank(self) -> int:
-        return self.lora
-
     def training_length(self, max_length: int, default: int | None = None) -> int:
         if self.length and self.length > max_length:
             raise UserError(f"--length is {self.length}, but the model reads at most {max_length} tokens")
@@ -93,15 +89,12 @@ class BertRecipe(EncoderRecipe):
 
     expects = "running text, or documents"
     task = "masked_lm"
+    corpus_kind = "text"
     default_epochs = 1
 
     model: BertConfig = field(default_factory=lambda: BertConfig(dropout=0.0))
     next_sentence: bool = False
     """Also train on next-sentence prediction."""
-
-    @property
-    def corpus_kind(self) -> Literal["text"]:
-        return "text"
 
 
 class TaskDefault(float):
@@ -145,6 +138,7 @@ class GPT2Recipe(TunableRecipe, TextRecipe):
     paper = "Radford et al. 2019"
     expects = "running text, or documents; or SOURCE TARGET with --learn pairs"
     task = "language_modelling"
+    corpus_kind = "text"
     default_epochs = 3
     scratch_learning_rate = 1.0
 
@@ -152,10 +146,6 @@ class GPT2Recipe(TunableRecipe, TextRecipe):
     vocab: GPT2Tokens = field(default_factory=GPT2Tokens)
     learn: Literal["text", "pairs"] | None = None
     """text (the default): predict every token. pairs: read each source as a prompt, and predict its target."""
-
-    @property
-    def corpus_kind(self) -> Literal["text", "pairs"]:
-        return self.learn or "text"
 
     def default_steps(self, steps_per_epoch: int) -> int:
         return self.default_epochs * steps_per_epoch if self.init else super().default_steps(steps_per_epoch)

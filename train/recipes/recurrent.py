@@ -73,13 +73,10 @@ class RecurrentLMRecipe(TextRecipe):
     paper = "Mikolov et al. 2010"
     expects = "running text"
     task = "language_modelling"
+    corpus_kind = "text"
     default_epochs = 6
 
     model: RecurrentLMConfig = field(default_factory=RecurrentLMConfig)
-
-    @property
-    def corpus_kind(self) -> Literal["text"]:
-        return "text"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ from .text import TextRecipe, Tokens
 class TranslationRecipe(TextRecipe):
     expects = "SOURCE TARGET, aligned line by line; or a table or JSON lines"
     task = "translation"
+    corpus_kind = "pairs"
     default_epochs = 12
 
     model: TransformerConfig | RecurrentEncoderConfig
@@ -28,10 +29,6 @@ class TranslationRecipe(TextRecipe):
         require_not_negative(self, "label_smoothing", below=1)
         if not 0 <= self.teacher_forcing <= 1:
             raise SettingError(f"teacher_forcing must be from 0 to 1, not {self.teacher_forcing}")
-
-    @property
-    def corpus_kind(self) -> Literal["pairs"]:
-        return "pairs"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -29,6 +29,7 @@ class WindowRecipe(Recipe):
     paper = "Mikolov et al. 2013"
     expects = "running text, or documents"
     task = "word_vectors"
+    corpus_kind: ClassVar[Literal["text"] | None] = "text"
     default_epochs: ClassVar[int] = 5
     cpu_batch_words: ClassVar[int] = 512
     """Small enough that an update's rows fit in one core's cache."""
@@ -54,10 +55,6 @@ class WindowRecipe(Recipe):
         require_positive(self, "window", "negatives", "learning_rate", "batch_words")
         if self.threshold is not None:
             require_not_negative(self, "threshold", below=1)
-
-    @property
-    def corpus_kind(self) -> Literal["text"] | None:
-        return "text"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,15 +99,12 @@ class Doc2VecRecipe(WindowRecipe):
     paper = "Le and Mikolov 2014"
     expects = "documents: lines, a table, JSON lines, a folder or an archive"
     task = "document_vectors"
+    corpus_kind = None
     default_epochs = 20
     cpu_batch_words = 2048
 
     model: Doc2VecConfig = field(default_factory=Doc2VecConfig)
     vocab: Words = field(default_factory=lambda: Words(min_count=2, split_punctuation=True))
-
-    @property
-    def corpus_kind(self) -> None:
-        return None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -62,20 +62,14 @@ def head_maps(inspection: Inspection) -> Figure:
     """A square for each layer and head, in which a row is a token and its columns are what it attends to."""
     tokens = [_printable(token) for token in inspection.tokens[:_MAX_TOKENS]]
     (layers, heads), side = inspection.weights.shape[:2], len(tokens) + 1
-    squares = np.pad(
-        inspection.weights[..., : side - 1, : side - 1], [(0, 0), (0, 0), (0, 1), (0, 1)], constant_values=np.nan
-    )
+    weights = inspection.weights[..., : side - 1, : side - 1]
+    squares = np.pad(weights, [(0, 0), (0, 0), (0, 1), (0, 1)], constant_values=np.nan)
     inches = min(2.4, 11 / heads)
     figure = Figure(figsize=(1.5 + inches * heads, 1.5 + inches * layers), layout="constrained")
     axes = figure.subplots()
     mosaic = squares.transpose(0, 2, 1, 3).reshape(layers * side, heads * side)
-    axes.imshow(
-        np.sqrt(mosaic),
-        cmap=matplotlib.colormaps["Blues"].with_extremes(bad="grey"),
-        vmin=0,
-        vmax=1,
-        interpolation="none",
-    )
+    colours = matplotlib.colormaps["Blues"].with_extremes(bad="grey")
+    axes.imshow(np.sqrt(mosaic), cmap=colours, vmin=0, vmax=1, interpolation="none")
     axes.set_xticks((np.arange(heads) + 0.5) * side - 1, [f"head {index + 1}" for index in range(heads)])
     axes.set_yticks((np.arange(layers) + 0.5) * side - 1, [f"layer {index + 1}" for index in range(layers)])
     caption = f"Rows attend to columns; the shade is the weight's square root. Tokens: {' | '.join(tokens)}"
@@ -103,9 +97,8 @@ def overlays(attention: ImageAttention) -> list[tuple[str, str]]:
     """Each word with a JPEG in base64: the image, dark where the model did not look."""
     photo, shown = Image.fromarray(attention.pixels).resize((_OVERLAY, _OVERLAY)), []
     for word, weights in zip(attention.words, attention.weights, strict=True):
-        light = Image.fromarray(np.uint8(30 + 225 * weights / weights.max())).resize(
-            photo.size, Image.Resampling.BICUBIC
-        )
+        brightness = np.uint8(30 + 225 * weights / weights.max())
+        light = Image.fromarray(brightness).resize(photo.size, Image.Resampling.BICUBIC)
         shown.append((word, as_base64(Image.composite(photo, Image.new("RGB", photo.size), light))))
     return shown
 
@@ -116,9 +109,8 @@ def scatter(vectors: np.ndarray) -> Figure:
 
     perplexity = min(30, (len(vectors) - 1) / 3)
     start = "pca" if vectors.shape[1] > 1 else "random"
-    points = TSNE(perplexity=perplexity, metric="cosine", init=start, max_iter=750, random_state=0).fit_transform(
-        vectors
-    )
+    tsne = TSNE(perplexity=perplexity, metric="cosine", init=start, max_iter=750, random_state=0)
+    points = tsne.fit_transform(vectors)
     figure = Figure(figsize=(10, 7))
     axes = figure.add_axes((0.01, 0.01, 0.98, 0.98))
     axes.plot(*points.T, "o", markersize=4.5, markeredgewidth=0, gid="points")

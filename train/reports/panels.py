@@ -104,9 +104,8 @@ def _phrases(model: PhraseClassifier, samples: Samples) -> list[Panel]:
         return []
     shown, (texts, labels) = _predictions(model, samples[:: len(samples) // _ROWS + 1]), zip(*samples, strict=True)
     if model.labels:
-        scores = full_label_scores(
-            model.labels, model.classify(texts), match_labels(model.labels, labels, "the samples")
-        )
+        truth = match_labels(model.labels, labels, "the samples")
+        scores = full_label_scores(model.labels, model.classify(texts), truth)
         shown += class_panels(f"the run's {len(samples):,} samples", scores["per_class"], scores["confusion"])
     rows = []
     for number, (height, weights, phrases) in enumerate(model.filters(texts), 1):

@@ -74,11 +74,8 @@ def prepare(recipe: CaptionRecipe, data: Source, valid: Source | None, resumed: 
     size, max_length = module.config.image_size, module.config.max_length
 
     tokens = encode_lines(captioned.captions, tokenizer)
-    examples = usable_pairs(
-        captioned.captions.name,
-        {f"over {max_length} tokens (--model.max-length)": tokens.lengths > max_length},
-        "training",
-    )
+    too_long = {f"over {max_length} tokens (--model.max-length)": tokens.lengths > max_length}
+    examples = usable_pairs(captioned.captions.name, too_long, "training")
     # Whole images are held out, so that none of their captions is trained on.
     held_out = hold_out(np.unique(captioned.image))[1] if valid is None else np.unique(valid_set.image)
     held_out = held_out[:: (len(held_out) - 1) // _MAX_VALIDATED + 1 or 1]
@@ -92,10 +89,9 @@ def prepare(recipe: CaptionRecipe, data: Source, valid: Source | None, resumed: 
 
     frozen = _frozen_encoder(start) if module.resnet and not recipe.tune_encoder else None
     if frozen:
-        features = _features(frozen, captioned, np.arange(len(captioned.store)), module.config.attends)
-        valid_features = (
-            features[held_out] if valid is None else _features(frozen, valid_set, held_out, module.config.attends)
-        )
+        features_of = partial(_features, frozen, attends=module.config.attends)
+        features = features_of(captioned, np.arange(len(captioned.store)))
+        valid_features = features[held_out] if valid is None else features_of(valid_set, held_out)
 
     def batch(step: int, share: Share = WHOLE) -> Batch:
         chosen = plain(step, share)

@@ -1,12 +1,8 @@
 """BERT pretraining: masked language modelling, and optionally next-sentence prediction."""
 
-from collections.abc import Callable
 from pathlib import Path
 
-import flax.linen as nn
-import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jaxtyping import Array, PyTree
 
@@ -18,7 +14,7 @@ from ...zoo.kernels.cross_entropy import summed_cross_entropy
 from ...zoo.kernels.devices import as_activations
 from ...zoo.kernels.matmul import matmul
 from ...zoo.models.bert import Bert
-from ...zoo.pipelines.placement import shard_batch, to_host
+from ..engine.dense import LossOutput, mean_metrics
 from ..engine.job import Batch, Job
 from ..recipes.pretrained import BertRecipe
 from .language_modelling import read_streams
@@ -42,27 +38,16 @@ def _encode(model: Bert, batch: Batch, train: bool) -> tuple[Array, Array]:
     return states, model.word_features(jnp.take_along_axis(states, batch["places"][..., None], axis=1))
 
 
-def masked_scorer(module: nn.Module) -> Callable[[PyTree, MaskedBatches], dict[str, float]]:
-    def sums(model: Bert, batch: Batch) -> dict[str, tuple[Array, Array]]:
-        (states, features), scored = _encode(model, batch, False), batch["scored"]
-        logits = matmul(features, model.output_embedding.T, bias=model.words_bias)
-        metrics = {
-            "loss": (optax.softmax_cross_entropy_with_integer_labels(logits, batch["target"]), scored),
-            "accuracy": (logits.argmax(-1) == batch["target"], scored),
-        }
-        if "unrelated" in batch:
-            right = model.next_sentence_logits(states[:, 0]).argmax(-1) == batch["unrelated"]
-            metrics["next_sentence_accuracy"] = right, scored.any(1)
-        return {name: (jnp.where(counts, values, 0).sum(), counts.sum()) for name, (values, counts) in metrics.items()}
-
-    apply = jax.jit(nn.apply(sums, module))
-
-    def score(params: PyTree, batches: MaskedBatches) -> dict[str, float]:
-        placed = (shard_batch(params, batches(step)) for step in range(batches.steps_per_epoch))
-        parts = [to_host(apply({"params": params}, batch)) for batch in placed]
-        return {name: float(np.divide(*np.sum([part[name] for part in parts], 0))) for name in parts[0]}
-
-    return score
+def masked_metrics(model: Bert, batch: Batch, train: bool) -> LossOutput:
+    """The masked-token loss alone, with accuracies."""
+    (states, features), scored = _encode(model, batch, train), batch["scored"]
+    logits = matmul(features, model.output_embedding.T, bias=model.words_bias)
+    metrics = {"accuracy": (((logits.argmax(-1) == batch["target"]) & (scored != 0)).sum(), scored.sum())}
+    if "unrelated" in batch:
+        right = model.next_sentence_logits(states[:, 0]).argmax(-1) == batch["unrelated"]
+        metrics["next_sentence_accuracy"] = (right & scored.any(1)).sum(), scored.any(1).sum()
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch["target"])
+    return jnp.where(scored, losses, 0).sum(), scored.sum(), metrics
 
 
 def prepare(recipe: BertRecipe, data: Source, valid: Source | None, resumed: Path | None) -> Job:
@@ -73,10 +58,11 @@ def prepare(recipe: BertRecipe, data: Source, valid: Source | None, resumed: Pat
     shape = tokenizer, recipe.training_length(module.config.max_length)
     plan = TrainingPlan(start, len(stream))
     batches = MaskedBatches(stream, *shape, plan.batch_tokens, recipe.next_sentence, **plan.batch_options)
-    score = masked_scorer(module)
+    evaluate = mean_metrics(module, masked_metrics)
 
     def validate(params: PyTree) -> dict[str, float]:
-        return score(params, MaskedBatches(held_out, *shape, 2048, recipe.next_sentence))
+        valid_batches = MaskedBatches(held_out, *shape, 2048, recipe.next_sentence)
+        return evaluate({"params": params}, map(valid_batches, range(valid_batches.steps_per_epoch)))
 
     return plan.job(
         masked_loss,

@@ -1,6 +1,5 @@
 """A language model as a translator: it reads a source and a line end, and is scored on the target alone."""
 
-import logging
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -26,8 +25,6 @@ from .parts.plan import TrainingPlan
 from .parts.softmax import OutputLoss, choose_softmax, exact_loss
 from .parts.validation import evaluation_batches, loss_validator, split_pairs
 from .translation import pair_digests, sample_pairs
-
-log = logging.getLogger("lexax")
 
 
 class PromptedPairs(NamedTuple):

@@ -1,6 +1,5 @@
 """Translation, and any other task from a source text to a target text."""
 
-import logging
 from functools import partial
 from pathlib import Path
 
@@ -27,8 +26,6 @@ from .initialization.starting_point import starting_point
 from .parts.plan import TrainingPlan
 from .parts.softmax import OutputLoss, choose_softmax, exact_loss
 from .parts.validation import evaluation_batches, loss_validator, split_pairs
-
-log = logging.getLogger("lexax")
 
 _MAX_DECODED = 2000  # validation pairs
 _SAMPLES = 12  # for the report

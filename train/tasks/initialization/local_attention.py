@@ -30,10 +30,8 @@ def local_attention_init(params: PyTree, heads: int, causal: bool) -> PyTree:
     for head in range(heads):
         shift = -1 - head if causal else (head // 2 + 1) * (1 if head % 2 else -1)
         cosines, sines = np.diag(np.cos(shift * frequencies)), np.diag(np.sin(shift * frequencies))
-        rotation, columns = (
-            np.block([[cosines, sines], [-sines, cosines]]),
-            slice(head * depth, head * depth + 2 * waves),
-        )
+        rotation = np.block([[cosines, sines], [-sines, cosines]])
+        columns = slice(head * depth, head * depth + 2 * waves)
         for name, matrix in ("query", rotation), ("key", np.eye(2 * waves)):
             attention[name]["kernel"][:, columns] = 0
             attention[name]["kernel"][own, columns] = gain * matrix

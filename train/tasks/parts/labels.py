@@ -22,7 +22,7 @@ from ....zoo.formats import run_folder
 from ....zoo.layers.positions import positions_in_segments
 from ....zoo.pipelines.classification import BaseClassifier, unstandardized
 from ....zoo.pipelines.network import Network
-from ...engine.dense import Loss
+from ...engine.dense import LossWithMetrics
 from ...engine.job import Batch, Job
 from ...metrics.label_scores import Labels, as_numbers, is_number, label_scores, match_labels
 from ...recipes.labels import LabelRecipe
@@ -106,7 +106,7 @@ class LabelledSplits:
     def job(
         self,
         plan: TrainingPlan,
-        loss: Loss,
+        loss: LossWithMetrics,
         batches: Batches,
         pipeline: Callable[[PyTree], Classifies],
         samples: int = 12,

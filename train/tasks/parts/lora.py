@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import flax.linen as nn
 import jax
 import optax
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
 from ....zoo.adapters import add_adapters, merged
 from ....zoo.layers.basic import WHOLE_BATCH
-from ...engine.dense import Loss
+from ...engine.dense import LossOutput, LossWithMetrics
 from ...engine.job import Batch, Init, State, Variables
 
 
@@ -28,8 +28,8 @@ def adapted_init(
     return with_adapters
 
 
-def adapted_loss(loss: Loss) -> Loss:
-    def through_adapters(model: nn.Module, batch: Batch, train: bool) -> tuple[Array, Array]:
+def adapted_loss(loss: LossWithMetrics) -> LossWithMetrics:
+    def through_adapters(model: nn.Module, batch: Batch, train: bool) -> LossOutput:
         module, variables = model.unbind()
         keys = {stream: model.make_rng(stream) for stream in ("dropout", WHOLE_BATCH) if model.has_rng(stream)}
         return nn.apply(loss, module)({"params": merged(dict(variables))}, batch, train, rngs=keys)

@@ -19,10 +19,11 @@ from ....zoo.formats import run_folder
 from ....zoo.kernels.devices import row_parts
 from ...distributed import meshes
 from ...engine import runtime
-from ...engine.dense import Loss, dense_init, dense_step
+from ...engine.dense import LossWithMetrics, dense_init, dense_step
 from ...engine.job import Batch, Job
 from ...optim.batch_size import resolve_batch_size
 from ...optim.optimizers import build_optimizer, build_schedule
+from ...recipes.pretrained import TunableRecipe
 from ..initialization.embeddings import freeze_rows
 from ..initialization.starting_point import StartingPoint
 from .lora import adapted_init, adapted_loss
@@ -57,7 +58,7 @@ class TrainingPlan:
 
     def job(
         self,
-        loss: Loss,
+        loss: LossWithMetrics,
         batches: Callable[..., Batch],
         steps_per_epoch: int,
         *,
@@ -72,7 +73,7 @@ class TrainingPlan:
         """The job that `prepare` returns.
 
         Args:
-            loss: `(bound module, batch, train) -> (sum, weight)`. A row of zeros must have no weight.
+            loss: `(bound module, batch, train) -> (sum, weight)`, and optionally metrics. Rows of zeros weigh nothing.
             batches: A pure function of the step and a host's `share`, such as `data.Batches`.
             digests: Hashes of the training data and of `valid` (or None). A resumed run must match them.
             validate: From the parameters to validation metrics.
@@ -95,8 +96,8 @@ class TrainingPlan:
         if pretrained and recipe.module_class:
             pretrained, new_layers = _matching(pretrained, module, loss, first_batch)
         init = dense_init(module, loss, first_batch, optimizer, averaged=bool(settings.average))
-        if recipe.lora_rank:
-            init = adapted_init(init, optimizer, recipe.lora_rank, start.adapts_word_head, new_layers)
+        if isinstance(recipe, TunableRecipe) and recipe.lora:
+            init = adapted_init(init, optimizer, recipe.lora, start.adapts_word_head, new_layers)
             loss = adapted_loss(loss)
         return Job(
             init=init,
@@ -129,7 +130,7 @@ class TrainingPlan:
         )
 
 
-def _matching(pretrained: PyTree, module: nn.Module, loss: Loss, batch: Batch) -> tuple[PyTree, list[str]]:
+def _matching(pretrained: PyTree, module: nn.Module, loss: LossWithMetrics, batch: Batch) -> tuple[PyTree, list[str]]:
     """The pretrained weights that a registered module has, by name and shape. Also, its layers that are new."""
     wanted = flatten_dict(jax.eval_shape(lambda: nn.init(loss, module)(jax.random.key(0), batch, False))["params"])
     given = flatten_dict(pretrained)

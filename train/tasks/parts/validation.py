@@ -11,7 +11,7 @@ from ....data.batching.batches import Batches, Batching
 from ....data.io.text import Text
 from ....data.ragged import Ragged
 from ....data.types import Arrays
-from ...engine.dense import Loss, evaluation_tokens, mean_loss
+from ...engine.dense import Loss, evaluation_tokens, mean_metrics
 
 log = logging.getLogger("lexax")
 
@@ -55,5 +55,5 @@ def evaluation_batches(
 
 def loss_validator(module: nn.Module, loss: Loss, batches: list[Arrays]) -> Validate | None:
     """Validates by the mean loss, or is None if there are no batches."""
-    evaluate = mean_loss(module, loss)
-    return (lambda params: {"loss": evaluate({"params": params}, batches)}) if batches else None
+    evaluate = mean_metrics(module, loss)
+    return (lambda params: evaluate({"params": params}, batches)) if batches else None
