@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
+if TYPE_CHECKING:  # The aliases are lazy, and `lexax --help` must not wait for numpy.
+    import numpy as np
 
 type Json = Any
 """A parsed JSON value. Its shape is known only once it has been read."""

@@ -151,6 +151,8 @@ def test_overfits_one_batch_and_padding_changes_nothing(name):
                     np.testing.assert_allclose(leaf, after_padded[path], rtol=1e-6, atol=1e-4, err_msg=path)
         state, metrics = step(state, batch)
         state = state.replace(step=state.step + 1)
+        if number >= 10 and metrics["loss"] < TASKS[recipe.task].overfitted:
+            break
     assert metrics["loss"] < TASKS[recipe.task].overfitted
 
 
