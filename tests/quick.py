@@ -22,6 +22,8 @@ QUICK = (
     "zoo/test_decoding.py::test_top_k_and_top_p",
     "zoo/test_kernels.py::",
     "zoo/test_stablehlo.py::",
+    "train/engine/test_nnx.py::",
+    "train/engine/test_stored.py::test_orbax_and_the_fast_reader_agree",
     "train/test_hosts.py::test_word_vectors_on_two_hosts_into_a_bucket",
     "train/test_meshes.py::test_a_dry_run",
     "test_conformance.py::test_resume_equals_an_unbroken_run_bit_for_bit[text-cnn]",
