@@ -16,7 +16,7 @@ QUICK = (
     "test_conformance.py::test_one_device_equals_four_and_a_run_moves_between_them[transformer]",
     "test_conformance.py::test_cached_decoding_equals_the_full_pass[transformer]",
     "test_conformance.py::test_resume_equals_an_unbroken_run_bit_for_bit[skipgram]",
-    "train/test_word_vectors.py::test_vectors_are_finite_and_useful[50 lines",
+    "train/tasks/test_word_vectors.py::test_vectors_are_finite_and_useful[50 lines",
     "zoo/test_attention.py::test_splash_under_a_mesh",
     "zoo/test_decoding.py::test_a_wide_beam_equals_exhaustive_search",
     "zoo/test_decoding.py::test_top_k_and_top_p",
@@ -24,8 +24,8 @@ QUICK = (
     "zoo/test_stablehlo.py::",
     "train/engine/test_nnx.py::",
     "train/engine/test_stored.py::test_orbax_and_the_fast_reader_agree",
-    "train/test_hosts.py::test_word_vectors_on_two_hosts_into_a_bucket",
-    "train/test_meshes.py::test_a_dry_run",
+    "train/distributed/test_hosts.py::test_word_vectors_on_two_hosts_into_a_bucket",
+    "train/distributed/test_meshes.py::test_a_dry_run",
     "test_conformance.py::test_resume_equals_an_unbroken_run_bit_for_bit[text-cnn]",
 )
 REPORTED = {"flax", "jax", "numpy", "optax", "orbax-checkpoint", "tensorflow", "tensorflow-cpu"}

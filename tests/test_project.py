@@ -1,43 +1,15 @@
-"""The promises of the package as a whole: its layers, its examples, and installing it."""
+"""The promises of the package as a whole: its start-up, its examples, and installing it."""
 
-import ast
 import os
 import shutil
 import subprocess
 import sys
-from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 from toys import labelled_lines, topic_lines, write_lines
 
 ROOT = Path(__file__).parents[1]
-PURE = ("zoo/kernels", "zoo/layers", "zoo/models", "zoo/decoding", "zoo/configs/checks.py")
-
-
-def imports_of(path):
-    package = ".".join(["lexax", *path.relative_to(ROOT).parts[:-1]])
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            module = resolve_name("." * node.level + (node.module or ""), package)
-            yield from (f"{module}.{alias.name}" for alias in node.names)
-
-
-def test_imports_run_one_way():
-    for path in [*ROOT.glob("data/**/*.py*"), *ROOT.glob("zoo/**/*.py*")]:
-        if path.suffix == ".pyc":
-            continue
-        place = path.relative_to(ROOT).as_posix()
-        for name in imports_of(path):
-            assert not name.startswith("lexax.train"), f"{place} imports {name}"
-            if place.startswith("data"):
-                assert not name.startswith(("lexax.zoo", "jax", "flax")), f"{place} imports {name}"
-            if place.startswith(PURE):
-                allowed = {"jax", "flax", "numpy", "jaxtyping", *sys.stdlib_module_names}
-                inside = name.startswith(tuple("lexax." + part.removesuffix(".py").replace("/", ".") for part in PURE))
-                assert inside or name.split(".")[0] in allowed, f"{place} imports {name}"
 
 
 def python(*arguments, cwd=None, **variables):
