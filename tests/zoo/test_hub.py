@@ -212,7 +212,7 @@ def gpt2_copy(theirs, tmp_path):
 def test_generation_settings_are_followed_and_exported(gpt2_copy, tmp_path):
     plain = zoo.load(gpt2_copy)
     (first,) = plain.tokenizer.ids(plain.generate(TEXTS[:1], max_new_tokens=1))[0]
-    settings = {"generation_config": {"eos_token_id": first}, "tokenizer_config": {"add_prefix_space": False}}
+    settings = {"generation_config": {"eos_token_id": [50256, first]}, "tokenizer_config": {"add_prefix_space": False}}
     zoo.load(with_settings(gpt2_copy, **settings)).save(tmp_path / "exported")
     assert zoo.load(tmp_path / "exported").generate(TEXTS[:1]) == plain.tokenizer.decode([[first]])
 
@@ -224,7 +224,6 @@ def test_generation_settings_are_followed_and_exported(gpt2_copy, tmp_path):
     "file, name, value",
     [
         ("generation_config", "repetition_penalty", 1.3),
-        ("generation_config", "eos_token_id", [13, 50256]),
         ("tokenizer_config", "add_bos_token", True),
         ("tokenizer_config", "tokenizer_class", "BertJapaneseTokenizer"),
     ],
