@@ -22,8 +22,10 @@ UNPRIVILEGED := $(if $(filter 0,$(shell id -u)),setpriv --reuid=65534 --regid=65
 demo: .venv/installed
 	$(BIN)/lexax demo
 
+# Many tests start a process, which would compile the source each time where Python may not write bytecode.
 test: .venv/installed
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/python -m compileall -q data zoo train
+	$(BIN)/pytest -n auto --maxprocesses 6 --dist loadfile --no-loadscope-reorder
 
 # The newest flax cannot import NNX with the newest jax, so these tests run on the jax before it.
 test-nnx: .venv/installed

@@ -24,6 +24,15 @@ if not find_spec("jax_plugins"):
     os.environ.setdefault("XLA_FLAGS", QUICK_TO_COMPILE)
 
 
+# These start first, so that no worker is left with one of them at the end.
+SLOWEST_FILES = "conformance", "gpu_tools", "hosts", "project", "captioning", "crashes", "meshes", "lowering", "docs"
+
+
+def pytest_collection_modifyitems(items):
+    ranks = {f"test_{name}": rank for rank, name in enumerate(SLOWEST_FILES)}
+    items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Workers share it, so that each program is compiled once."""

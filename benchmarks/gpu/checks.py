@@ -73,7 +73,7 @@ def steps(name: str) -> None:
     (rows, length), recipe, build = STEPS[name], train.RECIPES[name], architectures.build
     settings: dict[str, Any] = {"steps": 60, "log_every": 10, "batch_tokens": rows * length}
     if TINY:
-        settings = {"steps": 4, "log_every": 1, "batch_tokens": 2 * length, "model": TINY_MODEL}
+        settings = {"steps": 9, "log_every": 1, "batch_tokens": 2 * length, "model": TINY_MODEL}
     else:
         architectures.build = lambda config, vocab_size, **more: build(config, recipe.vocab.size, **more)
     lines, started = synthetic.lines(400 if TINY else 200_000), time.monotonic()
