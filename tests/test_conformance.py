@@ -25,10 +25,10 @@ from lexax import train, zoo
 from lexax.data.batching.shares import WHOLE
 from lexax.data.tokenizers.learned import END, START
 from lexax.train.engine.sharded_job import ShardedJob
+from lexax.train.engine.storage import claims
+from lexax.train.engine.storage.checkpoints import Progress
 from lexax.train.recipes.base import NetworkRecipe
 from lexax.train.recipes.settings import flatten, override
-from lexax.train.storage import claims
-from lexax.train.storage.checkpoints import Progress
 from lexax.zoo import decoding
 from lexax.zoo.formats import run_folder
 
@@ -151,8 +151,6 @@ def test_overfits_one_batch_and_padding_changes_nothing(name):
                     np.testing.assert_allclose(leaf, after_padded[path], rtol=1e-6, atol=1e-4, err_msg=path)
         state, metrics = step(state, batch)
         state = state.replace(step=state.step + 1)
-        if number >= 10 and metrics["loss"] < TASKS[recipe.task].overfitted:
-            break
     assert metrics["loss"] < TASKS[recipe.task].overfitted
 
 

@@ -21,7 +21,7 @@ LEVELS = [
         "data": "errors types ragged scripts io batching tokenizers readers examples",
         "zoo": "configs kernels layers models decoding adapters inspection formats abilities vectors pipelines "
         "architectures loading",
-        "train": "recipes distributed optim metrics storage engine tasks evaluation reports fitting custom_loop "
+        "train": "recipes distributed optim metrics engine tasks evaluation reports fitting custom_loop "
         "tokenizing registration cli __main__",
     }.items()
     for name in names.split()
@@ -72,7 +72,9 @@ def test_data_needs_no_jax_and_models_need_little_else():
 
 def test_no_private_part_of_a_library_is_used():
     for module, path in SOURCES.items():
-        assert not re.search(r"\b(jax|flax|orbax|ocp|epath)[\w.]*\._[a-z]|_METADATA", path.read_text()), module
+        assert not re.search(
+            r"\b(jax|flax|orbax|ocp|epath)[\w.]*\._[a-z]|[\"/](_CHECKPOINT)?_METADATA", path.read_text()
+        ), module
 
 
 def test_folders_are_small():

@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from fnmatch import fnmatchcase
-from itertools import chain, islice
+from itertools import chain, count, islice
 from typing import TYPE_CHECKING, Literal, TypedDict, Unpack, overload
 
 import flax.linen as nn
@@ -15,6 +15,7 @@ import numpy as np
 import optax
 from jaxtyping import PyTree
 
+from ..data.batching.batches import Batches as TokenBatches
 from ..data.batching.shares import Share
 from ..data.errors import UserError
 from ..data.io.paths import as_path
@@ -253,11 +254,11 @@ def _check_frozen(params: PyTree, frozen: Frozen, patterns: list[str]) -> None:
     for pattern in patterns:
         if not any(_matches(path, pattern) for path in paths):
             raise UserError(f"freeze has {pattern!r}, which matches no parameter; there are {_listed(paths)}")
-    if not (count := sum(bool(frozen(path)) for path in paths)):
+    if not (total := sum(bool(frozen(path)) for path in paths)):
         raise UserError(f"freeze matches no parameter; there are {_listed(paths)}")
-    if count == len(paths):
+    if total == len(paths):
         raise UserError("freeze matches every parameter, so nothing would train")
-    log.info(f"Froze {count} of {len(paths)} parameter arrays")
+    log.info(f"Froze {total} of {len(paths)} parameter arrays")
 
 
 def _check_metric(name: str, module: nn.Module, loss: LossWithMetrics, shapes: Variables, valid: list[Batch]) -> None:
@@ -297,7 +298,11 @@ def _batch_source(
     if callable(batches):
         if not (settings.steps or settings.minutes or settings.epochs):
             raise UserError("a function gives batches without end; set steps or minutes, or epochs and steps_per_epoch")
-        return batches(0), lambda step, share: _own_rows(share, batches(step)), steps_per_epoch
+        # Your function may not be thread-safe, so only lexax's own batches are built ahead by several threads.
+        if isinstance(batches, TokenBatches):
+            return batches(0), lambda step, share: _own_rows(share, batches(step)), steps_per_epoch
+        in_order = Stream(lambda start, share: (_own_rows(share, batches(step)) for step in count(start)))
+        return batches(0), in_order, steps_per_epoch
     if settings.epochs and not steps_per_epoch:
         steps_per_epoch = _length(batches)
     stream = chain.from_iterable(_iterate(batches) for _ in range(settings.epochs or 1))

@@ -21,12 +21,12 @@ from ..zoo.loading import load
 from .distributed import cluster
 from .engine import heap, runtime, trainer
 from .engine.metrics_log import OnMetrics
+from .engine.storage import claims
 from .evaluation.cross_validation import assign_folds, cross_validate
 from .recipes import RECIPES, recipe_named
 from .recipes.base import DenseOptions, Recipe
 from .recipes.labels import LabelRecipe
 from .recipes.settings import override
-from .storage import claims
 from .tasks.parts.labels import as_labelled
 from .tasks.registry import TASKS
 

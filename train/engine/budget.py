@@ -13,9 +13,9 @@ from ...data.errors import UserError
 from ...data.types import Json
 from ..distributed import cluster
 from ..recipes.base import DenseOptions, Options
-from ..storage.checkpoints import Checkpoints
 from .job import Batch, Job
 from .sharded_job import ShardedJob
+from .storage.checkpoints import Checkpoints
 
 log = logging.getLogger("lexax")
 

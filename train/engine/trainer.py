@@ -18,12 +18,12 @@ from ...data.errors import UserError
 from ...zoo.formats import run_folder
 from ..distributed import cluster, compilation_cache, meshes
 from ..recipes.base import DenseOptions, Options
-from ..storage import claims
-from ..storage.checkpoints import Checkpoints, Progress
 from . import budget, costs, heap
 from .job import Batch, Job, Metrics, State
 from .metrics_log import MetricsLogger, NullLogger, OnMetrics
 from .sharded_job import ShardedJob
+from .storage import claims
+from .storage.checkpoints import Checkpoints, Progress
 
 log = logging.getLogger("lexax")
 

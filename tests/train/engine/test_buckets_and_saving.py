@@ -14,7 +14,7 @@ from toys import read_metrics, topic_lines
 from lexax import train, zoo
 from lexax.data import UserError
 from lexax.data.io.paths import as_path
-from lexax.train.storage import checkpoints, lease, uploads
+from lexax.train.engine.storage import checkpoints, lease, uploads
 from lexax.zoo.formats import run_folder
 
 pytestmark = pytest.mark.usefixtures("gcs")

@@ -16,7 +16,7 @@ from toys import Interruption, interrupt_at, read_metrics
 
 from lexax import data, train, zoo
 from lexax.data.io.tensorflow import import_tensorflow
-from lexax.train.storage import claims
+from lexax.train.engine.storage import claims
 
 TRUTH = np.array([[1.0], [-2.0], [3.0]], "f")
 

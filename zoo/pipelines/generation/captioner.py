@@ -67,7 +67,7 @@ class Captioner(Generator):
             raise UserError("this model has no attention to show")
         pixels, (ids,) = decode(as_bytes(image), self.module.config.image_size), self.tokenizer.ids([caption.strip()])
         target = np.zeros((1, max(len(ids) + 1, self.module.config.max_length)), np.int32)
-        target[0, : len(ids) + 1] = self.special.start, *ids
+        target[0, : len(ids) + 1] = np.array([self.special.start, *ids])
         weights = np.asarray(_weights(self.module, self.params, self.encoder.encode(pixels[None]), target))[0, 0]
         texts = self.tokenizer.decode(ids[:length] for length in range(len(ids) + 1))
         words = texts[-1].split()

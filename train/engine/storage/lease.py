@@ -9,7 +9,7 @@ from pathlib import Path
 
 import tensorstore
 
-from ...data.errors import UserError
+from ....data.errors import UserError
 
 LOCK = ".lock"
 RENEWAL_SECONDS = 5

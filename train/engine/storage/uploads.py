@@ -12,9 +12,9 @@ from pathlib import Path
 import orbax.checkpoint as ocp
 import tensorstore
 
-from ...data.io.cache import cache_folder
-from ...data.types import Json
-from ...zoo.formats.run_folder import COMMIT
+from ....data.io.cache import cache_folder
+from ....data.types import Json
+from ....zoo.formats.run_folder import COMMIT
 
 type Rank = Callable[[dict[str, Json]], tuple[float, float]]
 

@@ -17,12 +17,12 @@ from etils import epath
 from jaxtyping import PyTree
 from orbax.checkpoint import checkpoint_managers as policies
 
-from ...data.errors import UserError
-from ...data.types import Json
-from ...zoo.formats import run_folder
-from ...zoo.formats.checkpoints import CHECKSUMS, PLAIN, checksum, is_plain, saved_checksums
-from ..distributed import cluster
-from ..engine.job import State
+from ....data.errors import UserError
+from ....data.types import Json
+from ....zoo.formats import run_folder
+from ....zoo.formats.checkpoints import CHECKSUMS, PLAIN, checksum, is_plain, saved_checksums
+from ...distributed import cluster
+from ..job import State
 from .lease import Lease
 from .uploads import Uploader
 

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ...data.errors import UserError
-from ...data.io.paths import PARTIAL, is_remote
-from ...data.io.privacy import restrict
-from ...data.types import Json
-from ...zoo.formats import run_folder
-from ..distributed import cluster
-from ..recipes.settings import differences, flatten
+from ....data.errors import UserError
+from ....data.io.paths import PARTIAL, is_remote
+from ....data.io.privacy import restrict
+from ....data.types import Json
+from ....zoo.formats import run_folder
+from ...distributed import cluster
+from ...recipes.settings import differences, flatten
 from .checkpoints import Checkpoints, set_aside_unreadable
 from .lease import LOCK, Lease
 
