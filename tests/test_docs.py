@@ -24,6 +24,7 @@ from lexax.train.recipes import RECIPES
 from lexax.train.tasks.registry import TASKS
 from lexax.zoo import architectures
 from lexax.zoo.formats.huggingface import files
+from lexax.zoo.formats.huggingface.family import FAMILIES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -124,7 +125,7 @@ def test_examples_run(page, home, lexax, tmp_path, monkeypatch):
         shutil.rmtree(run, ignore_errors=True)
     names, known = (
         {"__name__": __name__},
-        [(each, dict(each)) for each in (RECIPES, TASKS, architectures.ARCHITECTURES)],
+        [(each, dict(each)) for each in (FAMILIES, RECIPES, TASKS, architectures.ARCHITECTURES)],
     )
     try:
         for language, code in blocks(page):

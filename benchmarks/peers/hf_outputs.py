@@ -16,7 +16,8 @@ transformers.logging.disable_progress_bar()
 
 
 def make(job: dict) -> None:
-    config = transformers.AutoConfig.from_pretrained(job["like"], **job["make"])
+    auto, settings = transformers.AutoConfig, job["make"]
+    config = auto.for_model(**settings) if "model_type" in settings else auto.from_pretrained(job["like"], **settings)
     torch.manual_seed(0)
     model = getattr(transformers, job["auto"]).from_config(config)
     with torch.no_grad():

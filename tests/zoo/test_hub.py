@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -54,6 +55,8 @@ def theirs(tmp_path_factory, transformers):
         }
     jobs["gpt2 CausalLM"]["generate"] = 12
     jobs[MINILM] = {"model": MINILM, "auto": "AutoModel", "texts": PAIRS, "embed": LINES}
+    make = BERT | {"model_type": "electra", "embedding_size": 16}
+    jobs["electra"] = jobs["bert MaskedLM"] | {"model": str(folder / "electra"), "auto": "AutoModel", "make": make}
     np.save(folder / "pixels.npy", PIXELS)
     for kind in RESNETS:
         make = {"layer_type": kind, "embedding_size": 8, "hidden_sizes": [8, 16, 16, 32], "depths": [2, 1, 2, 1]}
@@ -99,6 +102,17 @@ def test_tokens_outputs_layers_and_gradients_match(name, theirs):
         assert model.generate(TEXTS, max_new_tokens=12) == arrays["greedy"].tolist()
 
 
+def test_the_manuals_new_family_matches(theirs, monkeypatch):
+    job, arrays = theirs["electra"]
+    monkeypatch.setitem(hub.FAMILIES, "electra", None)
+    with pytest.raises(UserError, match="model_type is 'electra'"):
+        zoo.load(job["model"])
+    manual = (Path(__file__).parents[2] / "docs/extending.md").read_text().split("## A new checkpoint family")[1]
+    exec(manual.split("```")[1].removeprefix("python"), {})
+    model, real = zoo.load(job["model"]), arrays["attention_mask"] == 1
+    assert_close(model.module.apply({"params": model.params}, *inputs_of(arrays))[real], arrays["output"][real])
+
+
 def test_sentence_vectors_match_with_their_length_limit(theirs, messages):
     vectors = theirs[MINILM][1]["vectors"]
     assert_close(zoo.load(MINILM).embed(LINES), vectors)
@@ -108,7 +122,7 @@ def test_sentence_vectors_match_with_their_length_limit(theirs, messages):
 
 
 def test_exports_open_in_transformers_unchanged(theirs, transformers, tmp_path):
-    jobs, theirs = [], {name: found for name, found in theirs.items() if name not in RESNETS}
+    jobs, theirs = [], {name: found for name, found in theirs.items() if name not in (*RESNETS, "electra")}
     for index, (job, _) in enumerate(theirs.values()):
         zoo.load(job["model"]).save(tmp_path / str(index))
         jobs.append({key: value for key, value in job.items() if key != "make"} | {"model": str(tmp_path / str(index))})
