@@ -12,6 +12,9 @@ import numpy as np
 import pytest
 
 os.environ["NO_GCE_CHECK"] = "true"
+# A test that misses the fake bucket then fails on a closed local port, and never calls the cloud.
+os.environ |= dict.fromkeys(["STORAGE_EMULATOR_HOST", "TENSORSTORE_GCS_HTTP_URL"], "http://127.0.0.1:9")
+os.environ |= dict.fromkeys(["GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"], "127.0.0.1:9")
 
 import jax
 

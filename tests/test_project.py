@@ -45,9 +45,9 @@ def test_work_on_local_files_opens_no_connection(tmp_path, missing):
         "eval run --data labels",
         "report run",
     ]
-    code = (
-        f"import sys; from lexax import train; [train.main(c.split()) for c in {commands}]; sys.modules['tensorflow']"
-    )
+    many_cores = "from lexax.train.engine import job; job.cores = lambda: 32"  # Then tf.data builds the batches.
+    run = f"[train.main(c.split()) for c in {commands}]"
+    code = f"import sys; from lexax import train; {many_cores}; {run}; sys.modules['tensorflow']"
     # It sees the calls of TensorFlow and TensorStore too, and any look-up of a name.
     trace = (
         "strace",

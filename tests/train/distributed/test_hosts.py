@@ -43,9 +43,10 @@ def home(tmp_path_factory):
 def start(home):
     """Starts a process for each list of flags, as one cluster. None outlives the test."""
     started = []
-    inherited = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
 
     def start(*own_flags, devices=1, program=("-m", "lexax.train")):
+        # Read only now, since the `gcs` fixture may have set its variables after this one was made.
+        inherited = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
         with socket.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             address = f"127.0.0.1:{probe.getsockname()[1]}"
