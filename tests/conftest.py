@@ -1,3 +1,4 @@
+import gc
 import inspect
 import io
 import json
@@ -41,6 +42,12 @@ def private_cache(tmp_path_factory):
     """Workers share it, so that each program is compiled once."""
     base = tmp_path_factory.getbasetemp()
     os.environ["LEXAX_CACHE"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def collect_garbage_rarely():
+    """Traces pile up, and Python would spend a tenth of the suite's time searching them for cycles."""
+    gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="module", autouse=True)

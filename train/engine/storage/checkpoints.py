@@ -5,13 +5,15 @@ import logging
 import re
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
 from jaxtyping import PyTree
@@ -92,7 +94,7 @@ class Checkpoints:
         """Returns once the state is copied to the host. The files are written in the background."""
         self.wait()
         # A loss is computed before its update, so the weights may have diverged even if it is finite.
-        if not _all_finite(state.params):
+        if not _reduce(_all_finite, state.params):
             raise self.diverged(step, "a weight")
         self._write(step, state, progress)
 
@@ -207,17 +209,18 @@ def _items(state: State) -> dict[str, PyTree]:
 
 
 def _checksums(state: State) -> dict[str, int]:
-    return {name: int(total) for name, total in _checksums_on_devices(_items(state)).items()}
+    return {name: int(_reduce(checksum, tree)) for name, tree in _items(state).items()}
 
 
-@jax.jit
-def _checksums_on_devices(items: dict[str, PyTree]) -> dict[str, PyTree]:
-    def plain(leaf: jax.Array) -> jax.Array:
-        return jax.random.key_data(leaf) if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key) else leaf
-
-    return {name: checksum(map(plain, jax.tree.leaves(tree)), jnp) for name, tree in items.items()}
+def _all_finite(arrays: Iterable[jax.Array | np.ndarray], numpy: ModuleType) -> jax.Array:
+    return numpy.array([numpy.isfinite(array).all() for array in arrays]).all()
 
 
-@jax.jit
-def _all_finite(tree: PyTree) -> jax.Array:
-    return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
+def _reduce[Result](function: Callable[[Iterable[jax.Array | np.ndarray], ModuleType], Result], tree: PyTree) -> Result:
+    """`function` of the arrays, where they are. On one host's CPU, NumPy saves a second of compiling."""
+    keys = jax.dtypes.prng_key
+    arrays = [jax.random.key_data(leaf) if jnp.issubdtype(leaf.dtype, keys) else leaf for leaf in jax.tree.leaves(tree)]
+    if jax.default_backend() == "cpu" and jax.process_count() == 1:
+        # A copy, since JAX cannot donate an array of which NumPy keeps a view.
+        return function(map(np.array, arrays), np)
+    return jax.jit(function, static_argnums=1)(arrays, jnp)
