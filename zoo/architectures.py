@@ -111,10 +111,11 @@ def register(
 
 def build(config: object, vocab_size: int, module: type[nn.Module] | None = None, **attributes: object) -> nn.Module:
     """The module that a config describes. `attributes` are its other fields, such as `dtype`."""
+    module = module or ARCHITECTURES[name_of(config)].module
     for name in "dim", "hidden", "filters":
         if isinstance(size := vars(config).get(name), int) and size > _MAX_WIDTH:
             raise UserError(f"--model.{name} is {size:,}, past the limit of {_MAX_WIDTH:,}")
-    return (module or ARCHITECTURES[name_of(config)].module)(config, vocab_size, **attributes)
+    return module(config, vocab_size, **attributes)
 
 
 def name_of(config: object, module: type[nn.Module] | None = None) -> str:
