@@ -34,10 +34,17 @@ class Pipeline:
     def from_run(cls, run: SavedRun) -> Self:
         raise NotImplementedError
 
+    def to_devices(self, precision: Precision, mesh: str | None) -> None:
+        """The last step of `load`."""
+        if mesh:
+            raise UserError(f"--mesh is for networks, and this is a {type(self).__name__} model")
+        if precision != "float32":
+            self.set_precision(precision)
+
     def set_precision(self, precision: Precision) -> None:
         """Of its matrix products. Tables of vectors have none, and stay as they are."""
         if precision == "int8":
-            raise UserError(f"int8 is for GPT-2, and this is a {type(self).__name__} model")
+            raise UserError(f"int8 is for Transformers that generate text, and this is a {type(self).__name__} model")
 
 
 class Output(NamedTuple):

@@ -5,6 +5,7 @@ Networks are imported only when one is opened, so that word vectors never wait f
 
 import os
 import re
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast, get_args
@@ -22,7 +23,9 @@ from .vectors.words import WordVectors
 
 if TYPE_CHECKING:
     import flax.linen as nn
+    from jaxtyping import PyTree
 
+    from .formats.huggingface.checkpoint import SizeCheck
     from .pipelines.any_pipeline import AnyPipeline
 
 # OWNER/NAME, or one of the old names that have no owner; and perhaps @REVISION.
@@ -37,29 +40,38 @@ def load(
     *,
     encoding: str = "utf-8",
     precision: Precision = "float32",
+    mesh: str | None = None,
 ) -> "AnyPipeline":
     """Open a run folder, a Hugging Face name or folder, or a word-vector file whose words are in `encoding`.
 
-    `precision` is that of a network's matrix products. The result has only the methods that suit its model.
+    `precision` is that of a network's matrix products. With a `mesh`, such as `tensor` or `data,tensor=2`, the
+    weights go straight to all devices. The result has only the methods that suit its model.
     """
     if precision not in get_args(Precision.__value__):
         raise UserError(f"precision must be float32, bfloat16 or int8, not {precision!r}")
-    loaded: Pipeline
+    loaded = open_on_host(model, checkpoint, encoding, partial(_require_room, precision, mesh))
+    loaded.to_devices(precision, mesh)
+    return cast("AnyPipeline", loaded)
+
+
+def open_on_host(
+    model: PathLike,
+    checkpoint: run_folder.Checkpoint = "best",
+    encoding: str = "utf-8",
+    check_size: "SizeCheck | None" = None,
+) -> Pipeline:
+    """`load`, but a network cannot run yet. A Hugging Face checkpoint's weights are read only when they are used."""
     if (path := as_path(model)).is_file():
         file = read_vectors(path, encoding)
-        loaded = (SubwordVectors if file.ngrams else WordVectors).from_file(file)
-    elif is_hub_model(model):
-        loaded = _open_checkpoint(os.fspath(model))
-    else:
-        try:
-            loaded = _open_run(path, checkpoint)
-        except UserError:
-            raise
-        except (LookupError, TypeError, AttributeError, ValueError) as error:
-            raise UserError(f"{path} is damaged: its files are not as lexax writes them ({error!r:.200})") from error
-    if precision != "float32":
-        loaded.set_precision(precision)
-    return cast("AnyPipeline", loaded)
+        return (SubwordVectors if file.ngrams else WordVectors).from_file(file)
+    if is_hub_model(model):
+        return _open_checkpoint(os.fspath(model), check_size)
+    try:
+        return _open_run(path, checkpoint, check_size)
+    except UserError:
+        raise
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        raise UserError(f"{path} is damaged: its files are not as lexax writes them ({error!r:.200})") from error
 
 
 def is_hub_model(model: PathLike) -> bool:
@@ -71,13 +83,22 @@ def is_hub_model(model: PathLike) -> bool:
     return bool(named) and not Path(path.parts[0]).exists() and not re.search(_PATH_LIKE, os.fspath(model))
 
 
-def _open_checkpoint(name: str) -> Pipeline:
+def _require_room(precision: Precision, mesh: str | None, module: "nn.Module", params: "PyTree") -> None:
+    import jax
+
+    from .pipelines.capacity import require_room_to_run
+    from .pipelines.meshes import make_mesh
+
+    require_room_to_run(module, params, precision, make_mesh(mesh, jax.devices()) if mesh else None)
+
+
+def _open_checkpoint(name: str, check_size: "SizeCheck | None") -> Pipeline:
     from .architectures import pipeline_for
     from .formats.huggingface.checkpoint import open_checkpoint
     from .pipelines.image_encoder import ImageEncoder
-    from .pipelines.network import Network
+    from .pipelines.network import Network, left_on_host
 
-    with open_checkpoint(name) as checkpoint:
+    with open_checkpoint(name, check_size) as checkpoint, left_on_host():
         pipeline = ImageEncoder if checkpoint.family.takes_images else pipeline_for(checkpoint.module)
         assert issubclass(pipeline, Network)
         loaded = pipeline.from_checkpoint(checkpoint)
@@ -85,7 +106,7 @@ def _open_checkpoint(name: str) -> Pipeline:
     return loaded
 
 
-def _open_run(path: Path, checkpoint: run_folder.Checkpoint) -> Pipeline:
+def _open_run(path: Path, checkpoint: run_folder.Checkpoint, check_size: "SizeCheck | None") -> Pipeline:
     config = run_folder.read_config(path)
     variables = load_variables(path, checkpoint)
     if (record := config.get("model")) is None:
@@ -96,9 +117,14 @@ def _open_run(path: Path, checkpoint: run_folder.Checkpoint) -> Pipeline:
     else:
         from .adapters import merged
         from .architectures import pipeline_for
+        from .pipelines.network import Network, left_on_host
 
         run = SavedRun(path, record, merged(variables), build_module)
-        loaded = pipeline_for(run.module).from_run(run)
+        is_network = issubclass(pipeline := pipeline_for(run.module), Network)
+        if is_network and check_size:
+            check_size(run.module, run.params)
+        with left_on_host() if is_network else nullcontext():
+            loaded = pipeline.from_run(run)
     loaded.fields = config.get("fields", ())
     return loaded
 

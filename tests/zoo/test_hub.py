@@ -207,7 +207,7 @@ def test_gpt2_with_8_bit_weights(theirs, tmp_path):
     assert model.generate(TEXTS, max_new_tokens=5)[0] == model.generate(TEXTS[:1], max_new_tokens=5)[0]
     with pytest.raises(UserError, match="cannot be saved"):
         model.save(tmp_path)
-    with pytest.raises(UserError, match="int8 is for GPT-2"):
+    with pytest.raises(UserError, match="int8 is for Transformers that generate text"):
         zoo.load(MINILM, precision="int8")
 
 

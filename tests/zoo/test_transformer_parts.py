@@ -21,10 +21,11 @@ from lexax.zoo.kernels.dropout import in_microbatch
 from lexax.zoo.kernels.gathering import SHARDS, Sharded
 from lexax.zoo.kernels.int8 import Int8Matrix
 from lexax.zoo.kernels.normalization import rms_norm
-from lexax.zoo.layers.basic import WHOLE_BATCH, cast_matrices, quantize_matrices
+from lexax.zoo.layers.basic import WHOLE_BATCH
 from lexax.zoo.layers.positions import RelativeBias, rotary_frequencies
 from lexax.zoo.layers.roles import Role, role_of
 from lexax.zoo.layers.transformer import LayerConfig, TransformerLayer
+from lexax.zoo.pipelines.weights import put_params, stored_types
 
 KEY = jax.random.key(0)
 TOKENS = np.random.default_rng(0).integers(3, 20, (4, 6))
@@ -176,7 +177,9 @@ def test_roles_choose_what_is_cast_and_quantized():
     layer = TransformerLayer(LayerConfig(**SIZES, gated=True, query_key_norm=True))
     params = random_variables(layer, np.zeros((1, 2, 8), "f"), None)["params"] | {"embedding": np.ones((3, 8), "f")}
     matrices = {path for path in flatten_dict(params) if path[-1] == "kernel"}
-    cast, quantized = flatten_dict(cast_matrices(params, jnp.bfloat16)), flatten_dict(quantize_matrices(params))
+    cast, quantized = (
+        flatten_dict(put_params(params, None, stored_types(layer, params, to))) for to in ("bfloat16", "int8")
+    )
     assert {path for path in cast if cast[path].dtype == jnp.bfloat16} == matrices
     assert {path for path in quantized if isinstance(quantized[path], Int8Matrix)} == matrices
     roles = [role_of(f"layers_0/{path}") for path in ("gate/kernel", "gate/bias", "key_norm/scale", "bucket_biases")]

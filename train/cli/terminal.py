@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 Model = Annotated[str, tyro.conf.arg(help="A run folder, a Hugging Face name or folder, or a word-vector file.")]
 SearchFlags = Annotated[Search, tyro.conf.arg(name="")]
 Precision = Annotated[
-    Literal["float32", "bfloat16", "int8"], tyro.conf.arg(help="The precision of matrix products. int8 is for GPT-2.")
+    Literal["float32", "bfloat16", "int8"],
+    tyro.conf.arg(help="The precision of matrix products. int8 is for Transformers that generate text."),
 ]
 # Not a Path, which would take a slash out of gs://.
 PathFlag = Annotated[str, tyro.conf.arg(metavar="PATH")]
@@ -35,16 +36,12 @@ def open_model(
     from ...zoo.loading import load
 
     messages.set_up()
-    loaded = load(model, encoding=encoding, precision=precision)
+    loaded = load(model, encoding=encoding, precision=precision, mesh=mesh)
     if "jax" in sys.modules:  # Word vectors load without it, and should not wait for it here.
         from ..engine import runtime
 
         runtime.set_up()
         runtime.tune_for_cpu()
-    if mesh:
-        from ..distributed.meshes import shard
-
-        shard(loaded, mesh)
     return loaded
 
 

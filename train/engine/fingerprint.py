@@ -11,7 +11,7 @@ import xxhash
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var
 from jaxtyping import PyTree
 
-from ..distributed import meshes
+from ...zoo.pipelines.meshes import make_mesh
 from .dense import path_name
 from .job import Batch, State, Step
 
@@ -38,7 +38,7 @@ def step_digest(step: Step, state: State, batch: Batch) -> str:
         state, metrics = step(state, batch, jax.random.key(0))
         return state, metrics["loss"]
 
-    with jax.set_mesh(meshes.make_mesh(None, jax.local_devices()[:1])):
+    with jax.set_mesh(make_mesh(None, jax.local_devices()[:1])):
         traced = jax.make_jaxpr(result)(state, batch)
     inputs = [path_name(path) for path, _ in jax.tree.leaves_with_path((state, batch))]
     return _jaxpr(traced.jaxpr, traced.consts, inputs)

@@ -12,7 +12,9 @@ from jax.typing import ArrayLike
 from ...data.batching.shares import WHOLE
 from ...data.errors import UserError
 from ...zoo.kernels.devices import ROW_AXES, row_parts
+from ...zoo.pipelines.meshes import check_fit, make_mesh, network_shardings
 from ...zoo.pipelines.placement import device_memory, put, to_host
+from ...zoo.pipelines.weights import abstract
 from ..distributed import meshes
 from ..recipes.base import DenseOptions, Options
 from . import memory, runtime
@@ -36,7 +38,7 @@ class ShardedJob:
         # Sparse updates are too small to gain from several devices, so they use one unless the user asks.
         if not (job.split_batches or options.mesh or options.devices or jax.process_count() > 1):
             devices = devices[:1]
-        self.mesh = mesh = meshes.make_mesh(options.mesh, devices)
+        self.mesh = mesh = make_mesh(options.mesh, devices)
         self.share = meshes.own_share(mesh) if job.split_batches else WHOLE
         self._job, self._accumulate = job, dense.accumulate
         self._microbatches: dict[tuple[tuple[int, ...], ...], int] = {}
@@ -48,11 +50,11 @@ class ShardedJob:
         )
 
         self._pretrained = () if job.pretrained is None else (job.pretrained,)
-        self._sharding_rule = meshes.network_shardings if job.split_batches else meshes.table_shardings
+        self._sharding_rule = network_shardings if job.split_batches else meshes.table_shardings
         with jax.set_mesh(mesh):
-            self._shapes = jax.eval_shape(init := jax.jit(job.init), self._init_key, *self._pretrained)
+            self._shapes = jax.eval_shape(init := jax.jit(job.init), self._init_key, *abstract(self._pretrained))
         if job.split_batches:
-            meshes.check_fit(self._shapes.variables, mesh)
+            check_fit(self._shapes.variables, mesh)
         self._shardings = self._sharding_rule(self._shapes, mesh)
 
         def step(state: State, batch: Batch, key: jax.Array, microbatches: int) -> tuple[State, Metrics]:
@@ -138,14 +140,14 @@ class ShardedJob:
 
     def variables(self, state: State) -> Variables:
         """The variables for evaluation, sharded by `tensor` only."""
-        return jax.device_put(state.variables, meshes.network_shardings(state.variables, self.mesh, fully=False))
+        return jax.device_put(state.variables, network_shardings(state.variables, self.mesh, fully=False))
 
     def _trace(self, batch: Batch, microbatches: int) -> jax.stages.Traced:
-        def abstract(own: ArrayLike) -> jax.ShapeDtypeStruct:
+        def shaped(own: ArrayLike) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct(self._shape(own), jax.dtypes.result_type(own), sharding=self._by_row)
 
         with jax.set_mesh(self.mesh):
-            return self._step.trace(self.abstract_state(), jax.tree.map(abstract, batch), self._step_key, microbatches)
+            return self._step.trace(self.abstract_state(), jax.tree.map(shaped, batch), self._step_key, microbatches)
 
     def _shape(self, own: ArrayLike) -> tuple[int, ...]:
         """The global shape of an array, from this host's rows."""

@@ -86,8 +86,8 @@ def evaluate(
     runtime.set_up()
     as_search(search)
     if isinstance(model, str | os.PathLike):
-        model = load(model)
-    if mesh:
+        model = load(model, mesh=mesh)
+    elif mesh:
         model = meshes.shard(copy.copy(model), mesh)
     if probe is None:
         if train is not None:

@@ -5,8 +5,7 @@ from dataclasses import Field, dataclass, field, replace
 from typing import ClassVar, Literal, Protocol
 
 from ...zoo.configs.checks import SettingError, require_not_negative, require_positive
-
-MESH_AXES = "data", "fsdp", "tensor"
+from ...zoo.configs.mesh import parse_mesh
 
 
 class Settings(Protocol):
@@ -18,17 +17,6 @@ class Settings(Protocol):
 class ModelConfig(Settings, Protocol):
     @property
     def dim(self) -> int: ...
-
-
-def parse_mesh(setting: str) -> dict[str, int | None]:
-    """`fsdp,tensor=4` gives `{"fsdp": None, "tensor": 4}`."""
-    parts = [re.fullmatch(rf"\s*({'|'.join(MESH_AXES)})\s*(?:=\s*([1-9]\d*)\s*)?", part) for part in setting.split(",")]
-    sizes = {part[1]: int(part[2]) if part[2] else None for part in parts if part}
-    if len(sizes) < len(parts) or list(sizes.values()).count(None) > 1:
-        raise SettingError(
-            f"mesh must name data, fsdp or tensor, all but one with a size, as in fsdp,tensor=4; not {setting!r}"
-        )
-    return sizes
 
 
 @dataclass(frozen=True, kw_only=True)

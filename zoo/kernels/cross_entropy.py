@@ -73,6 +73,7 @@ def _target_logit(features: Array, table: Array, labels: Array, smoothing: float
 
 def _prepared(features: Array, table: Array, bias: Array | None) -> tuple[Array, Array | None, Array | int]:
     """On an accelerator, centre the table and pad it to whole tiles. Also returns how much the logits were lowered."""
+    table = table.astype(jnp.float32)  # A frozen one may be narrow.
     if jax.default_backend() == "cpu":
         return table, bias, 0
     # A trained model's logits can share an offset of 100, beside which bfloat16 would round their differences away.

@@ -2,6 +2,7 @@
 
 from typing import Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import struct
@@ -19,15 +20,25 @@ class Int8Matrix(struct.PyTreeNode):
     input_scale: Float[Array, " inputs"]
     output_scale: Float[Array, " outputs"]
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape[::-1]
+
     @classmethod
     def of(cls, matrix: Float[np.ndarray, "inputs outputs"]) -> Self:
+        """Its arrays are on the host."""
         means = matrix.mean(1)
         centred = matrix - means[:, None]
         input_scale = np.abs(centred).mean(1) + 1e-20
         centred /= input_scale[:, None]
         output_scale = np.abs(centred).max(0) / 127 + 1e-20
         values = np.rint(centred / output_scale).astype(np.int8)
-        return cls(*map(jnp.asarray, (np.ascontiguousarray(values.T), means, input_scale, output_scale)))
+        return cls(*(np.ascontiguousarray(each) for each in (values.T, means, input_scale, output_scale)))  # type: ignore[arg-type]
+
+    @classmethod
+    def abstract(cls, inputs: int, outputs: int) -> Self:
+        scales = (jax.ShapeDtypeStruct((size,), np.float32) for size in (inputs, inputs, outputs))
+        return cls(jax.ShapeDtypeStruct((outputs, inputs), np.int8), *scales)  # type: ignore[arg-type]
 
     def times(self, rows: Float[Array, "rows inputs"]) -> Float[Array, "rows outputs"]:
         """Activations have outliers that 8 bits would not survive, so each is rounded to two 8-bit digits."""
@@ -39,3 +50,7 @@ class Int8Matrix(struct.PyTreeNode):
         digits = jnp.concatenate([high, jnp.rint((columns - high) * 254)], 1).astype(jnp.int8)
         high, low = jnp.split(jnp.dot(self.values, digits, preferred_element_type=jnp.int32).astype(jnp.float32), 2, 1)
         return ((high + low / 254) * scale).T * self.output_scale + offset
+
+
+def is_int8(node: object) -> bool:
+    return isinstance(node, Int8Matrix)

@@ -2,16 +2,13 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
-import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from ..kernels.dropout import dropout
 from ..kernels.gathering import SHARDS
-from ..kernels.int8 import Int8Matrix
 from ..kernels.matmul import matmul
 from ..kernels.normalization import layer_norm, rms_norm
-from .roles import MATRICES, map_with_roles
 
 WHOLE_BATCH = "whole_batch"
 """A random stream that all microbatches of a batch share. Each microbatch has its own `dropout` stream."""
@@ -83,16 +80,3 @@ class RMSNorm(nn.Module):
     @nn.compact
     def __call__(self, inputs: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
         return rms_norm(inputs, self.param("scale", nn.initializers.ones, inputs.shape[-1:]), self.epsilon)
-
-
-def cast_matrices(params: PyTree, precision: DTypeLike) -> PyTree:
-    """Round the layers' matrices once, for inference."""
-    return map_with_roles(lambda role, leaf: leaf.astype(precision) if role in MATRICES else leaf, params)
-
-
-def quantize_matrices(params: PyTree) -> PyTree:
-    """Round the layers' matrices to int8, for inference with a model whose matrices are all in `Dense` layers."""
-    return map_with_roles(
-        lambda role, leaf: Int8Matrix.of(np.asarray(leaf, np.float32)) if role in MATRICES else jnp.asarray(leaf),
-        params,
-    )

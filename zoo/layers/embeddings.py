@@ -7,6 +7,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ..kernels.devices import activation_type
 from ..kernels.gathering import SHARDS, Sharded
+from ..kernels.matmul import matmul
 from .basic import Dense
 from .convolution import MaxOverTime
 
@@ -14,6 +15,7 @@ Tokens = Int[Array, "batch length"]
 CharacterIds = Int[Array, "batch length letters"]
 Source = Tokens | CharacterIds
 
+OUTPUT_KERNEL = "output_kernel"
 _ALPHABET = 2048  # Characters beyond Latin, Greek, Cyrillic, Hebrew and Arabic share rows.
 
 
@@ -34,6 +36,13 @@ def new_table(
     table = module.param(name, nn.initializers.normal(dim**-0.5), (rows, dim))
     shards: Sharded | None = module.get_variable(SHARDS, name)
     return table if shards is None else shards.gather(activation_type(dtype))
+
+
+def token_logits(
+    module: nn.Module, features: Float[Array, "*batch dim"], table: Float[Array, "vocab dim"]
+) -> Float[Array, "*batch vocab"]:
+    """`features @ table.T`. A model with 8-bit weights has the table a second time, as `output_kernel`."""
+    return matmul(features, module.get_variable("params", OUTPUT_KERNEL, table.T), module.dtype)
 
 
 class CharacterCNN(nn.Module):

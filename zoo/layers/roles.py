@@ -10,6 +10,8 @@ from enum import Enum, auto
 import jax
 from jaxtyping import Array, PyTree
 
+from ..kernels.int8 import is_int8
+
 
 class Role(Enum):
     QUERY = auto()
@@ -49,6 +51,8 @@ _RULES = {
     r"embedding": Role.TOKEN_EMBEDDING,
 }
 MATRICES = {role for pattern, role in _RULES.items() if pattern.endswith("kernel")}
+LAYER_MATRICES = MATRICES - {Role.OTHER_MATRIX}
+"""Those of a Transformer layer."""
 TASK_HEADS = "pooler", "classifier", "next_sentence", "spans"
 """Top-level names of the layers that belong to a task. They train beside adapters."""
 MASKED_LM_HEAD = "words_transform", "words_norm", "words_bias"
@@ -60,7 +64,9 @@ def role_of(path: str) -> Role:
 
 
 def map_with_roles[Result](function: Callable[[Role, Array], Result], tree: PyTree) -> PyTree:
-    """`jax.tree.map`, for parameters or for an optimizer's state, whose paths end in theirs."""
+    """`jax.tree.map`, for parameters or for an optimizer's state, whose paths end in theirs. int8 is one leaf."""
     return jax.tree.map_with_path(
-        lambda path, leaf: function(role_of(jax.tree_util.keystr(path, simple=True, separator="/")), leaf), tree
+        lambda path, leaf: function(role_of(jax.tree_util.keystr(path, simple=True, separator="/")), leaf),
+        tree,
+        is_leaf=is_int8,
     )

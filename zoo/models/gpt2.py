@@ -14,10 +14,9 @@ from jaxtyping import Array, Float, Int
 
 from ..configs.gpt2 import GPT2Config
 from ..kernels.attention import KeyValueCache, attention
-from ..kernels.matmul import matmul
 from ..layers.attention_fn import AttentionFn
 from ..layers.basic import Dropout, LayerNorm, record
-from ..layers.embeddings import Tokens, new_table
+from ..layers.embeddings import Tokens, new_table, token_logits
 from ..layers.positions import positions_with_gaps
 from ..layers.stack import run_cached_layers, run_layers
 from ..layers.transformer import LayerConfig, Segments, States, TransformerLayer
@@ -59,8 +58,7 @@ class GPT2(nn.Module):
         return self.norm(states).astype(jnp.float32)
 
     def logits(self, features: Float[Array, "*batch dim"]) -> Float[Array, "*batch vocab"]:
-        """A model with 8-bit weights has the table a second time, as `output_kernel`."""
-        return matmul(features, self.get_variable("params", "output_kernel", self.output_embedding.T), self.dtype)
+        return token_logits(self, features, self.output_embedding)
 
     def start(self, prompts: tuple[Tokens, Int[Array, " batch"]], steps: int) -> tuple[None, list[KeyValueCache]]:
         """Fill the caches with each row's tokens, up to its length, and leave room for `steps` more."""

@@ -18,10 +18,9 @@ from jaxtyping import Array, Float, Int
 
 from ..configs.transformer import TransformerConfig
 from ..kernels.attention import KeyValueCache, attention
-from ..kernels.matmul import matmul
 from ..layers.attention_fn import AttentionFn
 from ..layers.basic import Dropout, LayerNorm, record
-from ..layers.embeddings import CharacterCNN, Source, Tokens, look_up, new_table, not_padding
+from ..layers.embeddings import CharacterCNN, Source, Tokens, look_up, new_table, not_padding, token_logits
 from ..layers.positions import positions_in_segments, sinusoids
 from ..layers.stack import run_cached_layers, run_layers
 from ..layers.transformer import LayerConfig, Memory, Segments, States, TransformerLayer
@@ -106,7 +105,7 @@ class Transformer(nn.Module):
         return [layer.source_attention.keys_and_values(states, segments) for layer in self.decoder]
 
     def logits(self, features: Float[Array, "*batch dim"]) -> Float[Array, "*batch vocab"]:
-        return matmul(features.astype(jnp.float32), self.output_embedding.T, self.dtype)
+        return token_logits(self, features.astype(jnp.float32), self.output_embedding)
 
     def start(self, source: Source, steps: int) -> tuple[list[Memory], list[KeyValueCache]]:
         """The context and the first carry for decoding up to `steps` tokens."""

@@ -1,6 +1,8 @@
 """The base of the pipelines that run a Flax module."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import ClassVar, Self
 
@@ -18,27 +20,47 @@ from ..formats import run_folder
 from ..formats.huggingface.checkpoint import Checkpoint
 from ..formats.saved_run import SavedRun
 from ..formats.stablehlo import Signature
-from ..layers.basic import cast_matrices
 from .batching import Batch
-from .placement import shard_batch, to_host
+from .meshes import make_mesh
+from .placement import mesh_holding, shard_batch, to_host
+from .weights import put_for_inference
 
 type Method = Callable[..., Array]
 """A function of the bound module and its inputs. It is compiled once, so it must be hashable."""
+
+_ON_HOST = ContextVar("on_host", default=False)
+
+
+@contextmanager
+def left_on_host() -> Iterator[None]:
+    """A network that is made within it leaves its parameters where they are, until `to_devices` is called."""
+    before = _ON_HOST.set(True)
+    try:
+        yield
+    finally:
+        _ON_HOST.reset(before)
 
 
 class Network(Pipeline):
     """`module.apply({"params": params}, ...)` is the pure function underneath."""
 
     def __init__(self, module: nn.Module, params: PyTree) -> None:
-        self.module, self.params = module, jax.device_put(params)
+        self.module, self.params = module, params if _ON_HOST.get() else jax.device_put(params)
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint) -> Self:
         raise NotImplementedError
 
+    def to_devices(self, precision: Precision, mesh: str | None) -> None:
+        grid = make_mesh(mesh, jax.devices()) if mesh else None
+        self.params = put_for_inference(self.module, self.params, precision, grid)
+        super().to_devices(precision, None)
+
     def set_precision(self, precision: Precision) -> None:
-        super().set_precision(precision)
-        self.module, self.params = self.module.clone(dtype=precision), cast_matrices(self.params, precision)
+        """int8 rounds the matrices of the layers, and a copy of the embeddings as the output layer."""
+        self.params = put_for_inference(self.module, self.params, precision, mesh_holding(self.params))
+        if precision != "int8":
+            self.module = self.module.clone(dtype=precision)
 
     def forward_pass(self, length: int | None) -> Signature:
         """For StableHLO. Token ids are padded to `length`."""

@@ -4,10 +4,11 @@ import jax
 import numpy as np
 import psutil
 from jax.experimental import multihost_utils
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
+from ..formats.huggingface.files import release
 from ..kernels.devices import row_axes, row_parts
 
 _CPU_MEMORY = 16 * 10**9  # bytes. A CPU is no faster with more in use at once.
@@ -20,13 +21,18 @@ def device_memory() -> int:
     return min(psutil.virtual_memory().total, _CPU_MEMORY)
 
 
+def mesh_holding(params: PyTree) -> Mesh | None:
+    """None if they are on the host or on one device."""
+    mesh = getattr(getattr(jax.tree.leaves(params)[0], "sharding", None), "mesh", None)
+    return None if mesh is None or mesh.size == 1 else mesh
+
+
 def shard_batch(params: PyTree, batch: PyTree, pad: bool = True) -> PyTree:
     """Split the rows among the devices of `params`, after adding rows of zeros if they do not divide.
 
     Without `pad`, every device gets the whole of such a batch.
     """
-    mesh = getattr(getattr(jax.tree.leaves(params)[0], "sharding", None), "mesh", None)
-    if mesh is None or mesh.size == 1:
+    if (mesh := mesh_holding(params)) is None:
         return batch
     axes, parts = row_axes(mesh), row_parts(mesh)
 
@@ -37,10 +43,15 @@ def shard_batch(params: PyTree, batch: PyTree, pad: bool = True) -> PyTree:
     return jax.tree.map(place, batch)
 
 
-def put(array: ArrayLike, sharding: jax.sharding.Sharding) -> jax.Array:
+def put(array: ArrayLike, sharding: jax.sharding.Sharding | None, dtype: DTypeLike | None = None) -> jax.Array:
     """An array that every host has. Each device gets a copy of its part, which a step may then donate."""
     array = np.asarray(array)
-    return jax.make_array_from_callback(array.shape, sharding, lambda part: np.array(array[part]))
+    if sharding is None:
+        placed = jax.device_put(np.array(array, dtype))
+    else:
+        placed = jax.make_array_from_callback(array.shape, sharding, lambda part: np.array(array[part], dtype))
+    release(array)
+    return placed
 
 
 def to_host(tree: PyTree) -> PyTree:

@@ -2,24 +2,47 @@
 
 import dataclasses
 import logging
+from functools import partial
+
+import flax.linen as nn
+from jaxtyping import PyTree
 
 from ....data.errors import UserError
 from ....zoo.abilities import Pipeline
-from ....zoo.loading import load
+from ....zoo.loading import open_on_host
+from ....zoo.pipelines.capacity import require_room
+from ....zoo.pipelines.meshes import make_mesh
+from ....zoo.pipelines.weights import stored_types
 from ....zoo.vectors.documents import DocumentVectors
 from ....zoo.vectors.sentences import SentenceVectors
 from ....zoo.vectors.words import WordVectors
+from ...engine import runtime
 from ...recipes.base import Recipe, Settings
+from ...recipes.pretrained import TunableRecipe
 
 log = logging.getLogger("lexax")
 
 
 def load_init(recipe: Recipe) -> Pipeline | None:
+    """A network's weights stay on the host, or in their files, until the run puts them on its mesh."""
     try:
-        return None if recipe.init is None else load(recipe.init)
+        return (
+            None
+            if recipe.init is None
+            else open_on_host(recipe.init, check_size=partial(require_room_to_train, recipe))
+        )
     except UserError as error:
         hint = " in `lexax export`, which writes UTF-8" if "--encoding" in str(error) else ""
         raise UserError(f"--init: {error}{hint}") from error
+
+
+def require_room_to_train(recipe: Recipe, module: nn.Module, params: PyTree) -> None:
+    """A dry run allocates nothing, and reports the memory itself."""
+    if recipe.dry_run or not isinstance(recipe, TunableRecipe):
+        return
+    weights, mesh = stored_types(module, params, "float32"), make_mesh(recipe.mesh, runtime.choose_devices(recipe))
+    # The weights, their gradients and Adam's two moments.
+    require_room("to train", weights if recipe.lora else [weights] * 4, {"--lora 8": weights}, mesh, "fsdp")
 
 
 def word_vectors_of(model: Pipeline | None) -> WordVectors:

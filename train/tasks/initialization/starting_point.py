@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
-import jax
 import numpy as np
 from jaxtyping import PyTree
 
@@ -96,7 +95,7 @@ def starting_point[T: BaseTokenizer](
         if init.revision:
             log.info(f"Starting from {init.revision}")
         body = {name: layer for name, layer in init.params.items() if name != "classifier"}
-        params = jax.device_get(body | reuse_head(init))
+        params = body | reuse_head(init)
         return StartingPoint(recipe, None, module, init.tokenizer, params, inherited=True, revision=init.revision)
     if init is not None and isinstance(recipe, TunableRecipe):
         raise UserError("--init must be a model of this recipe's architecture, not word vectors")

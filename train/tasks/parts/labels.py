@@ -92,7 +92,7 @@ class LabelledSplits:
         """The last layer of `init` if it predicts the same labels, converted to this run's order or scale."""
         # A score that goes through a sigmoid is not linear in the last layer, so no rescaling would preserve it.
         if isinstance(init, BaseClassifier) and not init.sigmoid and "classifier" in init.params:
-            kernel, bias = (np.asarray(init.params["classifier"][name]) for name in ("kernel", "bias"))
+            kernel, bias = (np.asarray(init.params["classifier"][name], np.float32) for name in ("kernel", "bias"))
             if self._scale and init.labels is None:
                 mean, deviation = self._scale
                 log.info("Keeping the head of --init, which also predicts a number")

@@ -17,7 +17,7 @@ from ....zoo import architectures
 from ....zoo.adapters import merged
 from ....zoo.formats import run_folder
 from ....zoo.kernels.devices import row_parts
-from ...distributed import meshes
+from ....zoo.pipelines.meshes import make_mesh
 from ...engine import runtime
 from ...engine.dense import LossWithMetrics, dense_init, dense_step
 from ...engine.job import Batch, Job
@@ -47,7 +47,7 @@ class TrainingPlan:
 
     def __init__(self, start: StartingPoint, tokens_per_epoch: int) -> None:
         recipe, saved = start.recipe, run_folder.read_config(start.resumed) if start.resumed else None
-        shards = row_parts(meshes.make_mesh(recipe.mesh, runtime.choose_devices(recipe)))
+        shards = row_parts(make_mesh(recipe.mesh, runtime.choose_devices(recipe)))
         self.start, self.recipe = (
             start,
             resolve_batch_size(recipe, start.module.config, tokens_per_epoch, shards, saved),

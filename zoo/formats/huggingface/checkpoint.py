@@ -1,12 +1,15 @@
 """Opening a checkpoint by its name or its folder."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import flax.linen as nn
+import jax
+import numpy as np
 import tokenizers
+from flax.traverse_util import unflatten_dict
 from jaxtyping import PyTree
 
 from ....data.errors import UserError
@@ -18,6 +21,9 @@ from .family import FAMILIES, CheckpointFamily
 from .sentence_transformers import Pooling, read_pooling
 from .tokenizer import read_tokenizer
 
+type SizeCheck = Callable[[nn.Module, PyTree], None]
+"""Takes a module and its abstract parameters, and refuses a model that is too large."""
+
 
 class Checkpoint(NamedTuple):
     folder: Path
@@ -26,6 +32,7 @@ class Checkpoint(NamedTuple):
     family: CheckpointFamily
     module: nn.Module
     params: PyTree
+    """Mapped from the files, in the type that they have there."""
     pooling: Pooling | None
     revision: str | None
     """NAME@COMMIT, if it came from the hub."""
@@ -38,7 +45,7 @@ class Checkpoint(NamedTuple):
 
 
 @contextmanager
-def open_checkpoint(name: str) -> Iterator[Checkpoint]:
+def open_checkpoint(name: str, check_size: SizeCheck | None = None) -> Iterator[Checkpoint]:
     """An error within the block is reported as a fault of this checkpoint."""
     local = Path(name).is_dir()
     # The settings come first, so that nothing large is downloaded for a model that would be refused.
@@ -49,6 +56,11 @@ def open_checkpoint(name: str) -> Iterator[Checkpoint]:
         if (family := FAMILIES.get(theirs.get("model_type"))) is None:
             raise UserError(f"its model_type is {theirs.get('model_type')!r}, and lexax opens {', '.join(FAMILIES)}")
         module, pooling = family.read_module(theirs), read_pooling(folder)
+        if check_size:
+            shapes = {
+                path: jax.ShapeDtypeStruct(shape, np.float32) for path, shape in family.needed_shapes(module).items()
+            }
+            check_size(module, unflatten_dict(shapes, sep="/"))
         folder = files.download(revision, files.SETTINGS + files.CONTENTS) if revision else folder
         params = family.read_params(files.read_weights(folder), module)
         yield Checkpoint(folder, theirs, family, module, params, pooling, revision)

@@ -13,6 +13,7 @@ from safetensors.numpy import save_file
 from ....data.errors import UserError
 from ....data.tokenizers.base import BaseTokenizer
 from ....data.types import Json, PathLike
+from ...layers.embeddings import OUTPUT_KERNEL
 from ..run_folder import is_run
 from .family import FAMILIES
 from .files import WEIGHTS
@@ -28,6 +29,8 @@ def export(
     folder = Path(path)
     if format != "hf":
         raise UserError(f"this model is exported with --format hf, not {format}")
+    if OUTPUT_KERNEL in params:
+        raise UserError("a model with 8-bit weights cannot be saved; load it in float32")
     if not (family := next((family for family in FAMILIES.values() if family.writes(module)), None)):
         raise UserError(
             f"transformers has no {type(module).__name__}, and would run these weights as another model; "

@@ -4,6 +4,7 @@ import dataclasses
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
@@ -90,24 +91,32 @@ class CheckpointFamily:
         """Parameters that the module does not use, but that are kept for fine-tuning if they are there."""
         return {}
 
+    def needed_shapes(self, module: nn.Module) -> dict[str, tuple[int, ...]]:
+        """By path. It is known before any weights are fetched."""
+        return _needed_shapes(self, module)
+
+    def example_inputs(self, module: nn.Module) -> list[np.ndarray]:
+        """Arguments of the module, with which it creates all its parameters."""
+        return [np.ones((1, 1), np.int32)]
+
     def read_params(self, weights: Arrays, module: nn.Module) -> PyTree:
-        """A checkpoint that lacks anything that the module needs is refused."""
+        """Views of `weights`, which are not read yet. A checkpoint that lacks any that the module needs is refused."""
         weights = {
             re.sub(r"\.gamma$", ".weight", re.sub(r"\.beta$", ".bias", name)).removeprefix(self.prefix): array
             for name, array in weights.items()
         }
-        needed, params, missing = parameter_shapes(module, np.ones((1, 1), np.int32)), {}, dict[str, str]()
+        needed, params, missing = self.needed_shapes(module), {}, dict[str, str]()
         for path, shape in (self.optional_shapes(module) | needed).items():
             name, (part, parts), skipped_rows = self._weight(path, prefix="")
             if (array := weights.get(name)) is None:
                 missing |= {name: path} if path in needed else {}
                 continue
             if not jax.dtypes.issubdtype(array.dtype, np.floating):
-                raise UserError(f"its weight {name} is of type {array.dtype}; quantized weights are not supported")
+                raise UserError(f"its weight {name} is quantized, and lexax reads floats of 16 bits or more")
             ours = np.array_split(self._turned(path, array), parts, -1)[part][skipped_rows:]
             if ours.shape != shape:
                 raise UserError(f"its weight {name} has the shape {array.shape}, which does not fit its config.json")
-            params[path] = ours.astype(np.float32, copy=False)
+            params[path] = ours
         if missing:
             raise UserError(f"it lacks {len(missing)} weights that it needs: {', '.join(list(missing)[:4])}")
         return unflatten_dict(params, sep="/")
@@ -145,6 +154,11 @@ def require_settings(theirs: Json, required: Mapping[str, Json]) -> None:
     for name, value in required.items():
         if theirs.get(name) not in (None, value):
             raise UserError(f"its setting {name} is {theirs[name]!r:.60}, which is not supported")
+
+
+@lru_cache(maxsize=1)
+def _needed_shapes(family: CheckpointFamily, module: nn.Module) -> dict[str, tuple[int, ...]]:
+    return parameter_shapes(module, *family.example_inputs(module))
 
 
 def parameter_shapes(module: nn.Module, *inputs: np.ndarray) -> dict[str, tuple[int, ...]]:

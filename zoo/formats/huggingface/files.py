@@ -1,12 +1,17 @@
 """Finding a checkpoint's files, and reading its weights. Nothing here unpickles."""
 
+import json
+import mmap
+import sys
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from safetensors import SafetensorError, safe_open
 
 from ....data.errors import UserError
-from ....data.types import Json
+from ....data.types import Arrays, Json
 from ..run_folder import read_json
 
 WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -29,6 +34,7 @@ CONTENTS = [
     "merges.txt",
     "added_tokens.json",
 ]
+_FLOATS: dict[str, DTypeLike] = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": jnp.bfloat16}
 
 
 def download(name: str, patterns: list[str]) -> Path:
@@ -57,7 +63,8 @@ def read_settings(path: Path) -> Json:
     return read_json(path) if path.exists() else {}
 
 
-def read_weights(folder: Path) -> dict[str, np.ndarray]:
+def read_weights(folder: Path) -> Arrays:
+    """Arrays that are mapped from the files. Each is read when it is used, and `release` frees its memory again."""
     if (folder / WEIGHTS).exists():
         names = [WEIGHTS]
     elif (folder / _INDEX).exists():
@@ -68,9 +75,29 @@ def read_weights(folder: Path) -> dict[str, np.ndarray]:
     for name in names:
         if Path(name).name != name or not (folder / name).is_file():
             raise UserError(f"{_INDEX} names {name}, which is not a file of the checkpoint")
-        try:
-            with safe_open(folder / name, "np") as file:
-                weights |= {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-        except (SafetensorError, TypeError) as error:
-            raise UserError(f"{name} is damaged: {error}") from error
+        weights |= map_tensors(folder / name)
     return weights
+
+
+def map_tensors(path: Path) -> Arrays:
+    """safetensors checks the file, but would give copies. A tensor that is not of floats is given as its bytes."""
+    try:
+        with safe_open(path, "np"), path.open("rb") as file:
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except SafetensorError as error:
+        raise UserError(f"{path.name} is damaged: {error}") from error
+    start = 8 + int.from_bytes(mapped[:8], "little")
+
+    def tensor(entry: Json) -> np.ndarray:
+        (first, last), dtype = entry["data_offsets"], _FLOATS.get(entry["dtype"])
+        return np.ndarray(entry["shape"] if dtype else last - first, dtype or np.uint8, mapped, start + first)
+
+    return {name: tensor(entry) for name, entry in json.loads(mapped[8:start]).items() if name != "__metadata__"}
+
+
+def release(array: object) -> None:
+    """If it is mapped from a file, free the memory of all that has been read from that file. It stays valid."""
+    while isinstance(array, np.ndarray):
+        array = array.base
+    if isinstance(array, mmap.mmap) and sys.platform != "win32" and memoryview(array).readonly:
+        array.madvise(mmap.MADV_DONTNEED)

@@ -14,7 +14,7 @@ from ....data.tokenizers.base import SpecialTokens
 from ....data.tokenizers.gpt2 import GPT2Tokenizer
 from ....data.types import PathLike
 from ... import decoding
-from ...abilities import Inspection, Output, Precision, TextOrPair
+from ...abilities import Inspection, Output, TextOrPair
 from ...configs.search import Search
 from ...formats.huggingface.checkpoint import Checkpoint
 from ...formats.huggingface.export import export
@@ -23,7 +23,6 @@ from ...formats.huggingface.generation_config import GenerationConfig
 from ...formats.huggingface.tokenizer import tokenizer_settings
 from ...formats.saved_run import SavedRun
 from ...inspection import inspect_row
-from ...layers.basic import quantize_matrices
 from .generator import Generation, Generator, Hypothesis, Request, Tokens
 
 log = logging.getLogger("lexax")
@@ -102,13 +101,6 @@ class GPT2Model(LanguageModel):
         model.generation_config = GenerationConfig.of(settings, module.vocab_size)
         return model
 
-    def set_precision(self, precision: Precision) -> None:
-        """int8 rounds the matrices of the layers, and a copy of the embeddings as the output layer."""
-        if precision != "int8":
-            return super().set_precision(precision)
-        params = jax.device_get(self.params)
-        self.params = quantize_matrices(params | {"output_kernel": params["embedding"].T})
-
     def inspect(self, text: TextOrPair) -> Inspection:
         """The tokens of a text, with every layer's states and attention weights."""
         ids = list(self._inputs([text])[0][-self.max_length :]) or self.tokenizer.empty_prompt_ids
@@ -116,8 +108,6 @@ class GPT2Model(LanguageModel):
 
     def save(self, path: PathLike, format: str = "hf") -> None:
         """Write a folder that transformers opens."""
-        if "output_kernel" in self.params:
-            raise UserError("a model with 8-bit weights cannot be saved; load it in float32")
         backend, suppressed = self.tokenizer.backend, self.tokenizer.special.suppressed
         ends = {"bos_token_id": self.tokenizer.end, "eos_token_id": self.special.ends[0]}
         names = dict.fromkeys(("bos_token", "eos_token"), backend.id_to_token(self.tokenizer.end))

@@ -11,7 +11,7 @@ from .....data.errors import UserError
 from .....data.types import Arrays, Json
 from ....configs.captioning import ResNetConfig
 from ....models.resnet import ResNet
-from ..family import CheckpointFamily, parameter_shapes, require_settings
+from ..family import CheckpointFamily, require_settings
 
 _EPSILON = 1e-5  # PyTorch's, in batch normalization
 
@@ -39,9 +39,12 @@ class ResNetFamily(CheckpointFamily):
     def writes(self, module: nn.Module) -> bool:
         return False
 
+    def example_inputs(self, module: nn.Module) -> list[np.ndarray]:
+        return [np.zeros((1, 32, 32, 3))]
+
     def read_params(self, weights: Arrays, module: nn.Module) -> PyTree:
         weights = {name.removeprefix(self.prefix): array for name, array in weights.items()}
-        shapes = parameter_shapes(module, np.zeros((1, 32, 32, 3)))
+        shapes = self.needed_shapes(module)
         params = {path: _parameter(weights, path) for path in shapes}
         if misfits := [path for path, shape in shapes.items() if params[path].shape != shape]:
             raise UserError(f"its weights for {misfits[0]} do not have the shape that its config.json gives")
