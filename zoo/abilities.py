@@ -83,7 +83,7 @@ class Generates(Protocol):
         """One output for each input, in order."""
 
     def n_best(
-        self, lines: Iterable[object], n: int, *, first_line: int = 0, **search: Unpack[SearchOptions]
+        self, lines: Iterable[object], n: int | None = None, *, first_line: int = 0, **search: Unpack[SearchOptions]
     ) -> list[list[Output]]:
         """The `n` best outputs for each input, with their scores."""
 

@@ -237,7 +237,7 @@ def test_generation_settings_are_followed_and_exported(gpt2_copy, tmp_path):
 @pytest.mark.parametrize(
     "file, name, value",
     [
-        ("generation_config", "repetition_penalty", 1.3),
+        ("generation_config", "typical_p", 0.9),
         ("tokenizer_config", "add_bos_token", True),
         ("tokenizer_config", "tokenizer_class", "BertJapaneseTokenizer"),
     ],

@@ -76,8 +76,8 @@ def generate(
     """
     (generator, blocks), done = options.open(model, zoo.Generates), 0
     # A shell passes \n as two characters.
-    stops = [stop.replace("\\n", "\n").replace("\\t", "\t") for stop in search.stop]
-    settings = dataclasses.asdict(dataclasses.replace(search, stop=tuple(stops)))
+    stops = search.stop and tuple(stop.replace("\\n", "\n").replace("\\t", "\t") for stop in search.stop)
+    settings = dataclasses.asdict(dataclasses.replace(search, stop=stops))
     for lines in blocks:
         if sys.stdout.isatty() and len(lines) == n_best == 1 and not json:
             for piece in generator.stream(lines[0], first_line=done, **settings):

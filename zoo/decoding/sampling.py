@@ -1,22 +1,35 @@
 """Greedy decoding and sampling."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
+from .controls import NO_CONTROLS, Controls, controlled
 from .decoder import Decoder, Hypotheses, row_limits
 
 Logits = Float[Array, "batch vocab"]
 Choose = Callable[[Logits, Int[Array, ""]], Int[Array, " batch"]]
 """`(logits, step) -> tokens`."""
+type Number = float | Array
+"""As an array it can change without a new compilation."""
+
+_FEW_TOKENS = 128
 
 
-def greedy(decoder: Decoder, params: PyTree, inputs: PyTree, limits: Int[Array, " batch"] | None = None) -> Hypotheses:
+def greedy(
+    decoder: Decoder,
+    params: PyTree,
+    inputs: PyTree,
+    limits: Int[Array, " batch"] | None = None,
+    *,
+    controls: Controls = NO_CONTROLS,
+) -> Hypotheses:
     """`limits` is the most tokens for each row, `decoder.steps` by default."""
-    return follow(decoder, params, *begin(decoder, params, inputs, limits), argmax).hypotheses()
+    return follow(decoder, params, *begin(decoder, params, inputs, limits), argmax, controls=controls).hypotheses()
 
 
 def sample(
@@ -26,13 +39,15 @@ def sample(
     keys: PRNGKeyArray,
     limits: Int[Array, " batch"] | None = None,
     *,
-    temperature: float = 1.0,
-    top_k: int | None = None,
-    top_p: float | None = None,
+    temperature: Number = 1.0,
+    top_k: int | Array | None = None,
+    top_p: Number | None = None,
+    min_p: Number | None = None,
+    controls: Controls = NO_CONTROLS,
 ) -> Hypotheses:
     """Each row has its own key, so that what it draws does not depend on its neighbours in the batch."""
-    choose = at_random(keys, temperature, top_k, top_p)
-    return follow(decoder, params, *begin(decoder, params, inputs, limits), choose).hypotheses()
+    choose = at_random(keys, temperature, top_k, top_p, min_p)
+    return follow(decoder, params, *begin(decoder, params, inputs, limits), choose, controls=controls).hypotheses()
 
 
 def argmax(logits: Logits, step: Array) -> Array:
@@ -41,9 +56,17 @@ def argmax(logits: Logits, step: Array) -> Array:
     return jnp.where(logits == logits.max(-1, keepdims=True), tokens, tokens[-1]).min(-1).astype(jnp.int32)
 
 
-def at_random(keys: PRNGKeyArray, temperature: float | Array, top_k: int | None, top_p: float | None) -> Choose:
+def at_random(
+    keys: PRNGKeyArray,
+    temperature: Number,
+    top_k: int | Array | None,
+    top_p: Number | None,
+    min_p: Number | None = None,
+) -> Choose:
     def draw(logits: Logits, step: Array) -> Array:
         logits = top_k_top_p(logits / temperature, top_k, top_p)
+        if min_p is not None:
+            logits = jnp.where(logits >= logits.max(-1, keepdims=True) + jnp.log(min_p), logits, -jnp.inf)
         return jax.vmap(lambda key, row: jax.random.categorical(jax.random.fold_in(key, step), row))(keys, logits)
 
     return draw
@@ -72,15 +95,24 @@ def scheduled_sampling(
     return jax.lax.scan(feed, (carry, truth[:, 0]), (truth.T, forced.T))[1].T
 
 
-def top_k_top_p(logits: Logits, top_k: int | None, top_p: float | None) -> Logits:
+def top_k_top_p(logits: Logits, top_k: int | Array | None, top_p: Number | None) -> Logits:
     """Rule out all but the `top_k` likeliest tokens, then all but the fewest of those that hold `top_p` of the mass."""
     if top_k is None and top_p is None:
         return logits
-    ranked = jax.lax.top_k(logits, min(top_k or logits.shape[-1], logits.shape[-1]))[0]
-    if top_p is not None:
-        shares = jax.nn.softmax(ranked)
-        ranked = jnp.where(shares.cumsum(-1) - shares < top_p, ranked, jnp.inf)
-    return jnp.where(logits >= ranked.min(-1, keepdims=True), logits, -jnp.inf)
+    vocab = logits.shape[-1]
+
+    def lowest_kept(count: int) -> Array:
+        ranked, kept = jax.lax.top_k(logits, count)[0], jnp.arange(count) < (vocab if top_k is None else top_k)
+        if top_p is not None:
+            shares = jax.nn.softmax(jnp.where(kept, ranked, -jnp.inf))
+            kept &= shares.cumsum(-1) - shares < top_p
+        return jnp.where(kept, ranked, jnp.inf).min(-1, keepdims=True)
+
+    if top_k is None or vocab <= _FEW_TOKENS:
+        lowest = lowest_kept(vocab)
+    else:  # Sorting the whole vocabulary is slow, and a usual top_k does not need it.
+        lowest = jax.lax.cond(top_k <= _FEW_TOKENS, partial(lowest_kept, _FEW_TOKENS), partial(lowest_kept, vocab))
+    return jnp.where(logits >= lowest, logits, -jnp.inf)
 
 
 class Path(NamedTuple):
@@ -109,12 +141,19 @@ def begin(decoder: Decoder, params: PyTree, inputs: PyTree, limits: Array | None
 
 
 def follow(
-    decoder: Decoder, params: PyTree, context: PyTree, path: Path, choose: Choose, until: Array | None = None
+    decoder: Decoder,
+    params: PyTree,
+    context: PyTree,
+    path: Path,
+    choose: Choose,
+    until: Array | None = None,
+    controls: Controls = NO_CONTROLS,
 ) -> Path:
     """Decode until every row has ended, or the path has `until` tokens."""
 
     def extend(path: Path) -> Path:
         logits, carry = decoder.advance(params, context, path.carry, path.last)
+        logits = controlled(decoder, controls, logits, path.tokens, path.step)
         token = choose(logits, path.step).astype(jnp.int32)
         score = logits[jnp.arange(len(token)), token] - jax.nn.logsumexp(logits, -1)
         return path._replace(

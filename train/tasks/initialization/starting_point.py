@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,8 @@ from ....data.tokenizers.base import BaseTokenizer
 from ....data.tokenizers.learned import Tokenizer
 from ....zoo import architectures
 from ....zoo.formats import run_folder
+from ....zoo.formats.huggingface.generation_config import GenerationConfig
+from ....zoo.pipelines.generation.generator import Generator
 from ....zoo.pipelines.network import Network, TextNetwork
 from ....zoo.vectors.words import WordVectors
 from ...engine import runtime
@@ -50,6 +52,8 @@ class StartingPoint[T: BaseTokenizer]:
     """Whether the masked-LM head trains beside LoRA adapters."""
     new_layers: Sequence[str] = ()
     """In a resumed run of a registered module, the layers that --init did not have."""
+    generation_config: GenerationConfig = field(default_factory=GenerationConfig)
+    """The generation defaults of --init, which the run keeps."""
 
     @property
     def eval_module(self) -> nn.Module:
@@ -87,6 +91,7 @@ def starting_point[T: BaseTokenizer](
             inherited=True,
             adapts_word_head=saved["chosen"].get("adapts_word_head", False),
             new_layers=saved["chosen"].get("new_layers", ()),
+            generation_config=GenerationConfig.from_record(saved["model"]),
         )
     init = load_init(recipe)
     if isinstance(init, TextNetwork):
@@ -96,7 +101,19 @@ def starting_point[T: BaseTokenizer](
             log.info(f"Starting from {init.revision}")
         body = {name: layer for name, layer in init.params.items() if name != "classifier"}
         params = body | reuse_head(init)
-        return StartingPoint(recipe, None, module, init.tokenizer, params, inherited=True, revision=init.revision)
+        defaults = GenerationConfig()
+        if isinstance(init, Generator):
+            defaults = init.generation_config.for_fine_tuning(init.tokenizer.special)
+        return StartingPoint(
+            recipe,
+            None,
+            module,
+            init.tokenizer,
+            params,
+            inherited=True,
+            revision=init.revision,
+            generation_config=defaults,
+        )
     if init is not None and isinstance(recipe, TunableRecipe):
         raise UserError("--init must be a model of this recipe's architecture, not word vectors")
     if isinstance(recipe, EncoderRecipe) and recipe.model.variant != "bert":

@@ -124,7 +124,7 @@ class TrainingPlan:
                     "optimizer.kind": settings.kind,
                     "optimizer.learning_rate": settings.learning_rate,
                 },
-                "model": {**architectures.describe(module), **(metadata or {})},
+                "model": {**architectures.describe(module), **start.generation_config.as_record(), **(metadata or {})},
             },
             files={run_folder.TOKENIZER: start.tokenizer.to_json(), run_folder.SAMPLES: json.dumps(samples)},
         )

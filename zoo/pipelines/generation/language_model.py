@@ -10,7 +10,6 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from ....data.errors import UserError
-from ....data.tokenizers.base import SpecialTokens
 from ....data.tokenizers.gpt2 import GPT2Tokenizer
 from ....data.types import PathLike
 from ... import decoding
@@ -18,12 +17,11 @@ from ...abilities import Inspection, Output, TextOrPair
 from ...configs.search import Search
 from ...formats.huggingface.checkpoint import Checkpoint
 from ...formats.huggingface.export import export
-from ...formats.huggingface.files import read_settings
-from ...formats.huggingface.generation_config import GenerationConfig
 from ...formats.huggingface.tokenizer import tokenizer_settings
 from ...formats.saved_run import SavedRun
 from ...inspection import inspect_row
-from .generator import Generation, Generator, Hypothesis, Request, Tokens
+from .generator import Generator
+from .requests import Generation, Hypothesis, Request, Tokens
 
 log = logging.getLogger("lexax")
 
@@ -37,18 +35,13 @@ class _EndsInSpace(list[int]):
 class LanguageModel(Generator):
     """`generate` gives each line's continuation. `module.apply({"params": params}, ids)` gives logits."""
 
-    generation_config = GenerationConfig()
-
-    @property
-    def special(self) -> SpecialTokens:
-        return self.generation_config.special_tokens(self.tokenizer.special)
+    decoder_only = True
 
     @property
     def max_length(self) -> int:
         return self.module.config.window
 
     def _with_defaults(self, search: Search) -> Search:
-        search = self.generation_config.applied_to(search)
         return replace(search, beam=search.beam or 1)
 
     def _capacity(self, width: int, generation: Generation) -> int:
@@ -64,7 +57,7 @@ class LanguageModel(Generator):
         ]
 
     def _limit(self, length: int, search: Search) -> int:
-        return search.max_new_tokens or _NEW_TOKENS
+        return search.max_new_tokens or _NEW_TOKENS + (search.min_new_tokens or 0)
 
     def _decoder(self, steps: int, tokens: Array, lengths: Array) -> tuple[decoding.Decoder, PyTree]:
         read = jnp.maximum(lengths - 1, 0)
@@ -87,7 +80,8 @@ class GPT2Model(LanguageModel):
 
     @classmethod
     def from_run(cls, run: SavedRun) -> "GPT2Model":
-        return (GPT2Translator if run.record.get("pairs") else cls)(run.module, run.params, cls.load_tokenizer(run))
+        model = (GPT2Translator if run.record.get("pairs") else cls)(run.module, run.params, cls.load_tokenizer(run))
+        return model.with_generation_config(run)
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint) -> "GPT2Model":
@@ -97,9 +91,7 @@ class GPT2Model(LanguageModel):
         model = (GPT2Translator if checkpoint.settings.get("lexax_pairs") else cls)(
             module, checkpoint.params, tokenizer
         )
-        settings = read_settings(checkpoint.folder / "generation_config.json") or checkpoint.settings
-        model.generation_config = GenerationConfig.of(settings, module.vocab_size)
-        return model
+        return model.with_generation_config(checkpoint)
 
     def inspect(self, text: TextOrPair) -> Inspection:
         """The tokens of a text, with every layer's states and attention weights."""
@@ -108,13 +100,12 @@ class GPT2Model(LanguageModel):
 
     def save(self, path: PathLike, format: str = "hf") -> None:
         """Write a folder that transformers opens."""
-        backend, suppressed = self.tokenizer.backend, self.tokenizer.special.suppressed
+        backend = self.tokenizer.backend
         ends = {"bos_token_id": self.tokenizer.end, "eos_token_id": self.special.ends[0]}
         names = dict.fromkeys(("bos_token", "eos_token"), backend.id_to_token(self.tokenizer.end))
-        generation = ends | ({"suppress_tokens": suppressed} if suppressed else {}) | self.generation_config.theirs
         files = {
             "config.json": ends | {"lexax_pairs": self.pairs},
-            "generation_config.json": generation,
+            "generation_config.json": ends | self.exported_generation_config(),
             "tokenizer_config.json": tokenizer_settings(backend, self.max_length) | names,
         }
         export(path, format, self.module, self.params, self.tokenizer, files)
@@ -140,7 +131,7 @@ class GPT2Model(LanguageModel):
             tokens, left = [*request.tokens, *generated], request.limit - len(generated)
             if len(tokens) > context:
                 tokens = tokens[min(left - 1, context // 2) - context :]
-            return Request(request.line, tokens, min(left, context + 1 - len(tokens)))
+            return request.after(len(generated))._replace(tokens=tokens, limit=min(left, context + 1 - len(tokens)))
 
         def stopped(line: int, tokens: list[int]) -> bool:
             return generation.stopped(line, so_far[line].tokens + tokens)

@@ -17,7 +17,8 @@ from ....data.tokenizers.characters import WORD_LENGTH, CharacterTokenizer, sour
 from ... import decoding
 from ...configs.search import Search
 from ...formats.saved_run import SavedRun
-from .generator import Generation, Generator, Tokens
+from .generator import Generator
+from .requests import Generation, Tokens
 
 log = logging.getLogger("lexax")
 
@@ -40,7 +41,9 @@ class Translator(Generator):
 
     @classmethod
     def from_run(cls, run: SavedRun) -> Self:
-        return cls(run.module, run.params, cls.load_tokenizer(run), run.record["length_ratio"])
+        return cls(run.module, run.params, cls.load_tokenizer(run), run.record["length_ratio"]).with_generation_config(
+            run
+        )
 
     def align(self, source: str, target: str) -> Alignment:
         """The model's attention to `source` as it generates `target`."""
@@ -65,7 +68,8 @@ class Translator(Generator):
         return [ids if len(ids) > 1 else [] for ids in encoded]
 
     def _limit(self, length: int, search: Search) -> int:
-        return search.max_new_tokens or min(self.max_length, math.ceil(self.length_ratio * length) + LENGTH_SLACK)
+        expected = max(math.ceil(self.length_ratio * length), search.min_new_tokens or 0)
+        return search.max_new_tokens or min(self.max_length, expected + LENGTH_SLACK)
 
     def _capacity(self, width: int, generation: Generation) -> int:
         return self._limit(width, generation.search)
