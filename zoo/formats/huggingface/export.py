@@ -20,9 +20,14 @@ from .files import WEIGHTS
 
 
 def export(
-    path: PathLike, format: str, module: nn.Module, params: PyTree, tokenizer: BaseTokenizer, files: dict[str, Json]
+    path: PathLike,
+    format: str,
+    module: nn.Module,
+    params: PyTree,
+    tokenizer: BaseTokenizer | None,
+    files: dict[str, Json],
 ) -> None:
-    """`files` are JSON files by name; the module's settings are added to config.json.
+    """`files` are JSON or bytes, by name; the module's settings are added to config.json.
 
     Files of the same names in `path` are replaced, once all the new ones are written.
     """
@@ -42,10 +47,12 @@ def export(
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, suffix=".partial") as partial:
         save_file(family.write_weights(params, module), Path(partial, WEIGHTS), metadata={"format": "pt"})
-        Path(partial, "tokenizer.json").write_text(tokenizer.to_json(), encoding="utf-8")
+        if tokenizer is not None:
+            Path(partial, "tokenizer.json").write_text(tokenizer.to_json(), encoding="utf-8")
         for name, content in files.items():
             Path(partial, name).parent.mkdir(exist_ok=True)
-            Path(partial, name).write_text(json.dumps(content, indent=2) + "\n")
+            raw = content if isinstance(content, bytes) else f"{json.dumps(content, indent=2)}\n".encode()
+            Path(partial, name).write_bytes(raw)
         shutil.copymode(Path(partial, "config.json"), Path(partial, WEIGHTS))
         # Those of an earlier export would be read as part of this one.
         for name in "modules.json", "generation_config.json", "config_sentence_transformers.json", "added_tokens.json":

@@ -19,7 +19,13 @@ from ....data.types import Arrays, Json
 FAMILIES: dict[str, "CheckpointFamily"] = {}
 """By `model_type`. Defining a subclass adds it."""
 
-_ACTIVATIONS = {"gelu_pytorch_tanh": "gelu-tanh", "gelu_new": "gelu-tanh", "gelu": "gelu", "relu": "relu"}
+_ACTIVATIONS = {
+    "gelu_pytorch_tanh": "gelu-tanh",
+    "gelu_new": "gelu-tanh",
+    "gelu": "gelu",
+    "relu": "relu",
+    "silu": "silu",
+}
 _LEAVES = {"kernel": "weight", "scale": "weight", "bias": "bias"}
 _PLAIN = {"add_cross_attention": False, "pruned_heads": {}, "quantization_config": None}
 
@@ -87,6 +93,10 @@ class CheckpointFamily:
         same_classes = (type(module), type(module.config)) == (self.module, self.config)
         return same_classes and _has(module.config, self.constants)
 
+    def weights_of(self, module: nn.Module) -> Mapping[str, str | Weight]:
+        """`weights`, unless their names depend on the settings."""
+        return self.weights
+
     def optional_shapes(self, module: nn.Module) -> dict[str, tuple[int, ...]]:
         """Parameters that the module does not use, but that are kept for fine-tuning if they are there."""
         return {}
@@ -107,7 +117,7 @@ class CheckpointFamily:
         }
         needed, params, missing = self.needed_shapes(module), {}, dict[str, str]()
         for path, shape in (self.optional_shapes(module) | needed).items():
-            name, (part, parts), skipped_rows = self._weight(path, prefix="")
+            name, (part, parts), skipped_rows = self._weight(path, module, prefix="")
             if (array := weights.get(name)) is None:
                 missing |= {name: path} if path in needed else {}
                 continue
@@ -129,7 +139,7 @@ class CheckpointFamily:
         prefix = "" if _has(module, {"head": "none"}) else self.prefix
         fused = defaultdict[str, dict[int, np.ndarray]](dict)
         for path, array in flat.items():
-            name, (part, _), skipped_rows = self._weight(path, prefix)
+            name, (part, _), skipped_rows = self._weight(path, module, prefix)
             fused[name][part] = self._turned(path, np.pad(array, [(skipped_rows, 0)] + [(0, 0)] * (array.ndim - 1)))
         axis = 0 if self.transposed else -1
         return {
@@ -140,12 +150,10 @@ class CheckpointFamily:
     def _turned(self, path: str, array: np.ndarray) -> np.ndarray:
         return array.T if self.transposed and path.endswith("kernel") else array
 
-    def _weight(self, path: str, prefix: str) -> Weight:
+    def _weight(self, path: str, module: nn.Module, prefix: str) -> Weight:
         pattern, number = re.sub(r"_\d+/", "_N/", path), re.sub(r"\D", "", path)
-        layer, _, leaf = pattern.rpartition("/")
-        entry, suffix = (
-            (self.weights[pattern], "") if pattern in self.weights else (self.weights[layer], f".{_LEAVES[leaf]}")
-        )
+        (layer, _, leaf), names = pattern.rpartition("/"), self.weights_of(module)
+        entry, suffix = (names[pattern], "") if pattern in names else (names[layer], f".{_LEAVES[leaf]}")
         weight = Weight(entry) if isinstance(entry, str) else entry
         return weight._replace(name=weight.name.replace("~", prefix).replace(".N.", f".{number}.") + suffix)
 

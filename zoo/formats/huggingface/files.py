@@ -29,6 +29,8 @@ CONTENTS = [
     _INDEX,
     "model-*.safetensors",
     "tokenizer.json",
+    "spiece.model",
+    "*.spm",
     "vocab.txt",
     "vocab.json",
     "merges.txt",

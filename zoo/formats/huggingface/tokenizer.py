@@ -83,7 +83,7 @@ def read_tokenizer(folder: Path, model_type: str, is_decoder: bool) -> tokenizer
         normalizer.handle_chinese_chars = settings.get("tokenize_chinese_chars", normalizer.handle_chinese_chars)
     if isinstance(splitter := backend.pre_tokenizer, pre_tokenizers.ByteLevel):
         splitter.add_prefix_space = bool(settings.get("add_prefix_space", splitter.add_prefix_space))
-    _add_tokens(backend, folder, settings)
+    add_tokens(backend, folder, settings)
     backend.no_padding()
     backend.no_truncation()
     return backend
@@ -106,7 +106,7 @@ def _check(settings: dict[str, Json], described: bool, is_decoder: bool) -> None
             raise UserError(f"its tokenizer's {name} is {settings[name]!r:.60}, which is not supported")
 
 
-def _add_tokens(backend: tokenizers.Tokenizer, folder: Path, settings: dict[str, Json]) -> None:
+def add_tokens(backend: tokenizers.Tokenizer, folder: Path, settings: dict[str, Json]) -> None:
     added = {number: {"content": text} for text, number in read_settings(folder / "added_tokens.json").items()}
     added |= {int(number): token for number, token in settings.get("added_tokens_decoder", {}).items()}
     for number, token in sorted(added.items()):
