@@ -111,7 +111,8 @@ def test_decoding_on_a_mesh(mesh, translator_run):
     sources = [source for source, _ in reversal_pairs(7, seed=5)]
     alone, shared = zoo.load(translator_run), train.shard(zoo.load(translator_run), mesh)
     assert len(shared.params["embedding"].devices()) == jax.device_count()
-    for search in {"beam": 3}, {"temperature": 2.0}:
+    controls = {"no_repeat_ngram_size": 2, "repetition_penalty": 1.5, "min_new_tokens": 3, "first_tokens": [5]}
+    for search in {"beam": 3}, {"temperature": 2.0}, {"beam": 2} | controls, {"top_k": 4} | controls:
         assert shared.generate(sources, **search) == alone.generate(sources, **search)
 
 

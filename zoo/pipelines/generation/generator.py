@@ -100,7 +100,9 @@ class Generator(TextNetwork):
         By default `n` is the checkpoint's `num_return_sequences`, or 1.
         A sample depends on the seed and the line's number. Set `first_line` if the lines come in several calls.
         """
-        n = self.generation_config.outputs if n is None else n
+        theirs = self.generation_config.outputs
+        if (n := theirs if n is None else n) == 1 < theirs:
+            log.info(f"Giving one output a line. For the checkpoint's num_return_sequences, add --n-best {theirs}")
         return _warn_if_truncated(self.decode(lines, as_search(search), n, first_line))
 
     def stream(self, line: object, *, first_line: int = 0, **search: Unpack[SearchOptions]) -> Iterator[str]:
