@@ -2,6 +2,7 @@ from . import decoding as decoding
 from . import kernels as kernels
 from . import layers as layers
 from .abilities import Answers as Answers
+from .abilities import Chats as Chats
 from .abilities import Classifies as Classifies
 from .abilities import Embeds as Embeds
 from .abilities import FillsMasks as FillsMasks
@@ -18,6 +19,7 @@ from .configs.captioning import ResNetConfig as ResNetConfig
 from .configs.captioning import ShowAttendTellConfig as ShowAttendTellConfig
 from .configs.captioning import ShowTellConfig as ShowTellConfig
 from .configs.gpt2 import GPT2Config as GPT2Config
+from .configs.llama import LlamaConfig as LlamaConfig
 from .configs.recurrent import EncoderDecoderConfig as EncoderDecoderConfig
 from .configs.recurrent import GNMTConfig as GNMTConfig
 from .configs.recurrent import RecurrentLMConfig as RecurrentLMConfig
@@ -40,6 +42,7 @@ from .inspection import all_layers as all_layers
 from .loading import load as load
 from .models.bert import Bert as Bert
 from .models.gpt2 import GPT2 as GPT2
+from .models.llama import Llama as Llama
 from .models.recurrent.encoder_decoder import EncoderDecoder as EncoderDecoder
 from .models.recurrent.gnmt import GNMT as GNMT
 from .models.recurrent.rnn_lm import RecurrentLM as RecurrentLM
@@ -64,6 +67,7 @@ from .pipelines.encoders.reader import Reader as Reader
 from .pipelines.generation.captioner import Captioner as Captioner
 from .pipelines.generation.language_model import GPT2Model as GPT2Model
 from .pipelines.generation.language_model import LanguageModel as LanguageModel
+from .pipelines.generation.llama import LlamaModel as LlamaModel
 from .pipelines.generation.translator import Translator as Translator
 from .pipelines.image_encoder import ImageEncoder as ImageEncoder
 from .pipelines.phrase_classifier import PhraseClassifier as PhraseClassifier

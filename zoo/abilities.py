@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, Protocol, Self, Unpack, runtime_checkabl
 import numpy as np
 
 from ..data.errors import UserError
-from ..data.types import Json, PathLike
+from ..data.types import Json, Message, PathLike
 from .configs.search import SearchOptions
 from .formats.saved_run import SavedRun
 
@@ -89,6 +89,19 @@ class Generates(Protocol):
 
     def stream(self, line: object, *, first_line: int = 0, **search: Unpack[SearchOptions]) -> Iterator[str]:
         """The output for one input, in pieces as it is generated."""
+
+
+class ChatSession(Protocol):
+    messages: list[Message]
+
+    def send(self, text: str) -> Iterator[str]:
+        """The reply to a user's message, in pieces as it is generated. Both are added to `messages`."""
+
+
+@runtime_checkable
+class Chats(Protocol):
+    def chat(self, system: str | None = None, **search: Unpack[SearchOptions]) -> ChatSession:
+        """Start a conversation."""
 
 
 @runtime_checkable

@@ -11,6 +11,7 @@ from .abilities import Pipeline
 from .configs.bert import BertConfig
 from .configs.captioning import ShowAttendTellConfig, ShowTellConfig
 from .configs.gpt2 import GPT2Config
+from .configs.llama import LlamaConfig
 from .configs.recurrent import (
     EncoderDecoderConfig,
     GNMTConfig,
@@ -24,6 +25,7 @@ from .configs.transformer import TransformerConfig
 from .configs.vectors import CBOWConfig, Doc2VecConfig, FastTextConfig, SIFConfig, SkipGramConfig
 from .models.bert import Bert
 from .models.gpt2 import GPT2
+from .models.llama import Llama
 from .models.recurrent.encoder_decoder import EncoderDecoder
 from .models.recurrent.gnmt import GNMT
 from .models.recurrent.rnn_lm import RecurrentLM
@@ -45,6 +47,7 @@ from .pipelines.encoders.filler import Filler
 from .pipelines.encoders.reader import Reader
 from .pipelines.generation.captioner import Captioner
 from .pipelines.generation.language_model import GPT2Model, LanguageModel
+from .pipelines.generation.llama import LlamaModel
 from .pipelines.generation.translator import Translator
 from .pipelines.phrase_classifier import PhraseClassifier
 from .pipelines.skip_thought import ThoughtVectors
@@ -87,6 +90,7 @@ ARCHITECTURES = {
     "rnn-lm": Architecture(RecurrentLMConfig, RecurrentLM, LanguageModel),
     "bert": Architecture(BertConfig, Bert, Encoder, {"words": Filler, "classes": Classifier, "spans": Reader}),
     "gpt2": Architecture(GPT2Config, GPT2, GPT2Model),
+    "llama": Architecture(LlamaConfig, Llama, LlamaModel),
 }
 _BUILT_IN = frozenset(ARCHITECTURES)
 

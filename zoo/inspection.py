@@ -19,6 +19,7 @@ from .layers.recurrent_text import Readout
 from .layers.transformer import TransformerLayer
 from .models.bert import Bert
 from .models.gpt2 import GPT2
+from .models.llama import Llama
 from .models.resnet import Block
 
 # These count as one layer each, so the modules inside them are not listed.
@@ -26,7 +27,7 @@ _WHOLE_LAYERS = TransformerLayer, RecurrentBase, Bidirectional, Attention, Reado
 
 
 class Layers[Arrays](NamedTuple):
-    """Two stacked arrays for BERT and GPT-2. For any other model, two dicts by layer name."""
+    """Two stacked arrays for BERT, GPT-2 and Llama. For any other model, two dicts by layer name."""
 
     states: Arrays
     """Stacked as (layers + 1, batch, length, dim): the embeddings, and then each layer's output."""
@@ -42,10 +43,10 @@ def all_layers(module: nn.Module, params: PyTree, *inputs: PyTree) -> Layers[Arr
     The model's own result is `output`. Any array that a module sows into `intermediates` is listed too.
     """
     states, weights = _named_layers(module, params, inputs)
-    if not isinstance(module, Bert | GPT2):
+    if not isinstance(module, Bert | GPT2 | Llama):
         return Layers(states, weights)
     names = ["embeddings", *(f"layers_{index}" for index in range(module.config.layers))]
-    if isinstance(module, GPT2):  # As in transformers, the last states come after the final norm.
+    if not isinstance(module, Bert):  # As in transformers, the last states come after the final norm.
         names[-1] = "norm"
     return Layers(jnp.stack([states[name].astype(jnp.float32) for name in names]), jnp.stack(list(weights.values())))
 

@@ -54,6 +54,10 @@ class BaseTokenizer:
     def to_json(self) -> str:
         return self.backend.to_str()
 
+    def other_files(self) -> dict[str, str]:
+        """What `load` reads from beside tokenizer.json, by name."""
+        return {}
+
     def __len__(self) -> int:
         return self.backend.get_vocab_size()
 

@@ -1,6 +1,6 @@
 """GPT-2's tokenizer, for which the end of a line is a character like any other."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import tokenizers
@@ -15,6 +15,9 @@ _END_OF_TEXT = "<|endoftext|>"
 
 class GPT2Tokenizer(BaseTokenizer):
     """Either a checkpoint's tokenizer, or one that lexax learned, which has the four reserved ids."""
+
+    start_ids: Sequence[int] = ()
+    """What comes before every document."""
 
     def __init__(self, backend: tokenizers.Tokenizer) -> None:
         super().__init__(backend)

@@ -16,7 +16,7 @@ from ..engine import heap
 from ..recipes import RECIPES, recipe_named
 from ..recipes.base import Recipe
 from ..recipes.settings import suggestion
-from . import lines, models
+from . import chat, lines, models
 from .terminal import PathFlag, as_paths, print_scores
 
 _STYLE = (tyro.conf.DisallowNone,)
@@ -62,6 +62,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "tokenize": tokenize,
     "eval": models.evaluate,
     "generate": lines.generate,
+    "chat": chat.chat,
     "classify": lines.classify,
     "fill": lines.fill,
     "answer": lines.answer,

@@ -21,6 +21,7 @@ from .terminal import (
     open_model,
     prepare_output,
     print_result,
+    search_options,
 )
 
 
@@ -75,9 +76,7 @@ def generate(
         n_best: Give this many outputs for each line, with tabs between them.
     """
     (generator, blocks), done = options.open(model, zoo.Generates), 0
-    # A shell passes \n as two characters.
-    stops = search.stop and tuple(stop.replace("\\n", "\n").replace("\\t", "\t") for stop in search.stop)
-    settings = dataclasses.asdict(dataclasses.replace(search, stop=stops))
+    settings = search_options(search)
     for lines in blocks:
         if sys.stdout.isatty() and len(lines) == n_best == 1 and not json:
             for piece in generator.stream(lines[0], first_line=done, **settings):

@@ -1,15 +1,16 @@
 """What the commands share: flags, opening a model, and printing."""
 
+import dataclasses
 import json as json_module
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, cast
 
 import tyro
 
 from ...data.errors import UserError
 from ...data.io.paths import as_path
-from ...zoo.configs.search import Search
+from ...zoo.configs.search import Search, SearchOptions
 from ..engine import messages
 from ..recipes.settings import format_value
 
@@ -43,6 +44,12 @@ def open_model(
         runtime.set_up()
         runtime.tune_for_cpu()
     return loaded
+
+
+def search_options(search: Search) -> SearchOptions:
+    # A shell passes \n as two characters.
+    stops = search.stop and tuple(stop.replace("\\n", "\n").replace("\\t", "\t") for stop in search.stop)
+    return cast(SearchOptions, dataclasses.asdict(dataclasses.replace(search, stop=stops)))
 
 
 def as_paths(names: list[str]) -> list[Path]:

@@ -1,6 +1,6 @@
 """The type that `zoo.load` and `train.fit` are declared to return. It exists for editors and type checkers only."""
 
-from ..abilities import Answers, Classifies, FillsMasks, Generates, Inspects
+from ..abilities import Answers, Chats, Classifies, FillsMasks, Generates, Inspects
 from ..vectors.documents import DocumentVectors
 from .encoders.encoder import Encoder
 from .generation.translator import Translator
@@ -15,6 +15,7 @@ class AnyPipeline(  # type: ignore[misc]
     Encoder,
     ImageEncoder,
     Generates,
+    Chats,
     Classifies,
     FillsMasks,
     Answers,

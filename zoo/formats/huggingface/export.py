@@ -18,6 +18,11 @@ from ..run_folder import is_run
 from .family import FAMILIES
 from .files import WEIGHTS
 
+_OPTIONAL = (
+    *("modules.json", "generation_config.json", "config_sentence_transformers.json"),
+    *("added_tokens.json", "special_tokens_map.json", "chat_template.jinja"),
+)
+
 
 def export(
     path: PathLike,
@@ -55,7 +60,7 @@ def export(
             Path(partial, name).write_bytes(raw)
         shutil.copymode(Path(partial, "config.json"), Path(partial, WEIGHTS))
         # Those of an earlier export would be read as part of this one.
-        for name in "modules.json", "generation_config.json", "config_sentence_transformers.json", "added_tokens.json":
+        for name in _OPTIONAL:
             (folder / name).unlink(missing_ok=True)
         for file in [file for file in Path(partial).rglob("*") if file.is_file()]:
             (folder / file.relative_to(partial)).parent.mkdir(exist_ok=True)

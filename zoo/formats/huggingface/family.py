@@ -133,9 +133,9 @@ class CheckpointFamily:
 
     def write_weights(self, params: PyTree, module: nn.Module) -> Arrays:
         flat = {path: np.asarray(array, np.float32) for path, array in flatten_dict(params, sep="/").items()}
-        # The softmax ignores a bias on the keys, so our attention has none.
+        # The softmax ignores a bias on the keys, so our attention has none, unless the keys are rotated.
         for path in [path for path in flat if path.endswith("query/bias")]:
-            flat[path.replace("query", "key")] = np.zeros_like(flat[path])
+            flat.setdefault(path.replace("query", "key"), np.zeros_like(flat[path]))
         prefix = "" if _has(module, {"head": "none"}) else self.prefix
         fused = defaultdict[str, dict[int, np.ndarray]](dict)
         for path, array in flat.items():

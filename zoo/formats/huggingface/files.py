@@ -35,6 +35,9 @@ CONTENTS = [
     "vocab.json",
     "merges.txt",
     "added_tokens.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "tokenizer.model",
 ]
 _FLOATS: dict[str, DTypeLike] = {"F64": np.float64, "F32": np.float32, "F16": np.float16, "BF16": jnp.bfloat16}
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, PyTree
 
 from ....data.errors import UserError
 from ....data.tokenizers.gpt2 import GPT2Tokenizer
-from ....data.types import PathLike
+from ....data.types import Json, PathLike
 from ... import decoding
 from ...abilities import Inspection, Output, TextOrPair
 from ...configs.search import Search
@@ -100,15 +100,18 @@ class GPT2Model(LanguageModel):
 
     def save(self, path: PathLike, format: str = "hf") -> None:
         """Write a folder that transformers opens."""
-        backend = self.tokenizer.backend
-        ends = {"bos_token_id": self.tokenizer.end, "eos_token_id": self.special.ends[0]}
-        names = dict.fromkeys(("bos_token", "eos_token"), backend.id_to_token(self.tokenizer.end))
+        backend, (ends, names) = self.tokenizer.backend, self._exported_tokens()
         files = {
             "config.json": ends | {"lexax_pairs": self.pairs},
             "generation_config.json": ends | self.exported_generation_config(),
             "tokenizer_config.json": tokenizer_settings(backend, self.max_length) | names,
         }
         export(path, format, self.module, self.params, self.tokenizer, files)
+
+    def _exported_tokens(self) -> tuple[dict[str, Json], dict[str, Json]]:
+        """Their ids for config.json, and their names for tokenizer_config.json."""
+        ids = {"bos_token_id": self.tokenizer.end, "eos_token_id": self.special.ends[0]}
+        return ids, dict.fromkeys(("bos_token", "eos_token"), self.tokenizer.backend.id_to_token(self.tokenizer.end))
 
     def _tokenize(self, lines: list[str]) -> Sequence[Tokens]:
         prompts, context = self._prompts(lines), self.max_length
