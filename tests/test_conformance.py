@@ -43,6 +43,7 @@ SHAPES = {
     **dict.fromkeys((zoo.ShowTellConfig, zoo.ShowAttendTellConfig), ([(2, 224, 224, 3), (2, 5)], (2, 5, 1000))),
     zoo.SkipThoughtConfig: ([(2, 7)], (2, 512)),
     **dict.fromkeys((zoo.RecurrentLMConfig, zoo.BertConfig, zoo.GPT2Config), ([(2, 7)], (2, 7, 1000))),
+    zoo.LlamaConfig: ([(2, 7)], (2, 7, 1000)),
     **dict.fromkeys(
         (zoo.TransformerConfig, zoo.SutskeverConfig, zoo.EncoderDecoderConfig, zoo.RNNSearchConfig, zoo.GNMTConfig),
         ([(2, 7), (2, 5)], (2, 5, 1000)),
@@ -51,6 +52,7 @@ SHAPES = {
 SMALL = {
     "model.dim": 32,
     "model.heads": 2,
+    "model.key_value_heads": 1,
     "model.hidden": 64,
     "model.encoder_layers": 1,
     "model.decoder_layers": 2,

@@ -17,7 +17,7 @@ from lexax.train.recipes.base import NetworkRecipe
 from lexax.zoo import architectures, decoding
 from lexax.zoo.kernels import fused_attention
 
-PRESETS = "gnmt-8", "transformer-tiny", "transformer-base", "transformer-big", "bert-base", "gpt2-small"
+PRESETS = "gnmt-8", "transformer-tiny", "transformer-base", "transformer-big", "bert-base", "gpt2-small", "llama-8b"
 
 
 @pytest.fixture(scope="module", autouse=True)

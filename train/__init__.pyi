@@ -10,6 +10,7 @@ from .recipes.base import Recipe as Recipe
 from .recipes.captions import ShowAttendTellRecipe as ShowAttendTellRecipe
 from .recipes.captions import ShowTellRecipe as ShowTellRecipe
 from .recipes.labels import TextCNNRecipe as TextCNNRecipe
+from .recipes.llama import LlamaRecipe as LlamaRecipe
 from .recipes.pretrained import BertClassifyRecipe as BertClassifyRecipe
 from .recipes.pretrained import BertQARecipe as BertQARecipe
 from .recipes.pretrained import BertRecipe as BertRecipe

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ..data.errors import UserError
 from ..data.io.paths import as_path
+from ..data.readers.conversations import kind_of
 from ..data.readers.corpus import read_lines_or_documents
 from ..data.readers.pairs import read_pairs
 from ..data.readers.splits import take_split
@@ -13,6 +14,7 @@ from ..data.types import PathLike, Source
 from .engine import runtime
 from .fitting import named_recipe
 from .recipes.base import DenseOptions, Recipe
+from .recipes.llama import LlamaRecipe
 from .recipes.pretrained import GPT2Recipe
 from .tasks.registry import TASKS
 
@@ -31,9 +33,12 @@ def tokenize(recipe: str | Recipe, data: Source, out: PathLike, **settings: obje
         raise UserError(f"{folder} already holds something; choose another --out")
     runtime.set_up()
     pairs = recipe.corpus_kind == "pairs" or (isinstance(recipe, GPT2Recipe) and recipe.learn == "pairs")
-    corpus = (read_pairs if pairs else read_lines_or_documents)(
-        take_split(data, "train") if isinstance(recipe, DenseOptions) else data, recipe.encoding, recipe.fields
-    )
+    data = take_split(data, "train") if isinstance(recipe, DenseOptions) else data
+    if isinstance(recipe, LlamaRecipe):
+        kind, data = (recipe.learn, data) if recipe.learn else kind_of(data, recipe.encoding, recipe.fields)
+        if kind != "text":
+            raise UserError(f"for llama, tokenize takes running text, and not {kind}; train on those directly")
+    corpus = (read_pairs if pairs else read_lines_or_documents)(data, recipe.encoding, recipe.fields)
     # The settings may be those of the pod that will train.
     here = replace(recipe, device=None, devices=None, mesh=None, cluster=None, hosts=None, host=None)
     TASKS[recipe.task](here, corpus, None, None)

@@ -19,12 +19,13 @@ def encode_stream(corpus: Corpus, tokenizer: BaseTokenizer) -> np.ndarray:
         return encode_lines(corpus.text, tokenizer, after_end=True).values
     key = ["stream", corpus.text.digest, corpus.documents, tokenizer.to_json()]
     blocks = corpus.text.strings if corpus.documents else partial(_pieces, corpus.text)
-    ending = [tokenizer.end] * corpus.documents
-    return encode_blocks(key, "stream", corpus.text, blocks, partial(_encode_texts, tokenizer, ending)).values
+    around = ([*tokenizer.start_ids], [tokenizer.end]) if corpus.documents else ([], [])
+    key += [around] if tokenizer.other_files() else []  # Those files may name another end token.
+    return encode_blocks(key, "stream", corpus.text, blocks, partial(_encode_texts, tokenizer, *around)).values
 
 
-def _encode_texts(tokenizer: BaseTokenizer, ending: list[int], texts: list[str]) -> Ragged:
-    return Ragged.of([ids + ending for ids in tokenizer.ids(texts)])
+def _encode_texts(tokenizer: BaseTokenizer, before: list[int], after: list[int], texts: list[str]) -> Ragged:
+    return Ragged.of([before + ids + after for ids in tokenizer.ids(texts)])
 
 
 def _pieces(text: Text) -> Iterator[list[str]]:

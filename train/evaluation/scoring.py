@@ -6,7 +6,7 @@ import logging
 import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, singledispatch
 from typing import Literal, Unpack
 
@@ -14,14 +14,17 @@ import numpy as np
 
 from ...data.batching.streams import strided
 from ...data.errors import UserError
+from ...data.examples.conversations import encode_conversations
 from ...data.examples.masking import MaskedBatches
 from ...data.examples.token_stream import encode_stream
 from ...data.io.cache import temporary_entries
 from ...data.readers.captions import read_captioned
+from ...data.readers.conversations import kind_of, read_conversations
 from ...data.readers.corpus import Corpus, read_lines_or_documents
 from ...data.readers.pairs import read_examples
 from ...data.readers.questions import read_questions
 from ...data.readers.ratings import Analogy, RatedPair, read_ratings
+from ...data.readers.sources import as_paths
 from ...data.readers.splits import take_split
 from ...data.readers.tabular.columns import SavedFields
 from ...data.tokenizers.learned import UNKNOWN, Tokenizer
@@ -34,6 +37,7 @@ from ...zoo.pipelines.encoders.filler import Filler
 from ...zoo.pipelines.generation.captioner import Captioner
 from ...zoo.pipelines.generation.generator import as_search
 from ...zoo.pipelines.generation.language_model import GPT2Translator, LanguageModel
+from ...zoo.pipelines.generation.llama import LlamaAssistant, LlamaModel
 from ...zoo.pipelines.generation.translator import Translator
 from ...zoo.pipelines.network import TextNetwork
 from ...zoo.vectors.documents import DocumentVectors
@@ -44,11 +48,14 @@ from ..engine import runtime
 from ..engine.dense import evaluation_tokens, mean_loss, mean_metrics
 from ..metrics import text_scores, vector_scores
 from ..metrics.label_scores import full_label_scores
+from ..recipes.llama import DEFAULT_LENGTH
 from ..tasks.language_modelling import next_token_loss
 from ..tasks.masked_lm import masked_metrics
 from ..tasks.parts.labels import as_labelled, classify_examples, true_labels
+from ..tasks.parts.validation import evaluation_batches
 from ..tasks.prompted import encode_prompted, target_loss
 from ..tasks.question_answering import score_reader
+from ..tasks.replies import reply_loss
 from ..tasks.translation import pair_batches, pairs_for, translation_loss
 
 log = logging.getLogger("lexax")
@@ -177,8 +184,28 @@ def _captions(model: Captioner, data: Source, options: _Options) -> dict[str, Js
 
 
 @_score.register
-def _perplexity(model: LanguageModel, data: Source, options: _Options) -> dict[str, Json]:
-    corpus, window = read_lines_or_documents(data, options.encoding, options.fields), model.module.config.window
+def _replies(model: LlamaModel, data: Source, options: _Options) -> dict[str, Json]:
+    """Conversations and pairs are scored on their replies. Only pairs have one reference to compare an output with."""
+    (kind, data), length = kind_of(data, options.encoding, options.fields), min(model.max_length, DEFAULT_LENGTH)
+    if kind == "text" and not (model.pairs and (len(as_paths(data)) > 1 or len(options.fields) > 1)):
+        return _perplexity(model, data, options, length)
+    overlap = {}
+    if kind != "conversations":
+        data = [*read_examples(data, options.encoding, options.fields).items]
+        sources, references = zip(*data, strict=True)
+        overlap = _generated(model.as_kind(LlamaAssistant), sources, references, options)
+        kind, options = "pairs", replace(options, fields=())
+    text = read_conversations(data, kind, options.encoding, options.fields)
+    sequences, usable = encode_conversations(text, model.tokenizer, length, "the perplexity")
+    batches = evaluation_batches(model.module, sequences, usable)
+    loss = mean_loss(model.module, reply_loss)({"params": model.params}, batches)
+    tokens = int(sequences["in_reply"].values.sum())
+    return {"perplexity": math.exp(loss), "loss": loss, "tokens": tokens, "examples": len(usable)} | overlap
+
+
+@_score.register
+def _perplexity(model: LanguageModel, data: Source, options: _Options, window: int | None = None) -> dict[str, Json]:
+    corpus, window = read_lines_or_documents(data, options.encoding, options.fields), window or model.max_length
     stride = -(-window // 2) if options.stride is None else options.stride
     if not 0 < stride <= window:
         raise UserError(f"--stride must be from 1 to the model's window of {window} tokens, not {stride}")

@@ -1,7 +1,7 @@
 """The list of recipes. A bare name is sized for a laptop; a suffix names a preset."""
 
 from ...data.errors import UserError
-from . import captions, labels, pretrained, recurrent, translation, vectors
+from . import captions, labels, llama, pretrained, recurrent, translation, vectors
 from .base import Recipe
 from .settings import suggestion
 
@@ -31,6 +31,8 @@ RECIPES: dict[str, Recipe] = {
     "bert-qa": pretrained.BertQARecipe(),
     "gpt2": pretrained.GPT2Recipe(),
     "gpt2-small": pretrained.GPT2_SMALL,
+    "llama": llama.LlamaRecipe(),
+    "llama-8b": llama.LLAMA_8B,
 }
 
 

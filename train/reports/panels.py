@@ -14,6 +14,7 @@ from ...zoo.abilities import Answers, Classifies, Embeds, FillsMasks, Generates,
 from ...zoo.configs.search import Search
 from ...zoo.pipelines.generation.captioner import Captioner
 from ...zoo.pipelines.generation.language_model import GPT2Translator, LanguageModel
+from ...zoo.pipelines.generation.llama import LlamaAssistant
 from ...zoo.pipelines.generation.translator import Translator
 from ...zoo.pipelines.phrase_classifier import PhraseClassifier
 from ...zoo.vectors.documents import DocumentVectors
@@ -85,6 +86,7 @@ def _predictions(model: Classifies | Answers, samples: Samples) -> list[Panel]:
 
 
 @panels.register(GPT2Translator)
+@panels.register(LlamaAssistant)
 @panels.register(Translator)
 def _generated(model: Generates, samples: Samples) -> list[Panel]:
     outputs = model.generate(sources := [source for source, _ in samples])

@@ -16,19 +16,22 @@ from ...data.errors import UserError
 from ...data.examples.token_stream import encode_stream
 from ...data.io.files import read_lines
 from ...data.io.paths import as_path
+from ...data.readers.conversations import kind_of
 from ...data.readers.corpus import read_lines_or_documents
 from ...data.readers.sources import as_paths
 from ...data.readers.tabular.tables import is_table
 from ...data.tokenizers.base import BaseTokenizer
 from ...data.tokenizers.gpt2 import GPT2Tokenizer
 from ...data.tokenizers.learned import Tokenizer
+from ...data.tokenizers.llama import LlamaTokenizer
 from ...data.types import Source
 from ..engine.dense import evaluation_tokens, mean_loss
 from ..engine.job import Batch, Job
 from ..recipes.base import NetworkRecipe
+from ..recipes.llama import LlamaRecipe
 from ..recipes.pretrained import GPT2Recipe
 from ..recipes.recurrent import RecurrentLMRecipe
-from . import prompted
+from . import prompted, replies
 from .initialization.starting_point import StartingPoint, starting_point
 from .parts.plan import TrainingPlan
 from .parts.softmax import OutputLoss, choose_softmax, exact_loss
@@ -83,12 +86,19 @@ def read_streams[T: BaseTokenizer](
 
 
 def prepare(recipe: GPT2Recipe | RecurrentLMRecipe, data: Source, valid: Source | None, resumed: Path | None) -> Job:
+    tokenizer_class: type[BaseTokenizer] = Tokenizer
+    if isinstance(recipe, LlamaRecipe):
+        kind, data = (recipe.learn, data) if recipe.learn else kind_of(data, recipe.encoding, recipe.fields)
+        if not recipe.learn:
+            log.info(f"Taking --learn {kind} for this data")
+        if kind != "text":
+            return replies.prepare(recipe, kind, data, valid, resumed)
     if isinstance(recipe, GPT2Recipe):
         if recipe.learn == "pairs":
             return prompted.prepare(recipe, data, valid, resumed)
         if recipe.learn is None and _look_parallel(as_paths(data), recipe.encoding):
             raise UserError("the two files are equally long. Add --learn pairs if they are aligned, or --learn text")
-    tokenizer_class: type[BaseTokenizer] = GPT2Tokenizer if isinstance(recipe, GPT2Recipe) else Tokenizer
+        tokenizer_class = LlamaTokenizer if isinstance(recipe, LlamaRecipe) else GPT2Tokenizer
     start, stream, held_out, digests, samples = read_streams(recipe, data, valid, resumed, tokenizer_class)
     module, plan = start.eval_module, TrainingPlan(start, len(stream))
     length, window = recipe.training_length(module.config.context), recipe.training_length(module.config.window)

@@ -16,6 +16,7 @@ from ...io.paths import reading
 from ...io.text import Text
 from ...types import Json
 from .base import SAMPLE_ROWS, NumberedRows, Table, normalize_name
+from .schemas import SPEAKER
 from .tfds import TFDS_PREFIX
 from .tfrecords import is_tfrecord
 
@@ -57,6 +58,8 @@ def is_json_lines(name: str, head: str) -> bool:
 def json_records(chunks: Iterable[bytes], name: str, encoding: str) -> list[Json]:
     """The records of one JSON document: an array, an object that wraps one, SQuAD's articles, or a single record."""
     whole = parse_json_document(chunks, name, encoding, numbers_as_text=True)
+    if isinstance(whole, dict) and len(whole) > 1 and all(map(_holds_messages, whole.values())):
+        return list(whole.values())  # Conversations by their ids, as Topical-Chat has them.
     if isinstance(whole, dict):
         arrays = [value for value in whole.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
         wrapped = len(arrays) == 1 and not any(isinstance(value, str) and " " in value for value in whole.values())
@@ -76,6 +79,11 @@ def json_records(chunks: Iterable[bytes], name: str, encoding: str) -> list[Json
         raise UserError(
             f"{name} is not in the SQuAD format, whose paragraphs have a context and qas ({error!r})"
         ) from None
+
+
+def _holds_messages(record: Json) -> bool:
+    lists = (value for value in record.values() if isinstance(value, list)) if isinstance(record, dict) else ()
+    return any(turns and isinstance(turns[0], dict) and turns[0].keys() & SPEAKER for turns in lists)
 
 
 def arrow_records(batches: Iterable[pa.RecordBatch]) -> Iterator[dict[str, object]]:

@@ -20,6 +20,10 @@ _SECOND = "sentence2", "#2 string", "question2", "hypothesis", "sentence B", "te
 _CONTEXT = "context", "passage", "paragraph", "evidence"
 _SOURCE = "source", "src", "input", "article", "document", "dialogue", "prompt", "question", "text"
 _TARGET = "target", "tgt", "output", "summary", "highlights", "response", "reply", "completion", "answer", "answers"
+_CHAT = "messages", "conversations", "conversation", "chat"
+SPEAKER = "role", "from", "agent", "speaker"
+SPEECH = "content", "value", "message", "text"
+"""The keys of a conversation's messages."""
 _IMAGE = "image", "file name", "image name", "image path", "file", "path", "photo", "img"
 _CAPTION = "caption", "captions", "text", "comment", "description", "sentence"
 _RATED = (
@@ -113,6 +117,22 @@ def _pairs(find: ColumnFinder) -> list[Reading]:
     return [[[source], [target]] for source, target in permutations(texts[:3], 2)]
 
 
+def names_pairs(find: ColumnFinder) -> bool:
+    """Whether columns are named as a source and its target. Beside `text` alone, a `summary` may be metadata."""
+    sources = {index for (group,) in _sources(find) for index in group} - set(find.named(*TEXT))
+    return bool(sources and find.named(*_TARGET))
+
+
+def _conversations(find: ColumnFinder) -> list[Reading]:
+    """A column of lists of messages. If there are several, a usual name decides."""
+    found = [
+        index
+        for index, name in enumerate(find.table.columns)
+        if all(find.named(*(f"{name}/{key}" for key in keys)) for keys in (SPEAKER, SPEECH))
+    ]
+    return [[[index]] for index in [index for index in find.named(*_CHAT) if index in found] or found]
+
+
 def _rated(find: ColumnFinder) -> list[Reading]:
     firsts, seconds, ratings = (find.named(*names) for names in _RATED)
     # The `label` of a table is more often a class beside the rating.
@@ -186,6 +206,7 @@ PAIRS = _schema(
     _TARGET,
     given=lambda groups: [*_joined(groups[:-1]), groups[-1]] if len(groups) > 1 else None,
 )
+CONVERSATIONS = _schema("MESSAGES", _conversations, _CHAT)
 RATED = _schema("FIRST SECOND RATING", _rated, *_RATED[:2])
 QUESTIONS = _schema("QUESTION CONTEXT ANSWER [START]", _questions, ("question",), _CONTEXT)
 CAPTIONS = _schema("IMAGE CAPTION", _captions, _IMAGE, _CAPTION)

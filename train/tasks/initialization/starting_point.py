@@ -24,6 +24,7 @@ from ....zoo.pipelines.network import Network, TextNetwork
 from ....zoo.vectors.words import WordVectors
 from ...engine import runtime
 from ...recipes.base import ModelConfig, NetworkRecipe
+from ...recipes.llama import LlamaRecipe
 from ...recipes.pretrained import EncoderRecipe, GPT2Recipe, TunableRecipe
 from .embeddings import pretrained_rows, with_rows
 from .local_attention import local_attention_init
@@ -116,7 +117,7 @@ def starting_point[T: BaseTokenizer](
         )
     if init is not None and isinstance(recipe, TunableRecipe):
         raise UserError("--init must be a model of this recipe's architecture, not word vectors")
-    if isinstance(recipe, EncoderRecipe) and recipe.model.variant != "bert":
+    if isinstance(recipe, EncoderRecipe | LlamaRecipe) and recipe.model.variant not in ("bert", "llama"):
         raise UserError(f"the variant {recipe.model.variant} comes with a checkpoint; name one with --init")
 
     vectors = None if init is None else word_vectors_of(init)
@@ -125,7 +126,7 @@ def starting_point[T: BaseTokenizer](
         config, tokenizer = fit_to_vectors(tokenizer, vectors)
     module = architectures.build(config, len(tokenizer), module=recipe.module_class, **attributes)
     start = partial(StartingPoint, recipe, None, module, tokenizer)
-    if isinstance(recipe, TunableRecipe):
+    if isinstance(recipe, TunableRecipe) and not isinstance(recipe, LlamaRecipe):
         causal = isinstance(recipe, GPT2Recipe)
         return start(warm_start=partial(local_attention_init, heads=recipe.model.heads, causal=causal))
     if vectors is None:

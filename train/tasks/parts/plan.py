@@ -126,7 +126,8 @@ class TrainingPlan:
                 },
                 "model": {**architectures.describe(module), **start.generation_config.as_record(), **(metadata or {})},
             },
-            files={run_folder.TOKENIZER: start.tokenizer.to_json(), run_folder.SAMPLES: json.dumps(samples)},
+            files={run_folder.TOKENIZER: start.tokenizer.to_json(), run_folder.SAMPLES: json.dumps(samples)}
+            | start.tokenizer.other_files(),
         )
 
 
