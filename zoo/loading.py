@@ -5,7 +5,6 @@ Networks are imported only when one is opened, so that word vectors never wait f
 
 import os
 import re
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, cast, get_args
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
 
     from .formats.huggingface.checkpoint import SizeCheck
     from .pipelines.any_pipeline import AnyPipeline
+    from .pipelines.network import Network
 
 # OWNER/NAME, or one of the old names that have no owner; and perhaps @REVISION.
 _HUB_NAME = r"(\w[\w.-]*/\w[\w.-]*|(distil)?(gpt2|(bert|roberta)-(base|large))[\w.-]*)(@\w[\w./-]*)?"
@@ -42,7 +42,7 @@ def load(
     precision: Precision = "float32",
     mesh: str | None = None,
 ) -> "AnyPipeline":
-    """Open a run folder, a Hugging Face name or folder, or a word-vector file whose words are in `encoding`.
+    """Open a run folder, a Hugging Face model or adapter, or a word-vector file whose words are in `encoding`.
 
     `precision` is that of a network's matrix products. With a `mesh`, such as `tensor` or `data,tensor=2`, the
     weights go straight to all devices. The result has only the methods that suit its model.
@@ -75,10 +75,11 @@ def open_on_host(
 
 
 def is_hub_model(model: PathLike) -> bool:
-    """Whether it is a folder that transformers saved, or a hub name. A likely mistyped path is never looked up."""
+    """Whether it is a folder of transformers or PEFT, or a hub name. A likely mistyped path is never looked up."""
     if (path := as_path(model)).exists():
         config = path / run_folder.CONFIG
-        return config.is_file() and b'"model_type"' in config.read_bytes() and not run_folder.is_run(path)
+        is_model = config.is_file() and b'"model_type"' in config.read_bytes()
+        return (is_model or (path / "adapter_config.json").is_file()) and not run_folder.is_run(path)
     named = isinstance(model, str) and re.fullmatch(_HUB_NAME, model, re.ASCII)
     return bool(named) and not Path(path.parts[0]).exists() and not re.search(_PATH_LIKE, os.fspath(model))
 
@@ -92,7 +93,7 @@ def _require_room(precision: Precision, mesh: str | None, module: "nn.Module", p
     require_room_to_run(module, params, precision, make_mesh(mesh, jax.devices()) if mesh else None)
 
 
-def _open_checkpoint(name: str, check_size: "SizeCheck | None") -> Pipeline:
+def _open_checkpoint(name: str, check_size: "SizeCheck | None") -> "Network":
     from .architectures import pipeline_for
     from .formats.huggingface.checkpoint import open_checkpoint
     from .pipelines.image_encoder import ImageEncoder
@@ -102,7 +103,7 @@ def _open_checkpoint(name: str, check_size: "SizeCheck | None") -> Pipeline:
         pipeline = ImageEncoder if checkpoint.family.takes_images else pipeline_for(checkpoint.module)
         assert issubclass(pipeline, Network)
         loaded = pipeline.from_checkpoint(checkpoint)
-    loaded.revision = checkpoint.revision
+    loaded.revision, loaded.origin = checkpoint.revision, checkpoint.origin
     return loaded
 
 
@@ -111,22 +112,51 @@ def _open_run(path: Path, checkpoint: run_folder.Checkpoint, check_size: "SizeCh
     variables = load_variables(path, checkpoint)
     if (record := config.get("model")) is None:
         raise UserError(f"{path} holds a module of your own; open its variables with zoo.load_variables")
-    build_module = partial(_module, record)
     if vectors := _WITHOUT_JAX.get(record["architecture"]):
-        loaded = vectors.from_run(SavedRun(path, record, variables["params"], build_module))
+        loaded = vectors.from_run(SavedRun(path, record, variables["params"], partial(_module, record)))
     else:
-        from .adapters import merged
-        from .architectures import pipeline_for
-        from .pipelines.network import Network, left_on_host
-
-        run = SavedRun(path, record, merged(variables), build_module)
-        is_network = issubclass(pipeline := pipeline_for(run.module), Network)
-        if is_network and check_size:
-            check_size(run.module, run.params)
-        with left_on_host() if is_network else nullcontext():
-            loaded = pipeline.from_run(run)
+        loaded = _open_with_jax(path, config, variables, check_size)
     loaded.fields = config.get("fields", ())
     return loaded
+
+
+def _open_with_jax(
+    path: Path, config: dict[str, Json], variables: "dict[str, PyTree]", check_size: "SizeCheck | None"
+) -> Pipeline:
+    from .adapters import Adapter, frozen_layers, merged_on_host
+    from .architectures import pipeline_for
+    from .pipelines.network import Network, left_on_host
+
+    trained, frozen, lora = variables["params"], variables.get("frozen"), config.get("lora", {"scale": 1.0})
+    if base := lora.get("base"):
+        frozen = frozen_layers(open_base(path, base, check_size), config["chosen"]["new_layers"])
+    params = merged_on_host(frozen, trained, lora["scale"]) if frozen else trained
+    run = SavedRun(path, config["model"], params, partial(_module, config["model"]))
+    if not issubclass(pipeline := pipeline_for(run.module), Network):
+        return pipeline.from_run(run)
+    if check_size:
+        check_size(run.module, params)
+    with left_on_host():
+        loaded = pipeline.from_run(run)
+    if base:
+        loaded.adapter = Adapter(base["name"], trained, lora["scale"])
+    return loaded
+
+
+def open_base(run: Path, base: dict[str, str], check_size: "SizeCheck | None" = None) -> "PyTree":
+    """The parameters of the checkpoint that a LoRA run names, once its weights are known to be unchanged."""
+    from .formats.huggingface.files import weights_digest
+
+    advice = f"If it has moved, change lora.base.name in {run / run_folder.CONFIG}"
+    try:
+        model = _open_checkpoint(base["name"], check_size)
+    except UserError as error:
+        found = Path(base["name"]).exists() or not Path(base["name"]).is_absolute()
+        problem = f"{run} holds only adapters, and needs its base model: {error}"
+        raise UserError(problem if found else f"{problem}. {advice}") from error
+    if not model.origin or weights_digest(model.origin.folder) != base["digest"]:
+        raise UserError(f"{run} holds only adapters, and its base model {base['name']} now has other weights. {advice}")
+    return model.params
 
 
 def _module(record: dict[str, Json]) -> "nn.Module":

@@ -66,8 +66,8 @@ def test_a_damaged_or_newer_run_is_refused_by_name(vectors_run, tmp_path):
         path.write_bytes(path.read_bytes()[:20])
     with pytest.raises(data.UserError, match="damaged"):
         zoo.load(run)
-    (run / "config.json").write_text(json.dumps({"lexax_format": 2}))
-    with pytest.raises(data.UserError, match="format version 2"):
+    (run / "config.json").write_text(json.dumps({"lexax_format": 3}))
+    with pytest.raises(data.UserError, match="format version 3"):
         zoo.load(run)
 
 

@@ -8,6 +8,7 @@ from ... import zoo
 from ...data.errors import UserError
 from ...data.io.paths import as_path
 from ...zoo.formats import run_folder
+from ..engine import messages
 from ..recipes import RECIPES
 from .terminal import (
     DEFAULT_SEARCH,
@@ -87,7 +88,7 @@ def export(
     model: Model,
     /,
     out: Path,
-    format: Literal["word2vec", "word2vec-binary", "glove", "fasttext", "hf", "stablehlo"] = "word2vec",
+    format: Literal["word2vec", "word2vec-binary", "glove", "fasttext", "hf", "peft", "stablehlo"] = "word2vec",
     length: int | None = None,
     encoding: str = "utf-8",
     overwrite: bool = False,
@@ -95,16 +96,19 @@ def export(
     """Write a model in a format that other tools read.
 
     Args:
-        out: The file to write, which a suffix such as .gz compresses. For hf, the folder.
-        format: hf is for BERT and GPT-2. fasttext is its .bin, or its text format if the name ends in .vec.
+        out: The file to write, which a suffix such as .gz compresses. For hf and peft, the folder.
+        format: hf is for transformers, and peft for the adapters of --lora. fasttext is its .bin,
+            or its text format if the name ends in .vec.
         length: For stablehlo, the sequence length of the inputs. By default up to 128.
         encoding: The encoding of a word-vector file. What is written is UTF-8.
         overwrite: Replace the file if it exists.
     """
     from ...data.io.privacy import as_private_as
+    from ...zoo.loading import open_on_host
 
-    if format != "hf" or not out.is_dir():
-        prepare_output(out, overwrite and format != "hf")
+    is_folder = format in ("hf", "peft")
+    if not (is_folder and out.is_dir()):
+        prepare_output(out, overwrite and not is_folder)
     elif any(out.iterdir()) and not overwrite:
         raise UserError(f"{out} already holds files; add --overwrite to replace those of the same names")
     with as_private_as(model):
@@ -113,7 +117,8 @@ def export(
 
             export_stablehlo(open_model(model, encoding), out, length)
         else:
-            zoo.require(open_model(model, encoding), zoo.Saves, model).save(out, format)
+            messages.set_up()
+            zoo.require(open_on_host(model, encoding=encoding), zoo.Saves, model).save(out, format)
 
 
 def report(runs: list[PathFlag], /, out: Path | None = None, overwrite: bool = False) -> None:

@@ -7,7 +7,7 @@ from jaxtyping import Array, PyTree
 from ...data.batching.shares import Share
 from ...data.errors import UserError
 from ...zoo.kernels.gathering import SHARDS, Sharded
-from ...zoo.pipelines.meshes import make_mesh, network_shardings
+from ...zoo.pipelines.meshes import mesh_for, network_shardings
 from ...zoo.pipelines.network import Network
 from ...zoo.pipelines.weights import put_params
 
@@ -53,5 +53,5 @@ def shard[Model](model: Model, mesh: str = "data") -> Model:
     """Put a loaded network on all devices, and return it. They then share each batch, and under `tensor` each layer."""
     if not isinstance(model, Network):
         raise UserError(f"--mesh is for networks, and this is a {type(model).__name__} model")
-    model.params = put_params(model.params, make_mesh(mesh, jax.devices()))
+    model.params = put_params(model.params, mesh_for(model.params, mesh))
     return model

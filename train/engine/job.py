@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,17 @@ type Batch = PyTree
 type Variables = dict[str, PyTree]
 """Flax variables, by collection: `params`, `batch_stats` and so on."""
 type Metrics = dict[str, Array]
+
+BASE = "base"
+"""The collection that holds a job's `base`."""
+
+
+class Base(NamedTuple):
+    """Frozen weights that are kept elsewhere. They go straight to the devices, and no checkpoint holds them."""
+
+    params: PyTree
+    types: PyTree
+    """Abstract arrays that say how the devices hold them."""
 
 
 class State(struct.PyTreeNode):
@@ -35,6 +47,9 @@ class State(struct.PyTreeNode):
     def variables(self) -> Variables:
         """The model to evaluate and to use."""
         return {"params": self.params if self.average is None else self.average, **self.collections}
+
+    def without_base(self) -> Self:
+        return self.replace(collections={name: tree for name, tree in self.collections.items() if name != BASE})
 
 
 type Init = Callable[..., State]
@@ -63,6 +78,7 @@ class Job:
     As arguments of the jitted `init` they are not compiled in, and XLA drops the random values that they replace.
     `dense_init` takes Flax variables, whole or in part, such as `{"params": {"encoder": ...}}`.
     """
+    base: Base | None = None
     warm_start: Callable[[PyTree], PyTree] | None = None
     """Changes a new run's parameters on the host, after `init`. Use it only if the result depends on fresh weights."""
     unit: str = "examples"

@@ -14,11 +14,11 @@ from ...data.errors import UserError
 from ...zoo.kernels.devices import ROW_AXES, row_parts
 from ...zoo.pipelines.meshes import check_fit, make_mesh, network_shardings
 from ...zoo.pipelines.placement import device_memory, put, to_host
-from ...zoo.pipelines.weights import abstract
+from ...zoo.pipelines.weights import abstract, put_params
 from ..distributed import meshes
 from ..recipes.base import DenseOptions, Options
 from . import memory, runtime
-from .job import Batch, Job, Metrics, State, Variables
+from .job import BASE, Batch, Job, Metrics, State, Variables
 from .remat import rematerialized_layers
 
 log = logging.getLogger("lexax")
@@ -53,6 +53,8 @@ class ShardedJob:
         self._sharding_rule = network_shardings if job.split_batches else meshes.table_shardings
         with jax.set_mesh(mesh):
             self._shapes = jax.eval_shape(init := jax.jit(job.init), self._init_key, *abstract(self._pretrained))
+        if job.base:
+            self._shapes = self._shapes.replace(collections=self._shapes.collections | {BASE: job.base.types})
         if job.split_batches:
             check_fit(self._shapes.variables, mesh)
         self._shardings = self._sharding_rule(self._shapes, mesh)
@@ -74,12 +76,14 @@ class ShardedJob:
             out_shardings=outputs,
             compiler_options=tuning,
         )
-        self._init = jax.jit(init, out_shardings=self._shardings, compiler_options=_CPU_ONCE if on_cpu else None)
+        fresh = self._shardings.without_base()
+        self._init = jax.jit(init, out_shardings=fresh, compiler_options=_CPU_ONCE if on_cpu else None)
 
     def init(self) -> State:
         pretrained = jax.tree.map(put, self._pretrained, self._sharding_rule(self._pretrained, self.mesh))
         with jax.set_mesh(self.mesh):
             state = self._init(self._init_key, *pretrained)
+        state = self.with_base(state)
         if (warm_start := self._job.warm_start) is None:
             return state
         params = warm_start(to_host(state.params))
@@ -90,6 +94,11 @@ class ShardedJob:
         return state.replace(
             **{name: jax.tree.map(put, tree, getattr(self._shardings, name)) for name, tree in trained.items()}
         )
+
+    def with_base(self, state: State) -> State:
+        if (base := self._job.base) is None:
+            return state
+        return state.replace(collections=state.collections | {BASE: put_params(base.params, self.mesh, base.types)})
 
     def abstract_state(self) -> State:
         return jax.tree.map(
@@ -127,7 +136,10 @@ class ShardedJob:
             if self._job.pads_rows and not self._accumulate:
                 rows, limit = self._shape(jax.tree.leaves(batch)[0])[0], device_memory()
                 whole = self._trace(batch, 1).jaxpr.jaxpr
-                microbatches = memory.microbatches_to_fit(whole, self.state_bytes(), row_parts(self.mesh), rows, limit)
+                # A base has no gradients and no copies, so it only takes its own room.
+                trained = _device_bytes(self.abstract_state().without_base())
+                room = limit - (self.state_bytes() - trained)
+                microbatches = memory.microbatches_to_fit(whole, trained, row_parts(self.mesh), rows, room)
                 if microbatches > max(self._microbatches.values(), default=1):
                     log.info(f"Chose --accumulate {microbatches}, for a step to fit in {limit / 1e9:.0f} GB per device")
             self._microbatches[shapes] = microbatches
@@ -135,12 +147,12 @@ class ShardedJob:
 
     def state_bytes(self) -> int:
         """The size of the state on one device."""
-        leaves = jax.tree.leaves(self.abstract_state())
-        return sum(math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize for leaf in leaves)
+        return _device_bytes(self.abstract_state())
 
     def variables(self, state: State) -> Variables:
-        """The variables for evaluation, sharded by `tensor` only."""
-        return jax.device_put(state.variables, network_shardings(state.variables, self.mesh, fully=False))
+        """The variables for evaluation, sharded by `tensor` only. A base, which may be too large for that, stays."""
+        own = state.without_base().variables
+        return state.variables | jax.device_put(own, network_shardings(own, self.mesh, fully=False))
 
     def _trace(self, batch: Batch, microbatches: int) -> jax.stages.Traced:
         def shaped(own: ArrayLike) -> jax.ShapeDtypeStruct:
@@ -163,3 +175,9 @@ class ShardedJob:
                 raise UserError(
                     f"a batch of {rows} rows does not divide among {parts} devices with accumulate={microbatches}"
                 )
+
+
+def _device_bytes(state: State) -> int:
+    return sum(
+        math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize for leaf in jax.tree.leaves(state)
+    )

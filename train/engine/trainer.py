@@ -55,7 +55,7 @@ def train(
     log.info(f"Training on {meshes.describe(sharded.mesh)}")
     with claims.claim(out, job.config, job.sources) as (saved, checkpoints):
         compilation_cache.share()
-        state = checkpoints.restore(sharded.abstract_state()) if saved else None
+        state = checkpoints.restore(sharded.abstract_state().without_base()) if saved else None
         # A peak may have to be timed, so it comes before the threads that build batches.
         start, peak = checkpoints.latest_step, costs.peak_flops(sharded.mesh.devices.ravel())
         batches = job.batches(start, sharded.share)
@@ -74,7 +74,8 @@ def train(
             return None
         if saved:
             log.info(f"Resuming {out} from step {start:,}")
-        state = sharded.with_total_steps(state or sharded.init(), total or budget.MOST_STEPS)
+        state = sharded.with_base(state) if state else sharded.init()
+        state = sharded.with_total_steps(state, total or budget.MOST_STEPS)
         logger = NullLogger()
         with cluster.together():
             if cluster.is_first():

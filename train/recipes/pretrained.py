@@ -1,7 +1,7 @@
 """BERT and GPT-2, from scratch or fine-tuned from --init."""
 
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, get_args
 
 from ...data.errors import UserError
 from ...zoo.configs.bert import BertConfig
@@ -10,6 +10,8 @@ from ...zoo.configs.gpt2 import GPT2Config
 from .base import ModelConfig, NetworkRecipe, Optimizer
 from .labels import LabelRecipe
 from .text import TextRecipe, Tokens
+
+LoRATarget = Literal["query", "key", "value", "attention-output", "feed-forward-input", "feed-forward-output", "all"]
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,13 @@ class TunableRecipe(NetworkRecipe):
     init: str | None = None
     """Fine-tune this run, or this Hugging Face name or folder. Its sizes and vocabulary are used."""
     lora: int = 0
-    """Freeze --init, and train LoRA adapters of this rank on the attention's queries and values."""
+    """Freeze --init, and train LoRA adapters of this rank."""
+    lora_targets: tuple[LoRATarget, ...] = ("query", "value")
+    """The matrices of each layer that get adapters."""
+    lora_alpha: float | None = None
+    """An adapter's output is scaled by alpha / rank. By default alpha is the rank."""
+    lora_precision: Literal["float32", "bfloat16", "int8"] = "float32"
+    """How the frozen weights are held. The narrow ones save memory, and need a Hugging Face checkpoint in --init."""
     length: int | None = None
     """The sequence length in training, if shorter than the model's maximum."""
 
@@ -57,6 +65,14 @@ class TunableRecipe(NetworkRecipe):
         require_not_negative(self, "lora")
         if self.lora and self.init is None:
             raise SettingError("lora adapts a trained model; name one with init")
+        require_positive(self, "lora_alpha")
+        if not self.lora_targets or set(self.lora_targets) - set(get_args(LoRATarget)):
+            raise SettingError(
+                f"lora_targets must be some of {', '.join(get_args(LoRATarget))}, not {self.lora_targets}"
+            )
+        for name in "lora_targets", "lora_alpha", "lora_precision":
+            if not self.lora and getattr(self, name) != getattr(TunableRecipe, name):
+                raise SettingError(f"{name} needs lora, the rank of the adapters")
         if self.length is not None and self.length < 8:
             raise SettingError(f"length must be at least 8, not {self.length}")
 

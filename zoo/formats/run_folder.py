@@ -15,6 +15,8 @@ from ...data.io.paths import is_remote, replacing
 from ...data.types import Json
 
 FORMAT_VERSION = 1
+ADAPTER_FORMAT = 2
+"""Of a LoRA run that holds no base model, or scales its adapters. A reader of version 1 would misread it."""
 CONFIG, CHECKPOINTS, TOKENIZER, WORDS = "config.json", "checkpoints", "tokenizer.json", "words.json"
 DOCUMENTS, SAMPLES, METRICS, SCORES = "documents.json", "samples.json", "metrics.jsonl", "scores.jsonl"
 # In each checkpoint: lexax's own JSON record, which Orbax saves as `metrics`, and the mark of a complete save.
@@ -31,9 +33,9 @@ def read_config(folder: Path) -> dict[str, Json]:
         version = int(config["lexax_format"])
     except (UserError, ValueError, LookupError, TypeError, OverflowError):
         raise UserError(f"{folder} is not a lexax run: it has no readable {CONFIG} that lexax wrote") from None
-    if version > FORMAT_VERSION:
+    if version > ADAPTER_FORMAT:
         raise UserError(
-            f"{folder} has format version {version}; this lexax reads up to {FORMAT_VERSION}. Upgrade lexax"
+            f"{folder} has format version {version}; this lexax reads up to {ADAPTER_FORMAT}. Upgrade lexax"
         )
     return config
 

@@ -1,4 +1,4 @@
-"""Matrix products on 8-bit weights, for inference."""
+"""Matrix products on 8-bit weights."""
 
 from typing import Self
 
@@ -41,7 +41,7 @@ class Int8Matrix(struct.PyTreeNode):
         return cls(jax.ShapeDtypeStruct((outputs, inputs), np.int8), *scales)  # type: ignore[arg-type]
 
     def times(self, rows: Float[Array, "rows inputs"]) -> Float[Array, "rows outputs"]:
-        """Activations have outliers that 8 bits would not survive, so each is rounded to two 8-bit digits."""
+        """For inference. Activations have outliers that 8 bits would not survive, so each gets two 8-bit digits."""
         offset, rows = (rows * self.means).sum(1, keepdims=True), rows * self.input_scale
         scale = jnp.abs(rows).max(1) / 127 + 1e-30
         # A CPU lays out a product's right operand anew at each call, so the weights go on the left.

@@ -5,6 +5,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+from flax import struct
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
@@ -12,6 +13,15 @@ from .gathering import Sharded
 from .int8 import Int8Matrix
 
 _Saved = tuple[Array, Array | Sharded, Array | None]
+
+
+class FrozenMatrix(struct.PyTreeNode):
+    """A matrix that gets no gradient. With an adapter it acts as `base + down @ up * scale`, which is never formed."""
+
+    base: Float[Array, "m n"] | Int8Matrix | Sharded
+    down: Float[Array, "m rank"] | Sharded | None = None
+    up: Float[Array, "rank n"] | Sharded | None = None
+    scale: float = struct.field(pytree_node=False, default=1.0)
 
 
 def precision_of(dtype: DTypeLike) -> jax.lax.Precision:
@@ -39,7 +49,7 @@ def sum_of_outer_products(
 
 def matmul(
     inputs: Float[Array, "*batch m"],
-    weights: Float[Array, "m n"] | Int8Matrix | Sharded,
+    weights: Float[Array, "m n"] | Int8Matrix | Sharded | FrozenMatrix,
     dtype: DTypeLike = jnp.float32,
     bias: Float[Array, " n"] | None = None,
 ) -> Float[Array, "*batch n"]:
@@ -48,6 +58,12 @@ def matmul(
     The result is float32, unless the inputs are themselves of that `dtype`.
     """
     rows = inputs.reshape(-1, inputs.shape[-1])
+    if isinstance(weights, FrozenMatrix):
+        rows = rows if rows.dtype == dtype else rows.astype(jnp.float32)
+        outputs = _frozen_matmul(rows, weights.base, dtype)
+        if weights.down is not None and weights.up is not None:
+            outputs += matmul(matmul(rows, weights.down, dtype) * weights.scale, weights.up, dtype)
+        return _plus(outputs, bias).reshape(*inputs.shape[:-1], -1)
     if isinstance(weights, Int8Matrix):
         return _plus(weights.times(rows), bias).reshape(*inputs.shape[:-1], -1)
     if jnp.dtype(dtype) == jnp.float32 and not isinstance(weights, Sharded):
@@ -95,3 +111,32 @@ def _backward(dtype: DTypeLike, saved: _Saved, cotangent: Array) -> tuple[Array,
 
 
 _matmul.defvjp(_forward, _backward)
+
+
+# Autodiff would keep a widened copy of every matrix for the backward pass. This keeps the matrix as it is stored.
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _frozen_matmul(rows: Array, weights: Array | Int8Matrix | Sharded, dtype: DTypeLike) -> Array:
+    if not isinstance(weights, Int8Matrix):
+        return _times("rm,mn->rn", rows, weights, dtype)
+    weights = _whole(weights)
+    outputs = product("rm,nm->rn", rows * weights.input_scale, weights.values, dtype) * weights.output_scale
+    return (outputs + (rows * weights.means).sum(1, keepdims=True)).astype(rows.dtype)
+
+
+def _frozen_backward(dtype: DTypeLike, weights: Array | Int8Matrix | Sharded, cotangent: Array) -> tuple[Array, None]:
+    weights, cotangent = jax.lax.optimization_barrier((weights, cotangent))
+    if not isinstance(weights, Int8Matrix):
+        return _times("rn,mn->rm", cotangent, weights, dtype), None
+    weights = _whole(weights)
+    for_rows = product("rn,nm->rm", cotangent * weights.output_scale, weights.values, dtype) * weights.input_scale
+    return (for_rows + cotangent.sum(1, jnp.float32, keepdims=True) * weights.means).astype(cotangent.dtype), None
+
+
+def _whole(matrix: Int8Matrix) -> Int8Matrix:
+    """Under fsdp its arrays are shards, and are sent as they are stored."""
+    if not isinstance(matrix.values, Sharded):
+        return matrix
+    return jax.tree.map(lambda part: part.gather(part.values.dtype), matrix, is_leaf=lambda x: isinstance(x, Sharded))
+
+
+_frozen_matmul.defvjp(lambda rows, weights, dtype: (_frozen_matmul(rows, weights, dtype), weights), _frozen_backward)

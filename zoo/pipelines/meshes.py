@@ -70,13 +70,21 @@ def network_shardings(tree: PyTree, mesh: Mesh | AbstractMesh, fully: bool = Tru
     return map_with_roles(sharding, tree)
 
 
+def mesh_for(params: PyTree, setting: str) -> Mesh:
+    """A mesh of all devices, for running a model."""
+    check_fit(params, mesh := make_mesh(setting, jax.devices()))
+    return mesh
+
+
 def check_fit(params: PyTree, mesh: Mesh) -> None:
     """Refuse an axis that splits nothing, and warn of one that leaves most of the model replicated."""
     leaves, shardings = jax.tree.leaves(params), jax.tree.leaves(network_shardings(params, mesh))
     for axis in (axis for axis in ("fsdp", "tensor") if mesh.shape[axis] > 1):
-        split = sum(leaf.size for leaf, sharding in zip(leaves, shardings, strict=True) if axis in sharding.spec)
+        split = sum(
+            math.prod(leaf.shape) for leaf, sharding in zip(leaves, shardings, strict=True) if axis in sharding.spec
+        )
         problem = f"--mesh has {axis}={mesh.shape[axis]}, which divides the sizes of"
         if not split:
             raise UserError(f"{problem} none of this model's parameters")
-        if (share := split / sum(leaf.size for leaf in leaves)) < 0.5:
+        if (share := split / sum(math.prod(leaf.shape) for leaf in leaves)) < 0.5:
             log.warning(f"{problem} only {share:.0%} of this model's parameters. Each device holds all of the rest")

@@ -16,12 +16,13 @@ from ...data.io.threads import map_ahead
 from ...data.tokenizers.base import BaseTokenizer
 from ...data.tokenizers.learned import Tokenizer
 from ..abilities import Pipeline, Precision
+from ..adapters import Adapter
 from ..formats import run_folder
-from ..formats.huggingface.checkpoint import Checkpoint
+from ..formats.huggingface.checkpoint import Checkpoint, Origin
 from ..formats.saved_run import SavedRun
 from ..formats.stablehlo import Signature
 from .batching import Batch
-from .meshes import make_mesh
+from .meshes import mesh_for
 from .placement import mesh_holding, shard_batch, to_host
 from .weights import put_for_inference
 
@@ -44,6 +45,11 @@ def left_on_host() -> Iterator[None]:
 class Network(Pipeline):
     """`module.apply({"params": params}, ...)` is the pure function underneath."""
 
+    origin: Origin | None = None
+    """The Hugging Face checkpoint that it is, if it is one."""
+    adapter: Adapter | None = None
+    """If it is a LoRA run on such a checkpoint. `params` have it merged in."""
+
     def __init__(self, module: nn.Module, params: PyTree) -> None:
         self.module, self.params = module, params if _ON_HOST.get() else jax.device_put(params)
 
@@ -52,7 +58,7 @@ class Network(Pipeline):
         raise NotImplementedError
 
     def to_devices(self, precision: Precision, mesh: str | None) -> None:
-        grid = make_mesh(mesh, jax.devices()) if mesh else None
+        grid = mesh_for(self.params, mesh) if mesh else None
         self.params = put_for_inference(self.module, self.params, precision, grid)
         super().to_devices(precision, None)
 

@@ -45,11 +45,11 @@ def shard_batch(params: PyTree, batch: PyTree, pad: bool = True) -> PyTree:
 
 def put(array: ArrayLike, sharding: jax.sharding.Sharding | None, dtype: DTypeLike | None = None) -> jax.Array:
     """An array that every host has. Each device gets a copy of its part, which a step may then donate."""
-    array = np.asarray(array)
+    whole = np.asarray(array)
     if sharding is None:
-        placed = jax.device_put(np.array(array, dtype))
+        placed = jax.device_put(np.array(whole, dtype))
     else:
-        placed = jax.make_array_from_callback(array.shape, sharding, lambda part: np.array(array[part], dtype))
+        placed = jax.make_array_from_callback(whole.shape, sharding, lambda part: np.array(whole[part], dtype))
     release(array)
     return placed
 

@@ -18,7 +18,7 @@ from ..layers.embeddings import OUTPUT_KERNEL
 from ..layers.roles import LAYER_MATRICES, MATRICES, Role, map_with_roles
 from ..models.gpt2 import GPT2
 from ..models.transformer import Transformer
-from .meshes import check_fit, network_shardings
+from .meshes import network_shardings
 from .placement import put, to_host
 
 
@@ -76,10 +76,7 @@ def put_params(params: PyTree, mesh: Mesh | None, types: PyTree = None) -> PyTre
     """`params` with the abstract `types`, on `mesh` or else on the first device."""
     types = abstract(params) if types is None else types
     (wanted, structure), leaves = jax.tree.flatten(types, is_int8), jax.tree.leaves(params, is_int8)
-    shardings = [None] * len(leaves)
-    if mesh:
-        check_fit(types, mesh)
-        shardings = jax.tree.leaves(network_shardings(types, mesh), is_int8)
+    shardings = jax.tree.leaves(network_shardings(types, mesh), is_int8) if mesh else [None] * len(leaves)
     # The largest go first, so that their copies on the host come and go while little else is held.
     for index in sorted(range(len(leaves)), key=lambda index: -np.prod(wanted[index].shape)):
         leaves[index] = jax.block_until_ready(_put_as(leaves[index], wanted[index], shardings[index]))
@@ -90,13 +87,14 @@ def _put_as(leaf: PyTree, wanted: jax.ShapeDtypeStruct | Int8Matrix, sharding: P
     if isinstance(wanted, Int8Matrix):
         if isinstance(leaf, Int8Matrix) and (sharding is None or leaf.values.sharding == sharding.values):
             return leaf
-        if not isinstance(leaf := to_host(leaf), Int8Matrix):
-            leaf, mapped = Int8Matrix.of(np.ascontiguousarray(leaf, np.float32)), leaf
-            release(mapped)
-        return jax.tree.map(put, leaf, sharding) if sharding else jax.device_put(leaf)
+        rounded = to_host(leaf)
+        if not isinstance(rounded, Int8Matrix):
+            rounded = Int8Matrix.of(np.ascontiguousarray(rounded, np.float32))
+            release(leaf)
+        return jax.tree.map(put, rounded, sharding) if sharding else jax.device_put(rounded)
     if isinstance(leaf, jax.Array) and (sharding is None or leaf.sharding == sharding):
         return leaf.astype(wanted.dtype)
-    return put(to_host(leaf), sharding, wanted.dtype)
+    return put(to_host(leaf) if isinstance(leaf, jax.Array) else leaf, sharding, wanted.dtype)
 
 
 def _output_table(params: PyTree) -> Array:

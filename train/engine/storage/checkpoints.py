@@ -99,6 +99,7 @@ class Checkpoints:
         self._write(step, state, progress)
 
     def _write(self, step: int, state: State, progress: Progress) -> None:
+        state = state.without_base()
         items = {name: ocp.args.StandardSave(tree) for name, tree in _items(state).items()}
         record = progress._asdict() | {CHECKSUMS: _checksums(state), PLAIN: is_plain(state.variables)}
         self.latest_step = step

@@ -3,12 +3,13 @@
 import dataclasses
 import logging
 from functools import partial
+from typing import get_args
 
 import flax.linen as nn
 from jaxtyping import PyTree
 
 from ....data.errors import UserError
-from ....zoo.abilities import Pipeline
+from ....zoo.abilities import Pipeline, Precision
 from ....zoo.loading import open_on_host
 from ....zoo.pipelines.capacity import require_room
 from ....zoo.pipelines.meshes import make_mesh
@@ -40,9 +41,12 @@ def require_room_to_train(recipe: Recipe, module: nn.Module, params: PyTree) -> 
     """A dry run allocates nothing, and reports the memory itself."""
     if recipe.dry_run or not isinstance(recipe, TunableRecipe):
         return
-    weights, mesh = stored_types(module, params, "float32"), make_mesh(recipe.mesh, runtime.choose_devices(recipe))
-    # The weights, their gradients and Adam's two moments.
-    require_room("to train", weights if recipe.lora else [weights] * 4, {"--lora 8": weights}, mesh, "fsdp")
+    mesh = make_mesh(recipe.mesh, runtime.choose_devices(recipe))
+    frozen = {each: stored_types(module, params, each) for each in get_args(Precision.__value__)}
+    choices = {f"--lora {recipe.lora or 8} --lora-precision {each}": types for each, types in frozen.items()}
+    # In full, it takes the weights, their gradients and Adam's two moments.
+    needed = frozen[recipe.lora_precision] if recipe.lora else [frozen["float32"]] * 4
+    require_room("to train", needed, choices, mesh, "fsdp")
 
 
 def word_vectors_of(model: Pipeline | None) -> WordVectors:

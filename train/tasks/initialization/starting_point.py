@@ -18,6 +18,7 @@ from ....data.tokenizers.base import BaseTokenizer
 from ....data.tokenizers.learned import Tokenizer
 from ....zoo import architectures
 from ....zoo.formats import run_folder
+from ....zoo.formats.huggingface.checkpoint import Origin
 from ....zoo.formats.huggingface.generation_config import GenerationConfig
 from ....zoo.pipelines.generation.generator import Generator
 from ....zoo.pipelines.network import Network, TextNetwork
@@ -49,6 +50,8 @@ class StartingPoint[T: BaseTokenizer]:
     """Whether the module comes from an earlier run or a checkpoint."""
     revision: str | None = None
     """Of a checkpoint from the hub, as NAME@COMMIT."""
+    origin: Origin | None = None
+    """In a new run, the Hugging Face checkpoint that `pretrained` comes from."""
     adapts_word_head: bool = True
     """Whether the masked-LM head trains beside LoRA adapters."""
     new_layers: Sequence[str] = ()
@@ -113,6 +116,7 @@ def starting_point[T: BaseTokenizer](
             params,
             inherited=True,
             revision=init.revision,
+            origin=init.origin,
             generation_config=defaults,
         )
     if init is not None and isinstance(recipe, TunableRecipe):

@@ -26,7 +26,7 @@ from ...optim.optimizers import build_optimizer, build_schedule
 from ...recipes.pretrained import TunableRecipe
 from ..initialization.embeddings import freeze_rows
 from ..initialization.starting_point import StartingPoint
-from .lora import adapted_init, adapted_loss
+from .lora import LoRA
 from .validation import Validate
 
 log = logging.getLogger("lexax")
@@ -96,24 +96,29 @@ class TrainingPlan:
         if pretrained and recipe.module_class:
             pretrained, new_layers = _matching(pretrained, module, loss, first_batch)
         init = dense_init(module, loss, first_batch, optimizer, averaged=bool(settings.average))
-        if isinstance(recipe, TunableRecipe) and recipe.lora:
-            init = adapted_init(init, optimizer, recipe.lora, start.adapts_word_head, new_layers)
-            loss = adapted_loss(loss)
+        lora = (
+            LoRA(recipe, start, pretrained, new_layers) if isinstance(recipe, TunableRecipe) and recipe.lora else None
+        )
+        if lora:
+            init, loss, pretrained = lora.init(init, optimizer), lora.loss(loss), lora.pretrained
+        params_of = lora.params if lora else merged
         return Job(
             init=init,
             pretrained={"params": pretrained} if pretrained else None,
+            base=lora.base if lora else None,
             warm_start=start.warm_start,
             step=dense_step(
                 module, loss, optimizer, schedule=build_schedule(settings), clip=settings.clip, average=settings.average
             ),
             batch=lambda step, share: batches(step, share=share),
-            validate=validate and (lambda variables: validate(merged(variables))),
+            validate=validate and (lambda variables: validate(params_of(variables))),
             score=score,
             pads_rows=True,
             unit=unit,
             steps_per_epoch=steps_per_epoch,
             default_steps=recipe.epochs * steps_per_epoch if recipe.epochs else recipe.default_steps(steps_per_epoch),
             config={
+                **(lora.config if lora else {}),
                 "data": dict(zip(("data", "valid"), digests, strict=True)),
                 "revision": start.revision,
                 "chosen": {

@@ -147,6 +147,10 @@ class CheckpointFamily:
             for name, parts in fused.items()
         }
 
+    def their_weight(self, path: str, module: nn.Module) -> Weight:
+        """Where transformers keeps one of our parameters."""
+        return self._weight(path, module, "" if _has(module, {"head": "none"}) else self.prefix)
+
     def _turned(self, path: str, array: np.ndarray) -> np.ndarray:
         return array.T if self.transposed and path.endswith("kernel") else array
 

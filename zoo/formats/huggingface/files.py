@@ -7,15 +7,22 @@ from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
+import xxhash
 from jax.typing import DTypeLike
 from safetensors import SafetensorError, safe_open
 
 from ....data.errors import UserError
 from ....data.types import Arrays, Json
+from ...adapters import MergedMatrix
 from ..run_folder import read_json
 
 WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+ADAPTER_MODEL = "lexax_config.json"
+"""Beside an adapter that lexax wrote: what it changes in its base's config.json, such as the labels."""
 SETTINGS = [
+    ADAPTER_CONFIG,
+    ADAPTER_MODEL,
     "config.json",
     "generation_config.json",
     "modules.json",
@@ -27,6 +34,7 @@ SETTINGS = [
 CONTENTS = [
     WEIGHTS,
     _INDEX,
+    ADAPTER_WEIGHTS,
     "model-*.safetensors",
     "tokenizer.json",
     "spiece.model",
@@ -84,6 +92,16 @@ def read_weights(folder: Path) -> Arrays:
     return weights
 
 
+def weights_digest(folder: Path) -> str:
+    """It does not depend on how they are divided among files."""
+    digest = xxhash.xxh3_128()
+    for name, array in sorted(read_weights(folder).items()):
+        digest.update(f"{name} {array.dtype} {array.shape}".encode())
+        digest.update(array.ravel().view(np.uint8).data)
+        release(array)
+    return digest.hexdigest()
+
+
 def map_tensors(path: Path) -> Arrays:
     """safetensors checks the file, but would give copies. A tensor that is not of floats is given as its bytes."""
     try:
@@ -102,7 +120,7 @@ def map_tensors(path: Path) -> Arrays:
 
 def release(array: object) -> None:
     """If it is mapped from a file, free the memory of all that has been read from that file. It stays valid."""
-    while isinstance(array, np.ndarray):
+    while isinstance(array, np.ndarray | MergedMatrix):
         array = array.base
     if isinstance(array, mmap.mmap) and sys.platform != "win32" and memoryview(array).readonly:
         array.madvise(mmap.MADV_DONTNEED)

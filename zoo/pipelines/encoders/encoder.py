@@ -72,12 +72,12 @@ class Encoder(TextNetwork):
         return Inspection(names, *inspect_row(self.module, self.params, tokens[0], mask, types))
 
     def save(self, path: PathLike, format: str = "hf") -> None:
-        """Write a folder that transformers opens."""
+        """Write a folder that transformers opens; or with the format `peft`, a LoRA run's adapters."""
         config, backend = self.module.config, self.tokenizer.backend
         reading = tokenizer_settings(backend, self.max_length, config.token_types > 1) | encoder_special_tokens(backend)
         files = {"config.json": self._head_settings(), "tokenizer_config.json": reading}
         files |= self.pooling.files(config.dim) if self.pooling else {}
-        export(path, format, self.module, self.params, self.tokenizer, files)
+        export(path, format, self.module, self.params, self.tokenizer, files, self.adapter)
 
     def tokenize(self, inputs: Iterable[TextOrPair], max_length: int | None = None) -> BertInputs:
         """Token ids, with the special tokens. Inputs that are too long are truncated, and counted in a warning."""

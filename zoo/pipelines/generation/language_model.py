@@ -99,14 +99,14 @@ class GPT2Model(LanguageModel):
         return Inspection(self.tokenizer.decode([token] for token in ids), *inspect_row(self.module, self.params, ids))
 
     def save(self, path: PathLike, format: str = "hf") -> None:
-        """Write a folder that transformers opens."""
+        """Write a folder that transformers opens; or with the format `peft`, a LoRA run's adapters."""
         backend, (ends, names) = self.tokenizer.backend, self._exported_tokens()
         files = {
             "config.json": ends | {"lexax_pairs": self.pairs},
             "generation_config.json": ends | self.exported_generation_config(),
             "tokenizer_config.json": tokenizer_settings(backend, self.max_length) | names,
         }
-        export(path, format, self.module, self.params, self.tokenizer, files)
+        export(path, format, self.module, self.params, self.tokenizer, files, self.adapter)
 
     def _exported_tokens(self) -> tuple[dict[str, Json], dict[str, Json]]:
         """Their ids for config.json, and their names for tokenizer_config.json."""
