@@ -18,6 +18,7 @@ from .configs.bert import BertConfig as BertConfig
 from .configs.captioning import ResNetConfig as ResNetConfig
 from .configs.captioning import ShowAttendTellConfig as ShowAttendTellConfig
 from .configs.captioning import ShowTellConfig as ShowTellConfig
+from .configs.captioning import ViTConfig as ViTConfig
 from .configs.gpt2 import GPT2Config as GPT2Config
 from .configs.llama import LlamaConfig as LlamaConfig
 from .configs.recurrent import EncoderDecoderConfig as EncoderDecoderConfig
@@ -60,6 +61,7 @@ from .models.vectors.doc2vec import Doc2Vec as Doc2Vec
 from .models.vectors.fasttext import FastText as FastText
 from .models.vectors.sif import SIF as SIF
 from .models.vectors.skipgram import SkipGram as SkipGram
+from .models.vit import ViT as ViT
 from .pipelines.encoders.classifier import Classifier as Classifier
 from .pipelines.encoders.encoder import Encoder as Encoder
 from .pipelines.encoders.filler import Filler as Filler

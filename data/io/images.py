@@ -3,7 +3,7 @@
 import base64
 import io
 import os
-from typing import IO
+from typing import IO, Literal, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -18,6 +18,17 @@ _FORMATS = "JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM"
 
 Box = tuple[float, float, float, float]
 """Left, top, right and bottom, as fractions of the sides."""
+
+
+class Resizing(NamedTuple):
+    """How an image becomes a square."""
+
+    resample: Literal["bilinear", "bicubic"] = "bicubic"
+    crop: float | None = None
+    """Keep a central square with this fraction of the shorter side. By default the whole image is stretched."""
+
+
+STRETCH = Resizing()
 
 
 def as_bytes(image: object) -> bytes:
@@ -45,8 +56,8 @@ def read_image(file: IO[bytes]) -> bytes:
     return bytes(content)
 
 
-def decode(content: bytes, size: int, box: Box = (0, 0, 1, 1)) -> np.ndarray:
-    """The part `box` of an image, stretched to `size` pixels a side."""
+def decode(content: bytes, size: int, box: Box = (0, 0, 1, 1), resizing: Resizing = STRETCH) -> np.ndarray:
+    """The part `box` of what `resizing` keeps of an image, at `size` pixels a side."""
     if len(content) > MAX_BYTES:
         raise UserError(f"over the limit of {MAX_BYTES:,} bytes")
     try:
@@ -62,8 +73,15 @@ def decode(content: bytes, size: int, box: Box = (0, 0, 1, 1)) -> np.ndarray:
         raise UserError(f"not a {', '.join(_FORMATS[:-2])} or {_FORMATS[-2]} image") from None
     except Exception as error:  # Each decoder has error types of its own.
         raise UserError(f"damaged: {error}") from None
-    left, top, right, bottom = np.multiply(box, image.size * 2)
-    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC, (left, top, right, bottom)))
+    corners = np.array(box, float)
+    if resizing.crop:
+        # As if the whole image were resized first, to whole pixels, which is how the encoders were trained.
+        resized = np.tile(np.array(image.size) * round(size / resizing.crop) // min(image.size), 2)
+        corners = ((resized - size) // 2 + corners * size) / resized
+    left, top, right, bottom = corners * (image.size * 2)
+    return np.asarray(
+        image.resize((size, size), Image.Resampling[resizing.resample.upper()], (left, top, right, bottom))
+    )
 
 
 def as_base64(image: Image.Image | np.ndarray) -> str:

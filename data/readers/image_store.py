@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 from ..batching.prefetch import prefetch
 from ..errors import UserError
 from ..io.cache import cache_folder, cached
-from ..io.images import decode
+from ..io.images import STRETCH, Resizing, decode
 
 _BATCH_SIZE = 8  # images
 
@@ -62,7 +62,12 @@ class ImageStore:
         return dict(json.loads((cached(["faults", self.digest(range(len(self)))], build) / "faults.json").read_text()))
 
     def features(
-        self, indices: np.ndarray, size: int, encode: Callable[[np.ndarray], np.ndarray], key: object
+        self,
+        indices: np.ndarray,
+        size: int,
+        encode: Callable[[np.ndarray], np.ndarray],
+        key: object,
+        resizing: Resizing = STRETCH,
     ) -> np.ndarray:
         """`encode` of each image, cached under `key` and memory-mapped in float16."""
         faults = self.faults()
@@ -70,7 +75,7 @@ class ImageStore:
         def pixels(step: int) -> np.ndarray:
             block = np.zeros((_BATCH_SIZE, size, size, 3), np.uint8)
             for row, index in enumerate(indices[step * _BATCH_SIZE : (step + 1) * _BATCH_SIZE]):
-                block[row] = 0 if index in faults else decode(self[index], size)
+                block[row] = 0 if index in faults else decode(self[index], size, resizing=resizing)
             return block
 
         def build(folder: Path) -> None:

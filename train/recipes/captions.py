@@ -19,20 +19,20 @@ class CaptionRecipe(NetworkRecipe):
     model: CaptionConfig
     vocab: Tokens = field(default_factory=lambda: Tokens(size=3000))
     encoder: str = "microsoft/resnet-50"
-    """A ResNet's Hugging Face name or folder; or `small`, a small CNN that trains from scratch."""
+    """The Hugging Face name or folder of a ResNet, a ViT or a DINOv2; or `small`, a CNN that trains from scratch."""
     tune_encoder: bool = False
-    """Also fine-tune the ResNet, at a low learning rate. Otherwise its features are computed once, and cached."""
+    """Also fine-tune the encoder, at a low learning rate. Otherwise its features are computed once, and cached."""
     label_smoothing: float = 0.1
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_not_negative(self, "label_smoothing", below=1)
         if self.tune_encoder and self.encoder == SMALL:
-            raise SettingError("tune_encoder is for a ResNet; the small encoder always trains")
+            raise SettingError("tune_encoder is for a ResNet or a ViT; the small encoder always trains")
 
     @property
     def cpu_batch_tokens(self) -> int:  # type: ignore[override]
-        return 256 if self.tune_encoder else 2048  # Fine-tuning a ResNet takes much memory.
+        return 256 if self.tune_encoder else 2048  # Fine-tuning an encoder takes much memory.
 
 
 @dataclass(frozen=True, kw_only=True)

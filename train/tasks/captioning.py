@@ -29,8 +29,9 @@ from ...zoo.formats import run_folder
 from ...zoo.formats.checkpoints import load_variables
 from ...zoo.loading import load
 from ...zoo.models.recurrent.captioning import Captioning, vision_of
+from ...zoo.models.vit import ViT
 from ...zoo.pipelines.generation.captioner import Captioner
-from ...zoo.pipelines.image_encoder import ImageEncoder
+from ...zoo.pipelines.image_encoder import ImageEncoder, resizing_of
 from ..engine.job import Batch, Job, State, Variables
 from ..metrics.text_scores import overlap_scores
 from ..recipes.captions import SMALL, CaptionRecipe, ShowAttendTellRecipe
@@ -43,7 +44,7 @@ from .translation import shift_right
 log = logging.getLogger("lexax")
 
 _MAX_VALIDATED, _SAMPLES = 500, 8  # images
-_ENCODER_RATE = 0.005  # of the decoder's learning rate, for a trained ResNet
+_ENCODER_RATE = 0.005  # of the decoder's learning rate, for a pretrained encoder
 
 
 def caption_loss(
@@ -71,6 +72,7 @@ def prepare(recipe: CaptionRecipe, data: Source, valid: Source | None, resumed: 
     valid_set = captioned if valid is None else read_captioned(valid, recipe.encoding, recipe.fields, "dev")
     start = _with_encoder(starting_point(recipe, [captioned.captions], resumed, Tokenizer), recipe)
     module, tokenizer = start.module, start.tokenizer
+    assert isinstance(module, Captioning)
     size, max_length = module.config.image_size, module.config.max_length
 
     tokens = encode_lines(captioned.captions, tokenizer)
@@ -87,7 +89,8 @@ def prepare(recipe: CaptionRecipe, data: Source, valid: Source | None, resumed: 
         {"target": tokens}, plan.batch_tokens, "bucketed", examples=examples, values=values, **plan.batch_options
     )
 
-    frozen = _frozen_encoder(start) if module.resnet and not recipe.tune_encoder else None
+    resizing = resizing_of(vision_of(module))
+    frozen = _frozen_encoder(start) if (module.resnet or module.vit) and not recipe.tune_encoder else None
     if frozen:
         features_of = partial(_features, frozen, attends=module.config.attends)
         features = features_of(captioned, np.arange(len(captioned.store)))
@@ -101,7 +104,7 @@ def prepare(recipe: CaptionRecipe, data: Source, valid: Source | None, resumed: 
         pixels = np.zeros((len(indices), size, size, 3), np.uint8)
         for row in np.flatnonzero(chosen["target_segments"][:, 0]):
             box = random_box(np.random.default_rng([recipe.seed, step, indices[row]]))
-            pixels[row] = decode(captioned.store[indices[row]], size, box)
+            pixels[row] = decode(captioned.store[indices[row]], size, box, resizing)
         return chosen | {"images": pixels}
 
     references, captioner = valid_set.references(), Captioner(start.eval_module, None, tokenizer)
@@ -131,10 +134,12 @@ def prepare(recipe: CaptionRecipe, data: Source, valid: Source | None, resumed: 
 
 
 def _with_encoder(start: StartingPoint[Tokenizer], recipe: CaptionRecipe) -> StartingPoint[Tokenizer]:
-    """A new captioner gets the ResNet of --encoder. One that has been trained keeps its own."""
+    """A new captioner gets the model of --encoder. One that has been trained keeps its own."""
     if start.inherited:
-        if recipe.tune_encoder and not start.module.resnet:
-            raise UserError("--tune-encoder is for a ResNet, and --init has the small encoder, which always trains")
+        if recipe.tune_encoder and not (start.module.resnet or start.module.vit):
+            raise UserError(
+                "--tune-encoder is for a ResNet or a ViT. --init has the small encoder, which always trains"
+            )
         return start
     if recipe.encoder == SMALL:
         return start
@@ -143,8 +148,9 @@ def _with_encoder(start: StartingPoint[Tokenizer], recipe: CaptionRecipe) -> Sta
     except UserError as error:
         raise UserError(f"--encoder: {error}") from error
     if not isinstance(encoder, ImageEncoder):
-        raise UserError(f"--encoder must be a ResNet or {SMALL}, not a {type(encoder).__name__}")
-    module, vision = start.module.clone(resnet=encoder.module.config), jax.device_get(encoder.params)
+        raise UserError(f"--encoder must be a ResNet, a ViT or {SMALL}, not a {type(encoder).__name__}")
+    kind = "vit" if isinstance(encoder.module, ViT) else "resnet"
+    module, vision = start.module.clone(**{kind: encoder.module.config}), jax.device_get(encoder.params)
     return dataclasses.replace(start, module=module, pretrained={"vision": vision})
 
 
@@ -162,7 +168,9 @@ def _frozen_encoder(start: StartingPoint) -> ImageEncoder:
 
 def _features(encoder: ImageEncoder, captioned: Captioned, images: np.ndarray, attends: bool) -> np.ndarray:
     weights = [xxhash.xxh3_64_hexdigest(np.asarray(leaf).tobytes()) for leaf in jax.tree.leaves(encoder.params)]
-    maps = captioned.store.features(images, encoder.size, encoder.encode, [repr(encoder.module), weights])
+    maps = captioned.store.features(
+        images, encoder.size, encoder.encode, [repr(encoder.module), weights], encoder.resizing
+    )
     # A model that does not attend reads only the mean, and its batches are then far smaller.
     return maps if attends else np.stack([each.astype(np.float32).mean(0, keepdims=True) for each in maps])
 

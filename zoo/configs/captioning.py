@@ -1,10 +1,11 @@
-"""Settings of the captioners, and of their ResNet."""
+"""Settings of the captioners, and of their image encoders."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from .checks import SettingError, require_positive, require_sizes
 from .recurrent import RecurrentConfig, Score
+from .transformer import StackConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +22,38 @@ class ResNetConfig:
     def __post_init__(self) -> None:
         require_positive(self, "stem")
         require_sizes(self, "depths", "widths")
+        for name in "mean", "deviation":
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ViTConfig(StackConfig):
+    dim: int = 768
+    heads: int = 12
+    layers: int = 12
+    dropout: float = 0.0
+    patch: int = 16
+    """Pixels along each side of a patch."""
+    grid: int = 14
+    """Patches along each side of the images that its positions were learned for."""
+    layer_scale: bool = False
+    """Multiply each branch's output by a learned vector, as DINOv2 does."""
+    mean: tuple[float, ...] = (0.5, 0.5, 0.5)
+    """Of red, green and blue, from 0 to 1, in the images that it was trained on."""
+    deviation: tuple[float, ...] = (0.5, 0.5, 0.5)
+    image_size: int = 224
+    """Pixels along each side of the square that an image becomes, unless a captioner has its own."""
+    resample: Literal["bilinear", "bicubic"] = "bilinear"
+    crop: float | None = None
+    """Keep a central square with this fraction of the shorter side. By default the whole image is stretched."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "patch", "grid", "crop")
+        if not self.patch <= self.image_size <= 1024:
+            raise SettingError(f"image_size must be from {self.patch} to 1024, not {self.image_size}")
+        if self.crop and self.crop > 1:
+            raise SettingError(f"crop must be at most 1, not {self.crop}")
         for name in "mean", "deviation":
             object.__setattr__(self, name, tuple(getattr(self, name)))
 

@@ -61,6 +61,8 @@ class LayerConfig:
     """Normalize each head's queries and keys, before any rotation."""
     rotary: tuple[float, ...] = ()
     """The `rotary_frequencies` for self-attention. The layer then needs `positions`."""
+    layer_scale: bool = False
+    """Multiply the outputs of self-attention and the feed-forward network by learned vectors (Touvron et al. 2021)."""
     attention_fn: AttentionFn = attention
     dropout: float = 0.0
     """On each branch's output."""
@@ -178,6 +180,8 @@ class TransformerLayer(nn.Module):
         self.contract = config.new_dense("contract", config.dim)
         self.self_norm, self.source_norm, self.feed_forward_norm = (config.new_norm() for _ in range(3))
         self.drop = Dropout(config.dropout)
+        scaled = ("self", "feed_forward") if config.layer_scale else ()
+        self.scales = {name: self.param(f"{name}_scale", nn.initializers.ones, (config.dim,)) for name in scaled}
 
     def __call__(
         self,
@@ -201,9 +205,9 @@ class TransformerLayer(nn.Module):
         def residual(
             states: States, name: str, norm: LayerNorm | RMSNorm, branch: Callable[[States], States]
         ) -> States:
-            if config.pre_norm:
-                return states + drop(branch(norm(states)), name)
-            return norm(states + drop(branch(states), name))
+            change = branch(norm(states) if config.pre_norm else states)
+            change = change * self.scales[name].astype(change.dtype) if name in self.scales else change
+            return states + drop(change, name) if config.pre_norm else norm(states + drop(change, name))
 
         def attend_to_self(states: States) -> States:
             nonlocal cache

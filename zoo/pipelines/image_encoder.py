@@ -1,8 +1,8 @@
-"""A trained CNN, ready for image files."""
+"""A trained CNN or ViT, ready for image files."""
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Self
 
@@ -11,9 +11,10 @@ import numpy as np
 from jaxtyping import PyTree
 
 from ...data.errors import UserError
-from ...data.io.images import as_bytes, decode
+from ...data.io.images import STRETCH, Resizing, as_bytes, decode
 from ...data.io.threads import map_ahead
 from ..formats.huggingface.checkpoint import Checkpoint
+from ..models.vit import ViT
 from .batching import Batcher
 from .network import Network
 
@@ -25,25 +26,43 @@ class ImageEncoder(Network):
 
     def __init__(self, module: nn.Module, params: PyTree, size: int = 224) -> None:
         super().__init__(module, params)
-        self.size = size
+        self.size, self.resizing = size, resizing_of(module)
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint) -> Self:
-        return cls(checkpoint.module, checkpoint.params)
+        module, params = checkpoint.module, checkpoint.params
+        return cls(module, params, module.config.image_size) if isinstance(module, ViT) else cls(module, params)
 
     def embed(self, images: Iterable[object]) -> np.ndarray:
-        """The mean of each image's feature map, or zeros for one that cannot be read."""
-        zeros = np.zeros(self.module.config.widths[-1], np.float32)
-        means = [zeros if found is None else found.mean(0) for found in self.feature_maps(images)]
-        return np.reshape(means, (-1, len(zeros)))
+        """A ViT's class token, or the mean of a CNN's feature map. An image that cannot be read gets zeros."""
+        if isinstance(self.module, ViT):
+            dim, found = (
+                self.module.config.dim,
+                self._encode_all(images, lambda pixels: self._apply([pixels], ViT.embed)),
+            )
+        else:
+            dim, found = (
+                self.module.config.widths[-1],
+                self._encode_all(images, lambda pixels: self.encode(pixels).mean(1)),
+            )
+        return np.reshape([np.zeros(dim, np.float32) if each is None else each for each in found], (-1, dim))
 
     def feature_maps(self, images: Iterable[object]) -> Iterator[np.ndarray | None]:
         """For each path, bytes, Pillow image or array, its (places, features). None is for a blank or a bad file."""
+        return self._encode_all(images, self.encode)
+
+    def pixels(self, image: object) -> np.ndarray:
+        """An image as the encoder sees it."""
+        return decode(as_bytes(image), self.size, resizing=self.resizing)
+
+    def _encode_all(
+        self, images: Iterable[object], encode: Callable[[np.ndarray], np.ndarray]
+    ) -> Iterator[np.ndarray | None]:
         images, faults, good = as_images(images), [], 0
 
         def read(image: object) -> np.ndarray | None:
             try:
-                return None if isinstance(image, str) and not image.strip() else decode(as_bytes(image), self.size)
+                return None if isinstance(image, str) and not image.strip() else self.pixels(image)
             except UserError as error:
                 named = isinstance(image, str | os.PathLike) and os.fspath(image) not in str(error)
                 faults.append(f"{image} ({error})" if named else str(error))
@@ -55,9 +74,7 @@ class ImageEncoder(Network):
             pixels = np.zeros((rows, self.size, self.size, 3), np.uint8)
             for row, each in enumerate(block):
                 pixels[row], good = (0, good) if each is None else (each, good + 1)
-            yield from (
-                None if each is None else found for each, found in zip(block, self.encode(pixels), strict=False)
-            )
+            yield from (None if each is None else found for each, found in zip(block, encode(pixels), strict=False))
         if faults:
             problem = f"{len(faults):,} of {len(images):,} images cannot be read: {', '.join(faults[:5])}"
             if not good:
@@ -70,6 +87,10 @@ class ImageEncoder(Network):
 
     def _example_inputs(self, length: int | None) -> list[np.ndarray]:
         return [np.zeros((self.size, self.size, 3), np.uint8)]
+
+
+def resizing_of(encoder: nn.Module) -> Resizing:
+    return Resizing(encoder.config.resample, encoder.config.crop) if isinstance(encoder, ViT) else STRETCH
 
 
 def as_images(images: Iterable[object]) -> list[object]:

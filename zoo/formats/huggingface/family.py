@@ -71,6 +71,8 @@ class CheckpointFamily:
             raise UserError(f"its architecture is {name}, and lexax opens {', '.join(self.architectures)}")
         require_settings(theirs, _PLAIN | dict(self.required))
         config = self.config(**self.read_config(theirs), **self.constants)
+        if self.takes_images:
+            return self.module(config)
         return self.module(config, theirs.get("vocab_size", self.vocab_size), **self.architectures[name])
 
     def read_config(self, theirs: Json) -> dict[str, Json]:

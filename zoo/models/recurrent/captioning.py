@@ -5,10 +5,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ...configs.captioning import CaptionConfig, ResNetConfig
+from ...configs.captioning import CaptionConfig, ResNetConfig, ViTConfig
 from ...layers.basic import Dense
 from ...layers.recurrent_text import RecurrentTranslator
 from ..resnet import Pixels, ResNet, SmallCNN
+from ..vit import ViT
 
 Places = Float[Array, "batch places features"]
 Images = Pixels | Places
@@ -18,11 +19,13 @@ Images = Pixels | Places
 class Captioning(RecurrentTranslator):
     config: CaptionConfig
     resnet: ResNetConfig | None = None
-    """None selects the small CNN."""
+    vit: ViTConfig | None = None
+    """With neither a ResNet nor a ViT, the encoder is the small CNN."""
 
     def __post_init__(self) -> None:
-        if isinstance(self.resnet, dict):  # As config.json stores it.
-            object.__setattr__(self, "resnet", ResNetConfig(**self.resnet))
+        for name, config in ("resnet", ResNetConfig), ("vit", ViTConfig):
+            if isinstance(stored := vars(self)[name], dict):  # As config.json stores it.
+                object.__setattr__(self, name, config(**stored))
         super().__post_init__()
 
     def setup(self) -> None:
@@ -40,4 +43,6 @@ class Captioning(RecurrentTranslator):
 
 def vision_of(module: Captioning) -> nn.Module:
     """Its image encoder, whose parameters are those under `vision`."""
+    if module.vit:
+        return ViT(module.vit, module.dtype)
     return ResNet(module.resnet, module.dtype) if module.resnet else SmallCNN(module.dtype)

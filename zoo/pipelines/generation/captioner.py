@@ -12,7 +12,6 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from ....data.errors import UserError
-from ....data.io.images import as_bytes, decode
 from ... import decoding
 from ...abilities import Output
 from ...configs.search import Search, SearchOptions
@@ -65,7 +64,7 @@ class Captioner(Generator):
         """The model's attention to `image` as it generates `caption`."""
         if not self.module.config.attends:
             raise UserError("this model has no attention to show")
-        pixels, (ids,) = decode(as_bytes(image), self.module.config.image_size), self.tokenizer.ids([caption.strip()])
+        pixels, (ids,) = self.encoder.pixels(image), self.tokenizer.ids([caption.strip()])
         target = np.zeros((1, max(len(ids) + 1, self.module.config.max_length)), np.int32)
         target[0, : len(ids) + 1] = np.array([self.special.start, *ids])
         weights = np.asarray(_weights(self.module, self.params, self.encoder.encode(pixels[None]), target))[0, 0]
