@@ -12,7 +12,7 @@ from lexax.zoo.kernels.convolution import convolve, segment_max, window_sums
 from lexax.zoo.kernels.cross_entropy import cross_entropy, summed_cross_entropy
 from lexax.zoo.kernels.dropout import dropout
 from lexax.zoo.kernels.int8 import Int8Matrix
-from lexax.zoo.kernels.matmul import matmul
+from lexax.zoo.kernels.matmul import matmul, matmul_transposed
 from lexax.zoo.kernels.negative_sampling import (
     RowGradients,
     descend,
@@ -233,3 +233,12 @@ def test_layer_norm_is_the_formula(dtype, tolerance):
         return jnp.square(weights + layer_norm(x.astype(dtype), scale, bias, 1e-5)).sum()
 
     assert_close_in_scale(value_and_gradients(kernel, *arrays), value_and_gradients(plain, *arrays), tolerance)
+
+
+@pytest.mark.parametrize("shape", [(1, 8), (5, 8), (2, 3, 8)])
+def test_a_product_with_a_transposed_table(shape):
+    def value_and_gradients(times):
+        return jax.jit(jax.value_and_grad(lambda *pair: jnp.sin(times(*pair)).sum(), (0, 1)))(*normal(shape, (11, 8)))
+
+    expected = value_and_gradients(lambda inputs, table: jnp.matmul(inputs, table.T, precision="highest"))
+    chex.assert_trees_all_close(value_and_gradients(matmul_transposed), expected, atol=1e-4)

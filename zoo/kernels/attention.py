@@ -47,6 +47,9 @@ class KeyValueCache(NamedTuple):
     def append(self, key: Float[Array, "batch new heads depth"], value: Float[Array, "batch new heads depth"]) -> Self:
         news = jnp.moveaxis(key, 1, -1), jnp.moveaxis(value, 1, -1), jnp.ones(key.shape[:2], bool)
         keys, values, filled = (_write(old, new, self.length) for old, new in zip(self[:3], news, strict=True))
+        if len(keys) == 1 and jax.default_backend() == "cpu":
+            # XLA would fuse a second write into the products, and then copy the whole cache twice at every token.
+            keys, values = jax.lax.optimization_barrier((keys, values))
         return type(self)(keys, values, filled, self.length + key.shape[1])
 
     def truncate(self, lengths: Int[Array, " batch"]) -> Self:

@@ -13,6 +13,7 @@ from .gathering import Sharded
 from .int8 import Int8Matrix
 
 _Saved = tuple[Array, Array | Sharded, Array | None]
+_FEW_ROWS = 64
 
 
 class FrozenMatrix(struct.PyTreeNode):
@@ -75,6 +76,20 @@ def matmul(
         rows = jnp.pad(rows, ((0, 4 - count), (0, 0)))
     weights = jax.tree.map(lambda array: array.astype(jnp.float32), weights)
     return _matmul(rows, weights, bias, dtype)[:count].reshape(*inputs.shape[:-1], -1)
+
+
+def matmul_transposed(
+    inputs: Float[Array, "*batch m"], table: Float[Array, "n m"], dtype: DTypeLike = jnp.float32
+) -> Float[Array, "*batch n"]:
+    """`inputs @ table.T`. For the few rows of a decoding step, a CPU would spend most of its time on the transpose."""
+    few = inputs.ndim == 2 and len(inputs) <= _FEW_ROWS
+    if not (few and jnp.dtype(dtype) == table.dtype == jnp.float32 and jax.default_backend() == "cpu"):
+        return matmul(inputs, table.T, dtype)
+    if len(inputs) == 1:
+        return jnp.einsum("rm,nm->rn", inputs, table)
+    # The barriers keep XLA from turning this back into the slow form.
+    columns = jax.lax.optimization_barrier(inputs.T)
+    return jax.lax.optimization_barrier(jnp.matmul(table, columns, precision=precision_of(dtype))).T
 
 
 def _plus(outputs: Array, bias: Array | None) -> Array:

@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ..kernels.devices import activation_type
 from ..kernels.gathering import SHARDS, Sharded
-from ..kernels.matmul import matmul
+from ..kernels.matmul import matmul, matmul_transposed
 from .basic import Dense
 from .convolution import MaxOverTime
 
@@ -39,9 +39,14 @@ def new_table(
 
 
 def token_logits(
-    module: nn.Module, features: Float[Array, "*batch dim"], table: Float[Array, "vocab dim"]
+    module: nn.Module, features: Float[Array, "*batch dim"], table: Float[Array, "vocab dim"], table_first: bool = False
 ) -> Float[Array, "*batch vocab"]:
-    """`features @ table.T`. A model with 8-bit weights has the table a second time, as `output_kernel`."""
+    """`features @ table.T`. A model with 8-bit weights has the table a second time, as `output_kernel`.
+
+    `table_first` decodes faster on a CPU, but rounds differently. GPT-2 and the Transformer keep their scores.
+    """
+    if table_first and not module.has_variable("params", OUTPUT_KERNEL):
+        return matmul_transposed(features, table, module.dtype)
     return matmul(features, module.get_variable("params", OUTPUT_KERNEL, table.T), module.dtype)
 
 

@@ -77,7 +77,7 @@ class Llama(nn.Module):
         return self.norm(states).astype(jnp.float32)
 
     def logits(self, features: Float[Array, "*batch dim"]) -> Float[Array, "*batch vocab"]:
-        return token_logits(self, features, self.output_embedding)
+        return token_logits(self, features, self.output_embedding, table_first=True)
 
     def start(self, prompts: tuple[Tokens, Lengths], steps: int) -> tuple[None, list[KeyValueCache]]:
         """Fill the caches with each row's tokens, up to its length, and leave room for `steps` more."""
