@@ -26,13 +26,15 @@ class Int8Matrix(struct.PyTreeNode):
 
     @classmethod
     def of(cls, matrix: Float[np.ndarray, "inputs outputs"]) -> Self:
-        """Its arrays are on the host."""
-        means = matrix.mean(1)
-        centred = matrix - means[:, None]
-        input_scale = np.abs(centred).mean(1) + 1e-20
+        """Its arrays are on the host. The matrix may be a model's largest, so it is copied only once."""
+        centred = np.array(matrix, np.float32, order="C")
+        means = centred.mean(1)
+        centred -= means[:, None]
+        input_scale = np.concatenate([np.abs(rows).mean(1) for rows in np.array_split(centred, 16)]) + 1e-20
         centred /= input_scale[:, None]
-        output_scale = np.abs(centred).max(0) / 127 + 1e-20
-        values = np.rint(centred / output_scale).astype(np.int8)
+        output_scale = np.maximum(centred.max(0), -centred.min(0)) / 127 + 1e-20
+        centred /= output_scale
+        values = np.rint(centred, out=centred).astype(np.int8)
         return cls(*(np.ascontiguousarray(each) for each in (values.T, means, input_scale, output_scale)))  # type: ignore[arg-type]
 
     @classmethod

@@ -89,7 +89,7 @@ def _put_as(leaf: PyTree, wanted: jax.ShapeDtypeStruct | Int8Matrix, sharding: P
             return leaf
         rounded = to_host(leaf)
         if not isinstance(rounded, Int8Matrix):
-            rounded = Int8Matrix.of(np.ascontiguousarray(rounded, np.float32))
+            rounded = Int8Matrix.of(rounded)
             release(leaf)
         return jax.tree.map(put, rounded, sharding) if sharding else jax.device_put(rounded)
     if isinstance(leaf, jax.Array) and (sharding is None or leaf.sharding == sharding):
