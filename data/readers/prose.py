@@ -54,6 +54,12 @@ def read_prose(
     return Prose(sentences, np.array(counts))
 
 
+def first_sentence(text: str) -> str:
+    """All of `text`, if it is one sentence."""
+    paragraph = " ".join(next(_paragraphs(text.strip(), MAX_PARAGRAPH), "").split())
+    return next(iter(sentencex.segment("en", paragraph)), "").strip()
+
+
 def _paragraphs(document: str, longest: int | None) -> Iterator[str]:
     """Long paragraphs are split where a line ends a sentence, or else after any sentence or word.
 

@@ -54,6 +54,8 @@ def test_eval_is_sacrebleu_on_raw_references(lexax, translator_run, tmp_path):
     scores = json.loads(lexax("eval", translator_run, "--data", *files, "--json")[0])
     expected = sacrebleu.corpus_bleu(zoo.load(translator_run).generate(sources), [references])
     assert scores["bleu"] == pytest.approx(expected.score) and 80 < scores["bleu"] < 100
+    assert scores["chrf_first_sentence"] == pytest.approx(sacrebleu.corpus_chrf(sources, [references]).score)
+    assert list(scores)[list(scores).index("rouge1") + 1] == "rouge1_first_sentence"
     assert "case:mixed" in scores["signature"] and scores["examples"] == 40 and 1 < scores["perplexity"] < 2
 
 

@@ -6,7 +6,7 @@ import pytest
 from lexax import data, train
 from lexax.train.evaluation.cross_validation import assign_folds
 from lexax.train.metrics.label_scores import answer_scores, full_label_scores, label_scores
-from lexax.train.metrics.text_scores import overlap_scores, rouge_scores
+from lexax.train.metrics.text_scores import baseline_scores, overlap_scores, rouge_scores
 from lexax.train.tasks.parts.labels import learn_targets
 from lexax.train.tasks.parts.validation import hold_out
 
@@ -63,3 +63,10 @@ def test_a_run_remembers_its_columns(tmp_path, lexax):
     model = train.fit("text-cnn", path, tmp_path / "run", fields=["remark", "verdict"], steps=40, model={"dim": 8})
     assert train.evaluate(model, path)["accuracy"] == 1
     assert lexax("classify", tmp_path / "run", "--input", path) == ["late", "early"] * 6
+
+
+def test_the_baseline_copies_the_first_sentence():
+    firsts = ["Dr. Lee ran 2.5 km in the rain.", "one sentence with no full stop"]
+    scores = baseline_scores([f" {firsts[0]} Then he slept.", firsts[1]], [[first] for first in firsts], False)
+    assert scores == pytest.approx(dict.fromkeys(("bleu", "chrf", "rouge1", "rouge2", "rougeL"), 100))
+    assert baseline_scores([""], [["a b"]], False)["rouge1"] == 0

@@ -62,6 +62,7 @@ def test_a_translator_shows_outputs_and_attention(show, translator_run, tmp_path
     ]
     assert page.locator("section", has_text="Attention to").locator("svg image").count() >= 1
     assert "valid bleu" in page.locator("section", has_text="Curves").text_content()
+    assert "valid chrf first sentence" in page.locator("section", has_text="Scores").text_content()
     assert str(tmp_path) not in page.content()
 
 

@@ -157,6 +157,7 @@ def _generated(
     scores |= text_scores.rouge_scores(outputs, references)
     if texts := [source for source in sources if isinstance(source, str)]:
         scores["bleu_by_length"] = text_scores.bleu_by_length(texts, outputs, references, lowercase, tokenizer)
+        scores = text_scores.with_baseline(scores, text_scores.baseline_scores(texts, references, lowercase, tokenizer))
     return scores | {"examples": len(outputs)}
 
 

@@ -7,6 +7,7 @@ from itertools import zip_longest
 import numpy as np
 import regex
 
+from ...data.readers.prose import first_sentence
 from ...data.scripts import UNSPACED, split_unspaced
 from ...data.types import Json
 
@@ -68,6 +69,23 @@ def rouge_scores(outputs: Sequence[str], references: References) -> dict[str, fl
     scorer = RougeScorer(_ROUGES, tokenizer=_UnicodeTokenizer())
     scores = [scorer.score_multi(several, output) for output, several in zip(outputs, references, strict=True)]
     return {name: 100 * float(np.mean([score[name].fmeasure for score in scores])) for name in _ROUGES}
+
+
+def baseline_scores(
+    sources: Sequence[str], references: References, lowercase: bool, tokenize: str | None = None, rouge: bool = True
+) -> dict[str, float]:
+    """The scores of copying each source's first sentence. A model that does not beat them has learned little."""
+    copies = list(map(first_sentence, sources))
+    overlap = overlap_scores(copies, references, lowercase, tokenize)
+    return {name: overlap[name] for name in ("bleu", "chrf")} | (rouge_scores(copies, references) if rouge else {})
+
+
+def with_baseline(scores: dict[str, Json], baseline: dict[str, float]) -> dict[str, Json]:
+    """Each of the baseline's scores comes right after the model's."""
+    both: dict[str, Json] = {}
+    for name, score in scores.items():
+        both |= {name: score} | ({f"{name}_first_sentence": baseline[name]} if name in baseline else {})
+    return both
 
 
 class _UnicodeTokenizer:

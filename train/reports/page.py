@@ -11,6 +11,7 @@ from ...data.types import Json, PathLike
 from ...zoo.formats import run_folder
 from ...zoo.loading import load
 from ..engine import runtime
+from ..metrics.text_scores import with_baseline
 from ..recipes.settings import flatten, format_value
 from . import figures
 from .panels import Panel, class_panels, figure_panel, panels
@@ -41,7 +42,7 @@ def report(*runs: PathLike, out: PathLike | None = None) -> Path:
     curves = [
         figures.curve(key, {titles[name]: _points(lines, key) for name, lines in metrics.items()}) for key in names
     ]
-    scores = {name: _scores(folders[name], metrics[name]) for name in folders}
+    scores = {name: _scores(folders[name], metrics[name], configs[name]) for name in folders}
     by_length: dict[str, dict[str, Json]] = {}
     for name, run in scores.items():
         for key in [key for key in run if key.endswith(_BY_LENGTH)]:
@@ -87,8 +88,10 @@ def _points(lines: list[dict[str, Json]], key: str) -> list[tuple[int, float]]:
     return points[:: len(points) // _MAX_POINTS + 1]
 
 
-def _scores(folder: Path, lines: list[dict[str, Json]]) -> dict[str, Json]:
+def _scores(folder: Path, lines: list[dict[str, Json]], config: dict[str, Json]) -> dict[str, Json]:
     last = {key: value for line in lines for key, value in line.items() if key in ("step", "loss") or "valid" in key}
+    baseline = config.get("model", {}).get("valid_baseline", {})
+    last = with_baseline(last, {f"valid_{name}": score for name, score in baseline.items()})
     scores = {f"last {key.replace('_', ' ')}": value for key, value in last.items()}
     for result in run_folder.read_json_lines(folder / run_folder.SCORES):
         if result["step"] == last.get("step"):
