@@ -102,10 +102,10 @@ def in_peers(peers_python):
 
 @pytest.fixture(scope="session")
 def transformers(peers_python, tmp_path_factory):
-    """Runs jobs of benchmarks/peers/hf_outputs.py in the peers' environment, and gives each one's arrays."""
-    script = Path(__file__).parents[1] / "benchmarks/peers/hf_outputs.py"
+    """Runs jobs of a script in benchmarks/peers in the peers' environment, and gives each one's arrays."""
 
-    def run(jobs):
+    def run(jobs, name="hf_outputs.py"):
+        script = Path(__file__).parents[1] / "benchmarks/peers" / name
         folder = tmp_path_factory.mktemp("transformers")
         jobs = [job | {"out": str(folder / f"{index}.npz")} for index, job in enumerate(jobs)]
         subprocess.run([peers_python, script, json.dumps(jobs)], check=True)

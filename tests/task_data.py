@@ -42,6 +42,7 @@ class Task(NamedTuple):
 WINDOWS = Task(topic_lines(400), pad_blocks, 1.7)
 TASKS = {
     "translation": Task(reversal_pairs(400), pad_rows_and_columns, 0.05),
+    "seq2seq": Task(reversal_pairs(400), pad_rows_and_columns, 0.05),
     # Windows that start with the same token cannot be told apart at first.
     "language_modelling": Task(topic_lines(400), pad_rows, 0.1),
     "masked_lm": Task(topic_lines(400), pad_rows, 0.05),

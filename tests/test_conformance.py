@@ -41,6 +41,7 @@ SHAPES = {
     zoo.SIFConfig: ([(2, 100)], (2, 100)),
     zoo.TextCNNConfig: ([(2, 2)], (2, 2)),
     **dict.fromkeys((zoo.ShowTellConfig, zoo.ShowAttendTellConfig), ([(2, 224, 224, 3), (2, 5)], (2, 5, 1000))),
+    **dict.fromkeys((zoo.T5Config, zoo.BartConfig), ([(2, 7), (2, 5)], (2, 5, 1000))),
     zoo.SkipThoughtConfig: ([(2, 7)], (2, 512)),
     **dict.fromkeys((zoo.RecurrentLMConfig, zoo.BertConfig, zoo.GPT2Config), ([(2, 7)], (2, 7, 1000))),
     zoo.LlamaConfig: ([(2, 7)], (2, 7, 1000)),

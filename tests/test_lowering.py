@@ -65,7 +65,7 @@ def test_the_step_and_the_decoder_lower_for_tpu_and_cuda_at_full_size(name, monk
         jax.clear_caches()
     if hasattr(module, "advance"):
         tokens = np.ones((8, 32), np.int32)
-        inputs = {"translation": tokens, "captioning": np.ones((8, 224, 224, 3), np.uint8)}
+        inputs = {"translation": tokens, "seq2seq": tokens, "captioning": np.ones((8, 224, 224, 3), np.uint8)}
         decoder = decoding.decoder_of(module, 32, START, END)
 
         def decode(params, inputs):
@@ -88,8 +88,8 @@ def test_float32_means_float32_products_on_every_device(name, monkeypatch, tmp_p
         if isinstance(recipe, NetworkRecipe):  # The module by itself, as validation and users call it.
             params = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), sharded.abstract_state().params)
             tokens, pixels = np.ones((2, 8), np.int32), np.ones((2, 224, 224, 3), np.uint8)
-            inputs = {"translation": (tokens, tokens), "captioning": (pixels, tokens)}.get(recipe.task, (tokens,))
-            traces.append(jax.jit(module.apply).trace({"params": params}, *inputs))
+            inputs = dict.fromkeys(("translation", "seq2seq"), (tokens, tokens)) | {"captioning": (pixels, tokens)}
+            traces.append(jax.jit(module.apply).trace({"params": params}, *inputs.get(recipe.task, (tokens,))))
         with jax.set_mesh(sharded.mesh):
             text = "".join(traced.lower(lowering_platforms=("tpu",)).as_text() for traced in traces)
     products = re.findall(r"stablehlo\.(?:dot_general|convolution).*", text)

@@ -21,6 +21,8 @@ from .recipes.recurrent import RecurrentLMRecipe as RecurrentLMRecipe
 from .recipes.recurrent import RNNSearchRecipe as RNNSearchRecipe
 from .recipes.recurrent import SkipThoughtRecipe as SkipThoughtRecipe
 from .recipes.recurrent import SutskeverRecipe as SutskeverRecipe
+from .recipes.seq2seq import BartRecipe as BartRecipe
+from .recipes.seq2seq import T5Recipe as T5Recipe
 from .recipes.text import Softmax as Softmax
 from .recipes.text import Tokens as Tokens
 from .recipes.translation import TransformerRecipe as TransformerRecipe

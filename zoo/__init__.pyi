@@ -14,6 +14,7 @@ from .abilities import Saves as Saves
 from .abilities import require as require
 from .architectures import build as build
 from .architectures import register as register
+from .configs.bart import BartConfig as BartConfig
 from .configs.bert import BertConfig as BertConfig
 from .configs.captioning import ResNetConfig as ResNetConfig
 from .configs.captioning import ShowAttendTellConfig as ShowAttendTellConfig
@@ -28,6 +29,7 @@ from .configs.recurrent import RNNSearchConfig as RNNSearchConfig
 from .configs.recurrent import SkipThoughtConfig as SkipThoughtConfig
 from .configs.recurrent import SutskeverConfig as SutskeverConfig
 from .configs.search import Search as Search
+from .configs.t5 import T5Config as T5Config
 from .configs.text_cnn import TextCNNConfig as TextCNNConfig
 from .configs.transformer import TransformerConfig as TransformerConfig
 from .configs.vectors import CBOWConfig as CBOWConfig
@@ -41,6 +43,7 @@ from .formats.huggingface.family import Weight as Weight
 from .formats.stablehlo import export_stablehlo as export_stablehlo
 from .inspection import all_layers as all_layers
 from .loading import load as load
+from .models.bart import Bart as Bart
 from .models.bert import Bert as Bert
 from .models.gpt2 import GPT2 as GPT2
 from .models.llama import Llama as Llama
@@ -54,6 +57,7 @@ from .models.recurrent.skip_thought import SkipThought as SkipThought
 from .models.recurrent.sutskever import Sutskever as Sutskever
 from .models.resnet import ResNet as ResNet
 from .models.resnet import SmallCNN as SmallCNN
+from .models.t5 import T5 as T5
 from .models.text_cnn import TextCNN as TextCNN
 from .models.transformer import Transformer as Transformer
 from .models.vectors.cbow import CBOW as CBOW
@@ -70,6 +74,7 @@ from .pipelines.generation.captioner import Captioner as Captioner
 from .pipelines.generation.language_model import GPT2Model as GPT2Model
 from .pipelines.generation.language_model import LanguageModel as LanguageModel
 from .pipelines.generation.llama import LlamaModel as LlamaModel
+from .pipelines.generation.seq2seq import Seq2SeqModel as Seq2SeqModel
 from .pipelines.generation.translator import Translator as Translator
 from .pipelines.image_encoder import ImageEncoder as ImageEncoder
 from .pipelines.phrase_classifier import PhraseClassifier as PhraseClassifier

@@ -8,6 +8,7 @@ import flax.linen as nn
 from ..data.errors import UserError
 from ..data.types import Json
 from .abilities import Pipeline
+from .configs.bart import BartConfig
 from .configs.bert import BertConfig
 from .configs.captioning import ShowAttendTellConfig, ShowTellConfig
 from .configs.gpt2 import GPT2Config
@@ -20,9 +21,11 @@ from .configs.recurrent import (
     SkipThoughtConfig,
     SutskeverConfig,
 )
+from .configs.t5 import T5Config
 from .configs.text_cnn import TextCNNConfig
 from .configs.transformer import TransformerConfig
 from .configs.vectors import CBOWConfig, Doc2VecConfig, FastTextConfig, SIFConfig, SkipGramConfig
+from .models.bart import Bart
 from .models.bert import Bert
 from .models.gpt2 import GPT2
 from .models.llama import Llama
@@ -34,6 +37,7 @@ from .models.recurrent.show_attend_tell import ShowAttendTell
 from .models.recurrent.show_tell import ShowTell
 from .models.recurrent.skip_thought import SkipThought
 from .models.recurrent.sutskever import Sutskever
+from .models.t5 import T5
 from .models.text_cnn import TextCNN
 from .models.transformer import Transformer
 from .models.vectors.cbow import CBOW
@@ -48,6 +52,7 @@ from .pipelines.encoders.reader import Reader
 from .pipelines.generation.captioner import Captioner
 from .pipelines.generation.language_model import GPT2Model, LanguageModel
 from .pipelines.generation.llama import LlamaModel
+from .pipelines.generation.seq2seq import Seq2SeqModel
 from .pipelines.generation.translator import Translator
 from .pipelines.phrase_classifier import PhraseClassifier
 from .pipelines.skip_thought import ThoughtVectors
@@ -80,6 +85,8 @@ ARCHITECTURES = {
     "sif": Architecture(SIFConfig, SIF, SentenceVectors),
     "skip-thought": Architecture(SkipThoughtConfig, SkipThought, ThoughtVectors),
     "transformer": Architecture(TransformerConfig, Transformer, Translator),
+    "t5": Architecture(T5Config, T5, Seq2SeqModel),
+    "bart": Architecture(BartConfig, Bart, Seq2SeqModel),
     "sutskever": Architecture(SutskeverConfig, Sutskever, Translator),
     "encoder-decoder": Architecture(EncoderDecoderConfig, EncoderDecoder, Translator),
     "rnnsearch": Architecture(RNNSearchConfig, RNNSearch, Translator),

@@ -111,6 +111,10 @@ def truncate(sequences: Ragged, limit: int, what: str) -> Ragged:
         return sequences
     count = f"{long.sum():,} of {len(long):,} {what}"
     log.warning(f"{count} were truncated to the model's {limit:,} tokens (--model.max-length)")
+    return first_tokens(sequences, limit)
+
+
+def first_tokens(sequences: Ragged, limit: int) -> Ragged:
     lengths = np.minimum(sequences.lengths, limit)
     return Ragged(sequences.values[ranges(sequences.offsets[:-1], lengths)], np.append(0, lengths.cumsum()))
 

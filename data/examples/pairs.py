@@ -8,9 +8,9 @@ import numpy as np
 from ..errors import UserError
 from ..io.text import Text
 from ..ragged import Ragged
+from ..tokenizers.base import BaseTokenizer
 from ..tokenizers.characters import source_tokenizer
-from ..tokenizers.learned import Tokenizer
-from .encoding import encode_lines
+from .encoding import encode_lines, first_tokens
 
 log = logging.getLogger("lexax")
 
@@ -26,16 +26,23 @@ class Pairs:
 def encode_pairs(
     source: Text,
     target: Text,
-    tokenizer: Tokenizer,
+    tokenizer: BaseTokenizer,
     max_length: int,
     purpose: str = "training",
     embedding: str = "table",
+    truncate: bool = False,
 ) -> Pairs:
-    """Pairs that cannot be used are skipped with a warning, never truncated."""
+    """Pairs that cannot be used are skipped with a warning. With `truncate`, long ones are shortened and counted."""
     sequences = {
         "source": encode_lines(source, source_tokenizer(tokenizer, embedding)),
         "target": encode_lines(target, tokenizer),
     }
+    for name, side in sequences.items():
+        if truncate and (long := side.lengths > max_length).any():
+            count = f"{long.sum():,} of {len(long):,} {name}s"
+            log.warning(f"{source.name}: {count} were truncated to {max_length:,} tokens for {purpose}")
+            sequences[name] = shorter = first_tokens(side, max_length)
+            shorter.values[shorter.offsets[1:] - 1] = side.values[side.offsets[1:] - 1]  # The end token stays.
     lengths = np.stack([side.lengths for side in sequences.values()])
     faults = {
         "a blank side": (lengths == 1).any(0),

@@ -68,6 +68,10 @@ class BaseTokenizer:
     def encode(self, lines: Sequence[str]) -> list[list[int]]:
         return self.ids(lines)
 
+    def for_sources(self) -> "BaseTokenizer":
+        """The tokenizer of a translator's sources, where this one encodes its targets."""
+        return self
+
     def decode(self, sequences: Iterable[Sequence[int]]) -> list[str]:
         """The text of each sequence of ids, without padding, start and end tokens."""
         hidden = {self.special.pad, self.special.start, *self.special.ends}

@@ -33,7 +33,7 @@ class CharacterTokenizer:
 
 def source_tokenizer(tokenizer: BaseTokenizer, embedding: str) -> BaseTokenizer | CharacterTokenizer:
     """The tokenizer for an encoder with this kind of embedding."""
-    return tokenizer if embedding == "table" else CharacterTokenizer(tokenizer.lowercases)
+    return tokenizer.for_sources() if embedding == "table" else CharacterTokenizer(tokenizer.lowercases)
 
 
 @functools.lru_cache(2**16)

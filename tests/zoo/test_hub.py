@@ -156,7 +156,7 @@ def test_old_names_narrow_weights_and_a_bare_vocabulary(copy):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"model_type": "t5"}, "model_type is 't5'"),
+        ({"model_type": "xlnet"}, "model_type is 'xlnet'"),
         ({"architectures": ["BertForTokenClassification"]}, "architecture is BertForTokenClassification"),
         ({"position_embedding_type": "relative_key"}, "position_embedding_type is 'relative_key'"),
         ({"hidden_act": "swish"}, "activation is 'swish'"),

@@ -1,7 +1,7 @@
 """The list of recipes. A bare name is sized for a laptop; a suffix names a preset."""
 
 from ...data.errors import UserError
-from . import captions, labels, llama, pretrained, recurrent, translation, vectors
+from . import captions, labels, llama, pretrained, recurrent, seq2seq, translation, vectors
 from .base import Recipe
 from .settings import suggestion
 
@@ -25,6 +25,8 @@ RECIPES: dict[str, Recipe] = {
     "transformer-tiny": translation.TINY,
     "transformer-base": translation.BASE,
     "transformer-big": translation.BIG,
+    "t5": seq2seq.T5Recipe(),
+    "bart": seq2seq.BartRecipe(),
     "bert": pretrained.BertRecipe(),
     "bert-base": pretrained.BERT_BASE,
     "bert-classify": pretrained.BertClassifyRecipe(),

@@ -7,6 +7,7 @@ from ...data.errors import UserError
 from ...zoo.configs.bert import BertConfig
 from ...zoo.configs.checks import SettingError, require_not_negative, require_positive
 from ...zoo.configs.gpt2 import GPT2Config
+from ...zoo.configs.transformer import Seq2SeqConfig
 from .base import ModelConfig, NetworkRecipe, Optimizer
 from .labels import LabelRecipe
 from .text import TextRecipe, Tokens
@@ -45,7 +46,7 @@ class TunableRecipe(NetworkRecipe):
     scratch_learning_rate: ClassVar[float]
     """Muon's learning rate from scratch, times the width."""
 
-    model: BertConfig | GPT2Config
+    model: Seq2SeqConfig | BertConfig | GPT2Config
     optimizer: TunableOptimizer = field(default_factory=TunableOptimizer)
     init: str | None = None
     """Fine-tune this run, or this Hugging Face name or folder. Its sizes and vocabulary are used."""

@@ -15,12 +15,13 @@ from ...data.io.text import Text
 from ...data.readers.pairs import read_pairs
 from ...data.tokenizers.base import BaseTokenizer, SpecialTokens
 from ...data.tokenizers.learned import Tokenizer
+from ...data.tokenizers.seq2seq import Seq2SeqTokenizer
 from ...data.types import Arrays, Source
 from ...zoo import decoding
 from ...zoo.configs.search import Search
 from ...zoo.pipelines.generation.translator import LENGTH_SLACK, Translator
 from ..engine.job import Batch, Job
-from ..metrics.text_scores import overlap_scores
+from ..metrics.text_scores import baseline_scores, overlap_scores
 from ..recipes.translation import TranslationRecipe
 from .initialization.starting_point import starting_point
 from .parts.plan import TrainingPlan
@@ -61,8 +62,9 @@ def shift_right(target: Array, segments: Array, special: SpecialTokens) -> Array
 
 
 def pairs_for(module: nn.Module, tokenizer: BaseTokenizer, texts: tuple[Text, Text], purpose: str) -> Pairs:
-    assert isinstance(tokenizer, Tokenizer)
-    return encode_pairs(*texts, tokenizer, module.config.max_length, purpose, module.config.embedding)
+    config = module.config
+    truncate = isinstance(tokenizer, Seq2SeqTokenizer)
+    return encode_pairs(*texts, tokenizer, config.max_length, purpose, config.embedding, truncate)
 
 
 def pair_batches(module: nn.Module, pairs: Pairs, examples: np.ndarray) -> list[Arrays]:
@@ -83,21 +85,23 @@ def prepare(recipe: TranslationRecipe, data: Source, valid: Source | None, resum
     batching = "bucketed" if recipe.batching == "packed" and recipe.teacher_forcing < 1 else recipe.batching
     plan = TrainingPlan(start, max(len(side.values) for side in pairs.sequences.values()))
     plain = Batches(pairs.sequences, plan.batch_tokens, batching, examples=examples, **plan.batch_options)
-    labels, length_ratio = pairs.sequences["target"].values, _length_ratio(pairs, examples)
+    labels, length_ratio = pairs.sequences["target"].values, length_ratio_of(pairs, examples)
     output_loss, batches = choose_softmax(
         recipe.softmax, plan, plain, labels, ["target"], module.config.max_length, recipe.label_smoothing
     )
 
     loss = partial(translation_loss, special=tokenizer.special)
     valid_loss = loss_validator(module, loss, pair_batches(module, valid_pairs, held_out))
-    sources, references = (text.take(held_out) for text in valid_texts or texts)
+    sources, targets = (text.take(held_out) for text in valid_texts or texts)
+    references = [[target] for target in targets]
+    baseline = baseline_scores(sources, references, tokenizer.lowercases, rouge=False) if sources else {}
     translator = Translator(module, None, tokenizer, length_ratio)
 
     def validate(params: PyTree) -> dict[str, float]:
         assert valid_loss
         translator.params = params
         outputs = [found[0].text if found else "" for found in translator.decode(sources, Search(beam=1))]
-        scores = overlap_scores(outputs, [[reference] for reference in references], tokenizer.lowercases)
+        scores = overlap_scores(outputs, references, tokenizer.lowercases)
         return valid_loss(params) | {"bleu": scores["bleu"], "chrf": scores["chrf"]}
 
     return plan.job(
@@ -109,7 +113,7 @@ def prepare(recipe: TranslationRecipe, data: Source, valid: Source | None, resum
         # Unlike BLEU, chrF tells checkpoints apart on short outputs and in scripts that have no spaces.
         score=lambda metrics: metrics["chrf"],
         samples=sample_pairs(valid_texts or texts, held_out if len(held_out) else examples),
-        metadata={"length_ratio": length_ratio},
+        metadata={"length_ratio": length_ratio, "valid_baseline": baseline},
     )
 
 
@@ -121,7 +125,7 @@ def sample_pairs(texts: tuple[Text, Text], examples: np.ndarray) -> list[tuple[s
     return list(zip(*(text.take(examples[:: len(examples) // _SAMPLES + 1]) for text in texts), strict=True))
 
 
-def _length_ratio(pairs: Pairs, examples: np.ndarray) -> float:
+def length_ratio_of(pairs: Pairs, examples: np.ndarray) -> float:
     """Target tokens to allow for each source token: enough for all but the most lopsided pairs, with room to spare."""
     source, target = (pairs.sequences[side].lengths[examples] for side in ("source", "target"))
     return round(max(1.5, 1.2 * float(np.quantile((target - LENGTH_SLACK) / source, 0.999))), 2)

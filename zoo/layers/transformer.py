@@ -95,7 +95,9 @@ class LayerConfig:
         return self.key_value_heads or self.heads, self.head_dim or self.dim // self.heads
 
     def new_dense(self, name: str, features: int) -> Dense:
-        return Dense(features, self.dtype, use_bias=name in self.biases)
+        # Whatever the scale, the scores of a new layer have unit variance.
+        gain = self.key_shape[1] ** -0.5 / self.scale if name == "query" and self.scale else 1.0
+        return Dense(features, self.dtype, use_bias=name in self.biases, gain=gain)
 
     def new_norm(self) -> LayerNorm | RMSNorm:
         return RMSNorm(self.epsilon) if self.norm == "rms" else LayerNorm(self.epsilon)

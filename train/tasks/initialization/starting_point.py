@@ -17,6 +17,7 @@ from ....data.io.text import Text
 from ....data.tokenizers.base import BaseTokenizer
 from ....data.tokenizers.learned import Tokenizer
 from ....zoo import architectures
+from ....zoo.configs.t5 import T5Config
 from ....zoo.formats import run_folder
 from ....zoo.formats.huggingface.checkpoint import Origin
 from ....zoo.formats.huggingface.generation_config import GenerationConfig
@@ -130,7 +131,7 @@ def starting_point[T: BaseTokenizer](
         config, tokenizer = fit_to_vectors(tokenizer, vectors)
     module = architectures.build(config, len(tokenizer), module=recipe.module_class, **attributes)
     start = partial(StartingPoint, recipe, None, module, tokenizer)
-    if isinstance(recipe, TunableRecipe) and not isinstance(recipe, LlamaRecipe):
+    if isinstance(recipe, EncoderRecipe | GPT2Recipe):
         causal = isinstance(recipe, GPT2Recipe)
         return start(warm_start=partial(local_attention_init, heads=recipe.model.heads, causal=causal))
     if vectors is None:
@@ -150,6 +151,8 @@ def _inherited_module(recipe: NetworkRecipe, trained: nn.Module, attributes: dic
         raise UserError("a network in --init must be of this recipe's architecture, and cannot be used with --freeze")
     # Dropout is the only setting that the weights do not depend on.
     sizes = {name: value for name, value in asdict(trained.config).items() if "dropout" not in name}
+    if isinstance(recipe.model, T5Config) and recipe.model.max_length != T5Config.max_length:
+        del sizes["max_length"]  # T5 has no table of positions.
     config = inherit_settings(recipe.model, **sizes)
     module = architectures.build(config, trained.vocab_size, module=recipe.module_class, **attributes)
     return trained.clone(config=config, **attributes) if type(module) is type(trained) else module

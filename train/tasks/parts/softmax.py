@@ -27,7 +27,8 @@ OutputLoss = Callable[[nn.Module, Array, Array, Array, Batch], Array]
 def exact_loss(
     model: nn.Module, features: Array, labels: Array, scored: Array, batch: Batch, smoothing: float = 0.0
 ) -> Array:
-    return summed_cross_entropy(features, model.output_embedding, labels, scored, smoothing, model.dtype)
+    bias: Array | None = model.get_variable("params", "output_bias")
+    return summed_cross_entropy(features, model.output_embedding, labels, scored, smoothing, model.dtype, bias)
 
 
 def choose_softmax(

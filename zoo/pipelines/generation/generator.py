@@ -111,7 +111,7 @@ class Generator(TextNetwork):
         # The last characters could be the start of a stop string, or part of a character.
         held_back = max(map(len, settings.stop or ()), default=1) - 1
         for _, outputs in self._partial_outputs(self._inputs([line]), settings, 1, first_line, interval=1):
-            if (final := len(outputs[0].text.rstrip(REPLACEMENT)) - held_back) > shown:
+            if (final := len(self._settled(outputs[0].text)) - held_back) > shown:
                 yield outputs[0].text[shown:final]
                 shown = final
         if rest := _warn_if_truncated([outputs])[0][0].text[shown:]:
@@ -296,6 +296,10 @@ class Generator(TextNetwork):
     def _inputs(self, lines: Iterable[object]) -> Sequence[Tokens]:
         """Each line's tokens. A line that has none gives a blank output."""
         return self._tokenize(as_strings(cast("Iterable[str]", lines)))
+
+    def _settled(self, text: str) -> str:
+        """The start of a partial output, which later tokens cannot change."""
+        return text.rstrip(REPLACEMENT)
 
     def _tokenize(self, lines: list[str]) -> Sequence[Tokens]:
         raise NotImplementedError

@@ -56,9 +56,12 @@ class Translator(Generator):
         if isinstance(self.source_tokenizer, CharacterTokenizer):
             words = self.source_tokenizer.split(source)[: len(source_ids) - 1]
         else:
-            words = self.tokenizer.decode([token] for token in source_ids[:-1])
-        generated = self.tokenizer.decode([token] for token in target_ids[:-1])
+            words = self._labels(source_ids[:-1])
+        generated = self._labels(target_ids[:-1])
         return Alignment([*words, "</s>"], [*generated, "</s>"], np.stack(decoding.source_weights(seen))[:, 0])
+
+    def _labels(self, ids: Tokens) -> list[str]:
+        return self.tokenizer.decode([token] for token in ids)
 
     def _attends_to_source(self) -> bool:
         return self.module.config.attends
