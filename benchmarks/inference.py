@@ -3,6 +3,7 @@
 import gzip
 import json
 import math
+from itertools import product
 from pathlib import Path
 
 import jax
@@ -20,6 +21,7 @@ from lexax.train.engine import heap
 from lexax.zoo.layers.positions import sinusoids
 
 NEW_TOKENS, PROMPT_TOKENS, STEPS = 64, 10, 450
+WRITERS = "google/flan-t5-small", "facebook/bart-base", "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def write_lines(path: Path, lines: list[str]) -> Path:
@@ -49,6 +51,33 @@ def generation(bench: Bench) -> list[Row]:
                 rows.append(
                     row | {"lexax's first call, seconds": one["first"], "same text": one["result"] == other["result"]}
                 )
+    return rows
+
+
+def writers(bench: Bench) -> list[Row]:
+    """Greedy in float32, as the best of three calls, from two captions a prompt. No output may end early.
+
+    Each figure has a process of its own, so the peak memory includes imports, loading and compiling.
+    """
+    captions, rows = list(data.read_corpus(bench.data / "multi30k/val.en.gz")), []
+    for name, count in product(WRITERS, (1, 16)):
+        path = write_lines(bench.scratch / "prompts.txt", [" ".join(captions[2 * i : 2 * i + 2]) for i in range(count)])
+        job = name, path, NEW_TOKENS
+        sides = bench.python(Path(__file__).with_name("time_writer.py"), *job), bench.peer("hf_writers.py", *job)
+        ours, theirs = (json.loads(side.output) for side in sides)
+        pairs = zip(ours["result"], theirs["result"], strict=True)
+        rows.append(
+            {
+                "": f"{name}, {count} prompts",
+                "lexax tokens a second": NEW_TOKENS * count / ours["seconds"],
+                "transformers": NEW_TOKENS * count / theirs["seconds"],
+                "ratio": theirs["seconds"] / ours["seconds"],
+                "lexax peak GB": sides[0].gigabytes,
+                "transformers peak GB": sides[1].gigabytes,
+                "lexax's first call, seconds": ours["first"],
+                "same text": f"{sum(one.strip() == other.strip() for one, other in pairs)} of {count}",
+            }
+        )
     return rows
 
 

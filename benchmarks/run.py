@@ -71,7 +71,7 @@ BENCHMARKS = {
     "skipgram-devices": word_vectors.on_four_devices,
     "parity": checkpoints.parity,
     "checkpoint-scores": checkpoints.scores,
-    **{name: getattr(inference, name) for name in ("generation", "int8", "embeddings", "translating")},
+    **{name: getattr(inference, name) for name in ("generation", "writers", "int8", "embeddings", "translating")},
     "mrpc": tuning.mrpc,
     "sts-b": tuning.sts_b,
     "squad": tuning.squad,
