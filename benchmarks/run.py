@@ -20,6 +20,7 @@ import language_models
 import races
 import replies
 import scaling
+import seq2seq
 import survey
 import translation
 import tuning
@@ -70,6 +71,8 @@ BENCHMARKS = {
     "pipeline": scaling.pipeline,
     "skipgram-devices": word_vectors.on_four_devices,
     "parity": checkpoints.parity,
+    "seq2seq-parity": seq2seq.parity,
+    "t5-summaries": seq2seq.summaries,
     "checkpoint-scores": checkpoints.scores,
     **{name: getattr(inference, name) for name in ("generation", "writers", "int8", "embeddings", "translating")},
     "mrpc": tuning.mrpc,

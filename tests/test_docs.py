@@ -79,6 +79,10 @@ def write_files(home):
                 tar.add(home / member, member)
 
 
+def stand_in(name):
+    return next((family for family in ("gpt2", "t5", "bart") if family in name), "bert")
+
+
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     """The files, and the runs that some pages use without making them."""
@@ -90,10 +94,12 @@ def home(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(fitting, "_train", shrunken)
-        patch.setattr(files, "download", lambda name, _: home / "hub" / ("gpt2" if "gpt2" in name else "bert"))
+        patch.setattr(files, "download", lambda name, _: home / "hub" / stand_in(name))
         write_files(home)
         for name in "bert", "gpt2":
             train.fit(name, home / "corpus.txt").save(home / "hub" / name)
+        for name in "t5", "bart":
+            train.fit(name, home / "papers.jsonl").save(home / "hub" / name)
         train.fit("transformer", [home / "train.de", home / "train.en"], home / "runs/de-en")
         for name in "wiki", "first", "second":
             train.fit("skipgram", home / "corpus.txt", home / "runs" / name)
