@@ -60,6 +60,10 @@ def write_files(home):
         "reviews.csv train.csv test.csv": table("text,label", LINES, labels),
         "faq.csv": table("question,context,answer", LINES, LINES, LINES),
         "papers.jsonl": [json.dumps({"abstract": line, "summary": line}) for line in LINES],
+        "chats.jsonl test-chats.jsonl": [
+            json.dumps({"messages": [{"role": role, "content": line} for role in ("user", "assistant")]})
+            for line in LINES
+        ],
         "SICK_train.txt SICK_test_annotated.txt": table("sentence_A\tsentence_B\tscore", LINES, LINES[::-1], ratings),
         "questions-words.txt": [": family", "man king woman cat"],
         "wordsim353.tsv": ["cat\tdog\t7", "cat\toak\t1"],
@@ -80,7 +84,8 @@ def write_files(home):
 
 
 def stand_in(name):
-    return next((family for family in ("gpt2", "t5", "bart") if family in name), "bert")
+    name = name.replace("SmolLM2", "llama")
+    return next((family for family in ("gpt2", "t5", "bart", "llama") if family in name), "bert")
 
 
 @pytest.fixture(scope="module")
@@ -100,6 +105,7 @@ def home(tmp_path_factory):
             train.fit(name, home / "corpus.txt").save(home / "hub" / name)
         for name in "t5", "bart":
             train.fit(name, home / "papers.jsonl").save(home / "hub" / name)
+        train.fit("llama", home / "chats.jsonl").save(home / "hub" / "llama")
         train.fit("transformer", [home / "train.de", home / "train.en"], home / "runs/de-en")
         for name in "wiki", "first", "second":
             train.fit("skipgram", home / "corpus.txt", home / "runs" / name)

@@ -47,7 +47,8 @@ def kind_of(data: Source, encoding: str = "utf-8", fields: Sequence[str] = ()) -
         first = found if isinstance(found := in_memory(peeked), Table) else next(iter(found), None)
     if not isinstance(first, Table):
         is_chat = isinstance(first, list | tuple) and any(isinstance(each, Mapping) for each in first)
-        return "conversations" if is_chat else "pairs" if isinstance(first, tuple) else "text", data
+        is_pair = isinstance(first, tuple) or (len(fields) > 1 and not isinstance(fields, SavedFields))
+        return "conversations" if is_chat else "pairs" if is_pair else "text", data
     find, columns = ColumnFinder(first), [name for field in fields for name in field.split("+")]
     chats = [index for ((index,),) in CONVERSATIONS.readings(find)]
     if fields and (not isinstance(fields, SavedFields) or all(map(find.named, columns))):

@@ -3,7 +3,7 @@
 import bisect
 import logging
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Unpack, cast
 
 import jax
@@ -61,8 +61,8 @@ class LlamaModel(GPT2Model):
         messages = [] if system is None else [Message(role="system", content=system)]
         # What is wrong is refused now, before anyone has typed.
         self._inputs([[*messages, Message(role="user", content="Hello")]])
-        self._resolved(as_search(search))
-        return Chat(self.as_kind(_FromCache), self.chat_prompt, messages, search)
+        options = cast(SearchOptions, asdict(self._resolved(as_search(search))))
+        return Chat(self.as_kind(_FromCache), self.chat_prompt, messages, options)
 
     def as_kind[Kind: LlamaModel](self, kind: type[Kind]) -> Kind:
         """The same model and the same arrays, as another class."""
