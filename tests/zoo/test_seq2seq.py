@@ -187,6 +187,12 @@ def test_alignment_blank_lines_and_long_inputs(theirs, messages):
     assert "1 of 2 inputs were truncated to the model's 128 tokens" in messages.text
 
 
+def test_a_prefix_follows_the_token_that_begins_a_text(theirs):
+    model = zoo.load(theirs["bart"][0]["model"])
+    model.generation_config = type(model.generation_config)()
+    assert list(model._first_tokens(zoo.Search(prefix="A dog"))) == model.tokenizer.encode(["A dog"])[0][:-1]
+
+
 def test_spaces_are_cleaned_up_as_the_checkpoint_asks(theirs):
     for name, text in ("t5", "A dog's café."), ("t5 v1.1", "A dog 's café ."):
         tokenizer = zoo.load(theirs[name][0]["model"]).tokenizer

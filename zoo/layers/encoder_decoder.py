@@ -4,7 +4,7 @@ A row may hold several examples, told apart by `segments` (1, 2, ..., and 0 at p
 """
 
 from dataclasses import replace
-from typing import Literal
+from typing import ClassVar, Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -33,6 +33,8 @@ class EncoderDecoderTransformer(nn.Module):
     """Any function with the signature of `flax.linen.dot_product_attention`. A run folder does not store it."""
     scan_layers: bool | None = None
     """Compile one layer and loop over the stack. By default the depth decides."""
+    table_first: ClassVar[bool] = False
+    """See `token_logits`."""
 
     @nn.nowrap
     def add_layers(self, layer: LayerConfig) -> None:
@@ -91,15 +93,16 @@ class EncoderDecoderTransformer(nn.Module):
         return [layer.source_attention.keys_and_values(states, segments) for layer in self.decoder]
 
     def logits(self, features: Float[Array, "*batch dim"]) -> Float[Array, "*batch vocab"]:
-        table_first = isinstance(self.config, Seq2SeqConfig)
-        logits = token_logits(self, features.astype(jnp.float32), self.output_embedding, table_first)
+        logits = token_logits(self, features.astype(jnp.float32), self.output_embedding, self.table_first)
         bias: Array | None = self.get_variable("params", "output_bias")
         return logits if bias is None else logits + bias
 
     def start(self, source: Source | tuple[Source, Segments], steps: int) -> tuple[list[Memory], list[KeyValueCache]]:
         """The context and the first carry for decoding up to `steps` tokens."""
         tokens, segments = source if isinstance(source, tuple) else (source, None)
-        return self.encode(tokens, segments), [layer.config.empty_cache(len(tokens), steps) for layer in self.decoder]
+        # The source is laid out as a cache is, or XLA would transpose all of it at every token.
+        context = [_moved(source, 1, -1) for source in self.encode(tokens, segments)]
+        return context, [layer.config.empty_cache(len(tokens), steps) for layer in self.decoder]
 
     def advance(
         self, context: list[Memory], carry: list[KeyValueCache], tokens: Int[Array, " batch"]
@@ -108,7 +111,8 @@ class EncoderDecoderTransformer(nn.Module):
         positions = carry[0].length[:, None]
         states = self.embed("target", tokens[:, None], positions, train=False)
         bias = self.position_bias("target", positions, jnp.arange(carry[0].filled.shape[1]))
-        states, caches = run_cached_layers(self.decoder, states, carry, context, bias=bias)
+        sources = [_moved(source, -1, 1) for source in context]
+        states, caches = run_cached_layers(self.decoder, states, carry, sources, bias=bias)
         return self.logits(self.finish("target", states, train=False)[:, 0]), caches
 
     def _inputs(
@@ -125,7 +129,13 @@ class PretrainedEncoderDecoder(EncoderDecoderTransformer):
     """For a published vocabulary, in which padding may have any id, and may also be the decoder's start token."""
 
     padding: int = 0
+    table_first: ClassVar[bool] = True
 
     def default_segments(self, side: Side, tokens: Source) -> Segments:
         # The decoder is causal, so no token of a target sees the padding after it.
         return jnp.where((tokens != self.padding) | (side == "target"), 1, 0)
+
+
+def _moved(memory: Memory, old: int, new: int) -> Memory:
+    """With its axis of positions in another place."""
+    return Memory(jnp.moveaxis(memory.key, old, new), jnp.moveaxis(memory.value, old, new), memory.padding)

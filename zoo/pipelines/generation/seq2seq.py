@@ -1,6 +1,7 @@
 """T5, BART and Marian: translators that open from Hugging Face checkpoints, and export to them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -48,6 +49,12 @@ class Seq2SeqModel(Translator):
 
     def _with_defaults(self, search: Search) -> Search:
         return super()._with_defaults(replace(search, beam=search.beam or 1))
+
+    def _first_tokens(self, search: Search) -> Sequence[int]:
+        """BART's texts begin with <s>, so a prefix comes after it."""
+        if search.prefix and search.first_tokens is None and (first := self.tokenizer.first) is not None:
+            search = replace(search, first_tokens=(first,))
+        return super()._first_tokens(search)
 
     def _decoder(self, steps: int, tokens: Array, lengths: Array) -> tuple[decoding.Decoder, PyTree]:
         # Batches are padded with 0, which is a token like any other in BART and Marian.
