@@ -12,7 +12,7 @@ from lexax import data, zoo
 from lexax.data.io.images import decode
 from lexax.train.metrics.text_scores import overlap_scores
 
-RESNET = "microsoft/resnet-50"
+RESNET, DINOV2 = "microsoft/resnet-50", "facebook/dinov2-small"
 
 
 def split(bench: Bench, name: str) -> list[Path]:
@@ -29,12 +29,11 @@ def resnet(bench: Bench) -> list[Row]:
     return [{"": RESNET, "difference": float(np.abs(ours - theirs).max() / np.abs(theirs).max())}]
 
 
-def bleu(recipe: str, bench: Bench) -> list[Row]:
+def bleu(recipe: str, bench: Bench, encoder: str = RESNET) -> list[Row]:
     """Papers score lower-cased words without punctuation, so that is given too."""
     run = bench.scratch / "run"
-    trained = bench.lexax(
-        "train", recipe, "--data", *split(bench, "train"), "--valid", *split(bench, "dev"), "--out", run
-    )
+    sets = "--data", *split(bench, "train"), "--valid", *split(bench, "dev")
+    trained = bench.lexax("train", recipe, *sets, "--encoder", encoder, "--out", run)
     test = data.read_captioned(split(bench, "test"))
     images, references = zip(*test.references().items(), strict=True)
     outputs = zoo.load(run).generate([test.store[image] for image in images], beam=3)

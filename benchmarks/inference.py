@@ -13,7 +13,9 @@ import sacrebleu
 from checkpoints import GPT2, MINILM
 from flax.traverse_util import flatten_dict
 from harness import Bench, Row, read_metrics
+from llama import SMOL
 from peers.timing import best_of
+from seq2seq import FLAN
 from translation import sets, split
 
 from lexax import data, zoo
@@ -21,7 +23,7 @@ from lexax.train.engine import heap
 from lexax.zoo.layers.positions import sinusoids
 
 NEW_TOKENS, PROMPT_TOKENS, STEPS = 64, 10, 450
-WRITERS = "google/flan-t5-small", "facebook/bart-base", "HuggingFaceTB/SmolLM2-135M-Instruct"
+WRITERS = FLAN, "facebook/bart-base", SMOL
 
 
 def write_lines(path: Path, lines: list[str]) -> Path:

@@ -17,6 +17,7 @@ import contests
 import documents
 import inference
 import language_models
+import llama
 import races
 import replies
 import scaling
@@ -67,12 +68,15 @@ BENCHMARKS = {
     **{f"text-cnn-{name}": getattr(classification, name) for name in ("mr", "trec", "sst2", "vectors")},
     "resnet": captions.resnet,
     **{recipe: partial(captions.bleu, recipe) for recipe in ("show-tell", "show-attend-tell")},
+    "show-attend-tell-dinov2": partial(captions.bleu, "show-attend-tell", encoder=captions.DINOV2),
     "survey": survey.survey,
     "pipeline": scaling.pipeline,
     "skipgram-devices": word_vectors.on_four_devices,
     "parity": checkpoints.parity,
     "seq2seq-parity": seq2seq.parity,
+    "llama-parity": llama.parity,
     "t5-summaries": seq2seq.summaries,
+    "llama-chat": llama.chat,
     "checkpoint-scores": checkpoints.scores,
     **{name: getattr(inference, name) for name in ("generation", "writers", "int8", "embeddings", "translating")},
     "mrpc": tuning.mrpc,

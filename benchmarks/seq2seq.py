@@ -23,23 +23,26 @@ NEW_TOKENS = 24
 
 
 def parity(bench: Bench) -> list[Row]:
-    """The largest difference in the logits of a padded batch, and whether the tokens and the text are the same."""
+    """The largest difference in the logits of a padded batch, and whether the text is the same, also once exported."""
     beams = {"greedy": 1, "beam": 4}
     limits = {"max_new_tokens": NEW_TOKENS, "min_new_tokens": 2}
     searches = {name: {"num_beams": beam} | limits for name, beam in beams.items()}
     texts = {"sources": SOURCES, "targets": TARGETS, "searches": searches}
-    jobs = [{"model": name, "out": f"{bench.scratch}/{index}.npz"} | texts for index, name in enumerate(CHECKPOINTS)]
-    bench.peer("hf_seq2seq.py", json.dumps(jobs))
     rows = []
-    for job in jobs:
-        model, theirs = zoo.load(job["model"]), np.load(job["out"])
+    for checkpoint in CHECKPOINTS:
+        (model := zoo.load(checkpoint)).save(export := bench.scratch / checkpoint.replace("/", "-"))
+        names = checkpoint, str(export)
+        jobs = [texts | {"model": name, "out": f"{bench.scratch}/{index}.npz"} for index, name in enumerate(names)]
+        bench.peer("hf_seq2seq.py", json.dumps(jobs))
+        theirs, exported = (np.load(job["out"]) for job in jobs)
         ours = jax.jit(model.module.apply)({"params": model.params}, theirs["input_ids"], theirs["decoder_input_ids"])
         ids, scored = np.concatenate(model.tokenizer.encode_sources(SOURCES)), theirs["labels"] >= 0
-        row = {"": job["model"], "same tokens": np.array_equal(ids, theirs["input_ids"][theirs["attention_mask"] == 1])}
+        row = {"": checkpoint, "same tokens": np.array_equal(ids, theirs["input_ids"][theirs["attention_mask"] == 1])}
         row["difference"] = float(np.abs(ours - theirs["logits"])[scored].max())
         row["largest logit"] = float(np.abs(theirs["logits"][scored]).max())
         for name, beam in beams.items():
-            row[f"same {name} text"] = model.generate(SOURCES, beam=beam, **limits) == theirs[name].tolist()
+            written = model.generate(SOURCES, beam=beam, **limits)
+            row[f"same {name} text"] = written == theirs[name].tolist() == exported[name].tolist()
         rows.append(row)
     return rows
 

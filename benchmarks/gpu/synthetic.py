@@ -22,7 +22,7 @@ def data_for(recipe: Recipe, scratch: Path) -> tuple[Any, dict[str, Any]]:
     """The data, and the settings that stand in for whatever the recipe would download or open."""
     texts = lines(2000)
     match recipe.task:
-        case "translation":
+        case "translation" | "seq2seq":
             return list(zip(texts, reversed(texts), strict=True)), {}
         case "language_modelling" if getattr(recipe, "learn", None) == "pairs":
             return list(zip(texts, reversed(texts), strict=True)), {}

@@ -29,7 +29,8 @@ def make(job: dict) -> None:
 
 def outputs(job: dict) -> dict:
     auto = getattr(transformers, job["auto"])
-    model, loading = auto.from_pretrained(job["model"], attn_implementation="eager", output_loading_info=True)
+    options = {"attn_implementation": "eager", "dtype": torch.float32, "output_loading_info": True}
+    model, loading = auto.from_pretrained(job["model"], **options)
     assert not loading["missing_keys"] and not loading["mismatched_keys"], loading
     tokenizer = transformers.AutoTokenizer.from_pretrained(job["model"])
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
@@ -51,8 +52,10 @@ def outputs(job: dict) -> dict:
     arrays = {name: array.detach().numpy() for name, array in arrays.items()}
     if new := job.get("generate"):
         prompts = tokenizer(job["texts"], padding=True, padding_side="left", return_tensors="pt")
-        written = model.generate(**prompts, max_new_tokens=new, do_sample=False, pad_token_id=tokenizer.eos_token_id)
-        arrays["greedy"] = tokenizer.batch_decode(written[:, prompts["input_ids"].shape[1] :], skip_special_tokens=True)
+        search = {"max_new_tokens": new, "do_sample": False, "pad_token_id": tokenizer.eos_token_id}
+        for name, beams in job.get("beams", {"greedy": 1}).items():
+            written = model.generate(**prompts, num_beams=beams, **search)[:, prompts["input_ids"].shape[1] :]
+            arrays[name] = tokenizer.batch_decode(written, skip_special_tokens=True)
     if job.get("embed"):
         from sentence_transformers import SentenceTransformer
 
