@@ -131,7 +131,8 @@ def starting_point[T: BaseTokenizer](
         config, tokenizer = fit_to_vectors(tokenizer, vectors)
     module = architectures.build(config, len(tokenizer), module=recipe.module_class, **attributes)
     start = partial(StartingPoint, recipe, None, module, tokenizer)
-    if isinstance(recipe, EncoderRecipe | GPT2Recipe):
+    # Llama has no table of positions to write into.
+    if isinstance(recipe, EncoderRecipe | GPT2Recipe) and not isinstance(recipe, LlamaRecipe):
         causal = isinstance(recipe, GPT2Recipe)
         return start(warm_start=partial(local_attention_init, heads=recipe.model.heads, causal=causal))
     if vectors is None:
