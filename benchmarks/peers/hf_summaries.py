@@ -21,7 +21,9 @@ limit = {"truncation": True, "max_length": 512}
 examples = [tokenizer(source, text_target=target, **limit) for source, targets in train for target in targets]
 with tempfile.TemporaryDirectory() as folder:
     # Its own defaults are 3 epochs in batches of 8. Its default rate is too low for T5, so it gets ours.
-    settings = transformers.Seq2SeqTrainingArguments(folder, learning_rate=3e-4, save_strategy="no", report_to=[])
+    settings = transformers.Seq2SeqTrainingArguments(
+        folder, learning_rate=3e-4, train_sampling_strategy="group_by_length", save_strategy="no", report_to=[]
+    )
     collator = transformers.DataCollatorForSeq2Seq(tokenizer, model)
     transformers.Seq2SeqTrainer(model, settings, collator, examples).train()
 seconds, outputs = time.perf_counter() - started, []
