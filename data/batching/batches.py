@@ -1,7 +1,7 @@
 """Batches of token sequences, as a pure function of the seed and the step."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -15,6 +15,8 @@ from .packing import pack
 from .shares import WHOLE, Share
 
 Batching = Literal["packed", "bucketed", "shuffled"]
+type _Groups = Iterator[tuple[np.ndarray, np.ndarray]]
+"""For each shape of row, its examples and its fields' widths."""
 
 _MAX_PLANNED = 2**18  # examples
 
@@ -51,6 +53,7 @@ class Batches:
         examples: The indices to use, if not all.
         row_multiple: Empty rows are added up to a multiple of this, so that a batch divides among devices.
         narrowest: No packed row is narrower than this, rounded down to a power of two.
+        shapes: For packed rows, the fields' widths in each kind of row, from the narrowest to the widest.
         values: Arrays with an entry for each example. A batch has it at each token of the example's last field.
     """
 
@@ -64,6 +67,7 @@ class Batches:
         examples: np.ndarray | None = None,
         row_multiple: int = 1,
         narrowest: int = 64,
+        shapes: Sequence[np.ndarray] = (),
         values: Mapping[str, np.ndarray] | None = None,
     ) -> None:
         self._sequences, self._values, self._seed, self._row_multiple = sequences, values or {}, seed, row_multiple
@@ -72,8 +76,13 @@ class Batches:
         self._parts = -(-len(self._examples) // _MAX_PLANNED)
         self._layouts: list[list[_Bucket]] = []
         for part in range(self._parts):
-            buckets = list(_buckets(self._lengths(part), tokens, batching, narrowest, full=self._parts > 1))
-            self._layouts.append(_on_disk(buckets) if self._parts > 1 else buckets)
+            lengths, full = self._lengths(part), self._parts > 1
+            if shapes:
+                groups = _by_shape(lengths, tokens, shapes)
+            else:
+                groups = _by_length(lengths, tokens, batching, narrowest, full)
+            buckets = [_bucket(lengths, slots, widths, tokens, batching, full) for slots, widths in groups]
+            self._layouts.append(_on_disk(buckets) if full else buckets)
         self._starts = np.cumsum([0, *(sum(bucket.batches for bucket in buckets) for buckets in self._layouts)])
         self._plan = thread_safe_cache(self._plan_part, 2)
         self.steps_per_epoch = int(self._starts[-1])
@@ -126,7 +135,36 @@ class Batches:
         return example_in_slot, [batches[index] for index in random.permutation(len(batches))]
 
 
-def _buckets(lengths: np.ndarray, tokens: int, batching: Batching, narrowest: int, full: bool) -> Iterator[_Bucket]:
+def packing_width(lengths: np.ndarray, tokens: int) -> int:
+    """About four examples share a row: narrower rows pack badly, and in wider ones attention costs more."""
+    return min(4 * int(lengths.mean()), tokens // 4, 512)
+
+
+def packed_shapes(lengths: np.ndarray, tokens: int) -> list[np.ndarray]:
+    """`shapes` for these (examples, fields). A few long summaries then do not widen every row of the decoder."""
+    totals, usual, longest = lengths.sum(0), np.quantile(lengths, 0.99, 0, method="higher"), lengths.max(0)
+    main, allowed = totals.argmax(), _WIDTHS["packed"]
+    width = allowed[(allowed >= usual[main]) & (2 * allowed > packing_width(lengths[:, main], tokens))][0]
+    usual = _round_up(np.maximum(usual, width * totals // totals[main]), 8)
+    widest = np.maximum(usual, _round_up(longest, 8))
+    # A second shape costs a compilation, which a short run or a small saving would not repay.
+    return [usual, widest] if totals[main] > 50 * tokens and widest.sum() > 1.1 * usual.sum() else [widest]
+
+
+def _by_shape(lengths: np.ndarray, tokens: int, shapes: Sequence[np.ndarray]) -> _Groups:
+    holds = (lengths[:, None] <= np.array(shapes)).all(-1)
+    if not holds[:, -1].all():
+        raise ValueError(f"the last shape must hold every example, and the longest have {lengths.max(0)} tokens")
+    first = holds.argmax(1)
+    waiting = np.argsort(-first, kind="stable")
+    while len(waiting):
+        index = first[waiting[0]]
+        count = _filled(np.count_nonzero(first[waiting] == index), lengths[waiting].max(1), tokens)
+        yield waiting[:count], shapes[index]
+        waiting = waiting[count:]
+
+
+def _by_length(lengths: np.ndarray, tokens: int, batching: Batching, narrowest: int, full: bool) -> _Groups:
     """The shapes fit the examples closely. With `full`, every part of a corpus gets the same few shapes."""
     allowed = _WIDTHS[batching]
     bounds = np.append(0, allowed[2 * allowed > narrowest] if batching == "packed" else allowed)
@@ -135,9 +173,8 @@ def _buckets(lengths: np.ndarray, tokens: int, batching: Batching, narrowest: in
     while len(waiting):
         index = max(1, np.searchsorted(bounds, longest[waiting[0]]))
         narrower, width = bounds[index - 1 : index + 1]
-        # If few examples are this long, shorter ones join them, so that their batch is not nearly empty.
         room = longest[waiting] if batching == "packed" else np.full(len(waiting), width)
-        count = max(np.count_nonzero(longest[waiting] > narrower), np.searchsorted(room.cumsum(), tokens * 0.8), 1)
+        count = _filled(np.count_nonzero(longest[waiting] > narrower), room, tokens)
         slots, waiting = waiting[:count], waiting[count:]
 
         widths = _round_up(np.maximum(lengths[slots].max(0), 1), 4 if batching == "bucketed" else 8)
@@ -147,12 +184,21 @@ def _buckets(lengths: np.ndarray, tokens: int, batching: Batching, narrowest: in
             # Widths in proportion to the fields' totals let all fields fill up together.
             totals = lengths[slots].sum(0)
             widths = np.maximum(widths, _round_up(width * totals // max(totals.max(), 1), 8))
-            row = pack(lengths[slots], widths)
-        else:
-            row = np.arange(len(slots))
-        rows = Ragged(slots[np.argsort(row, kind="stable")], np.append(0, np.bincount(row).cumsum()))
-        batches = -(-len(rows) // (height := max(1, tokens // int(widths.max()))))
-        yield _Bucket(rows, widths, batches, height if full else -(-len(rows) // batches))
+        yield slots, widths
+
+
+def _filled(count: int, room: np.ndarray, tokens: int) -> int:
+    """If few examples need rows this wide, shorter ones join them, so that their batch is not nearly empty."""
+    return max(count, int(np.searchsorted(room.cumsum(), tokens * 0.8)), 1)
+
+
+def _bucket(
+    lengths: np.ndarray, slots: np.ndarray, widths: np.ndarray, tokens: int, batching: Batching, full: bool
+) -> _Bucket:
+    row = pack(lengths[slots], widths) if batching == "packed" else np.arange(len(slots))
+    rows = Ragged(slots[np.argsort(row, kind="stable")], np.append(0, np.bincount(row).cumsum()))
+    batches = -(-len(rows) // (height := max(1, tokens // int(widths.max()))))
+    return _Bucket(rows, widths, batches, height if full else -(-len(rows) // batches))
 
 
 def _on_disk(buckets: list[_Bucket]) -> list[_Bucket]:

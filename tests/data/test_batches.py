@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from lexax import data
+from lexax.data.batching.batches import packed_shapes
 from lexax.data.batching.negatives import NegativeSampler
 from lexax.data.batching.shares import Share
 from lexax.data.batching.streams import StreamBatches
@@ -52,6 +53,23 @@ def test_packing_wastes_little_in_few_shapes():
     batches = epoch(data.Batches(examples(5000), 2048), 0)
     assert sum(np.count_nonzero(b["target"]) for b in batches) > 0.85 * sum(b["target"].size for b in batches)
     assert len({b["target"].shape for b in batches}) <= 2
+
+
+@pytest.mark.parametrize("planned", [2**18, 1500])
+def test_long_sources_fill_their_rows_and_a_few_long_summaries_widen_only_their_own(planned, monkeypatch):
+    monkeypatch.setattr("lexax.data.batching.batches._MAX_PLANNED", planned)
+    random = np.random.default_rng(0)
+    lengths = np.stack([random.integers(130, 300, 3000), random.integers(10, 40, 3000)], 1)
+    lengths[:21, 1] = 400
+    sides = zip(("source", "target"), lengths.T, strict=True)
+    sequences = {name: data.Ragged.of([[i + 1] * n for i, n in enumerate(side)]) for name, side in sides}
+    batches = data.Batches(sequences, 2048, shapes=packed_shapes(lengths, 2048)).epoch()
+    assert len({batch["target"].shape for batch in batches}) == 2
+    for name, least in ("source", 0.85), ("target", 0.75):
+        tokens = np.concatenate([batch[name].ravel() for batch in batches])
+        assert np.array_equal(np.bincount(tokens)[1:], sequences[name].lengths) and (tokens > 0).mean() > least
+    with pytest.raises(ValueError, match="must hold every example"):
+        data.Batches(sequences, 2048, shapes=[np.array([512, 64])])
 
 
 def test_a_batch_depends_on_the_seed_and_the_step_alone():

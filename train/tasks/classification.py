@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Array
 
-from ...data.batching.batches import Batches
+from ...data.batching.batches import Batches, packing_width
 from ...data.examples.encoding import encode_lines
 from ...data.tokenizers.bert import BertInputs, BertTokenizer
 from ...data.types import Arrays, Source
@@ -31,8 +31,7 @@ def label_loss(model: Bert, batch: Batch, train: bool) -> tuple[Array, Array]:
 def packed_batches(
     plan: TrainingPlan, inputs: BertInputs, values: Arrays, examples: np.ndarray | None = None
 ) -> Batches:
-    """About four examples share a row: narrower rows pack badly, and in wider ones attention costs more."""
-    width = min(4 * int(inputs.tokens.lengths.mean()), plan.batch_tokens // 4, 512)
+    width = packing_width(inputs.tokens.lengths, plan.batch_tokens)
     tokens, values = {"tokens": inputs.tokens}, values | {"second": inputs.second}
     return Batches(tokens, plan.batch_tokens, examples=examples, narrowest=width, values=values, **plan.batch_options)
 

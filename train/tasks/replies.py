@@ -11,7 +11,7 @@ import flax.linen as nn
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from ...data.batching.batches import Batches
+from ...data.batching.batches import Batches, packing_width
 from ...data.examples.conversations import encode_conversations, until_last_reply
 from ...data.io.text import Text
 from ...data.readers.conversations import Kind, read_conversations
@@ -56,7 +56,8 @@ def prepare(recipe: LlamaRecipe, kind: Kind, data: Source, valid: Source | None,
 
     tokens = sequences["tokens"].values
     plan = TrainingPlan(start, len(tokens))
-    plain = Batches(sequences, plan.batch_tokens, examples=examples, **plan.batch_options)
+    width = packing_width(sequences["tokens"].lengths[examples], plan.batch_tokens)
+    plain = Batches(sequences, plan.batch_tokens, examples=examples, narrowest=width, **plan.batch_options)
     output_loss, batches = choose_softmax(recipe.softmax, plan, plain, tokens, ["tokens"], length)
     evaluate, valid_batches = mean_loss(module, reply_loss), evaluation_batches(module, valid_sequences, held_out)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...data.batching.batches import Batches
+from ...data.batching.batches import Batches, packed_shapes
 from ...data.examples.pairs import Pairs, encode_pairs
 from ...data.readers.pairs import read_pairs
 from ...data.tokenizers.seq2seq import Seq2SeqTokenizer
@@ -52,7 +52,11 @@ def prepare(recipe: Seq2SeqRecipe, data: Source, valid: Source | None, resumed: 
     # A checkpoint's own lengths and penalties suit the task that it had before.
     start = replace(start, generation_config=GenerationConfig(defaults))
     plan = TrainingPlan(start, max(len(side.values) for side in pairs.sequences.values()))
-    batches = Batches(pairs.sequences, plan.batch_tokens, recipe.batching, examples=examples, **plan.batch_options)
+    lengths = np.stack([side.lengths[examples] for side in pairs.sequences.values()], 1)
+    shapes = packed_shapes(lengths, plan.batch_tokens) if recipe.batching == "packed" else ()
+    batches = Batches(
+        pairs.sequences, plan.batch_tokens, recipe.batching, examples=examples, shapes=shapes, **plan.batch_options
+    )
     loss = partial(translation_loss, special=tokenizer.special)
     return plan.job(
         partial(loss, output_loss=partial(exact_loss, smoothing=recipe.label_smoothing)),
