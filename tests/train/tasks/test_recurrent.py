@@ -60,7 +60,7 @@ def test_a_character_cnn_reads_words_that_it_never_saw():
     pairs = [(" ".join(source), " ".join(word[0].upper() for word in source)) for source in words]
     model = train.fit("encoder-decoder", pairs[30:], steps=150, **TINY, **{"model.embedding": "char-cnn"})
     assert train.evaluate(model, pairs[:30])["precisions"][1] > 90
-    with pytest.raises(UserError, match="needs a model with attention"):
+    with pytest.raises(UserError, match="needs a translator with attention"):
         model.generate(["a"], coverage_penalty=0.2)
 
 

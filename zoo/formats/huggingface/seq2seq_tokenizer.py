@@ -47,6 +47,8 @@ def tokenizer_files(tokenizer: Seq2SeqTokenizer, max_length: int) -> dict[str, J
     """For an export, by name."""
     backend, special = tokenizer.backend, tokenizer.special
     names = {"pad_token": backend.id_to_token(special.pad), "eos_token": backend.id_to_token(tokenizer.end)}
+    if special.start not in (None, special.pad, tokenizer.end):  # Or it would begin every output as text.
+        names["bos_token"] = backend.id_to_token(special.start)
     settings = tokenizer_settings(backend, max_length) | names
     if not isinstance(tokenizer, MarianTokenizer):
         return {"tokenizer_config.json": settings, "tokenizer.json": backend.to_str().encode()}
