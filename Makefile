@@ -17,7 +17,7 @@ COMPILER := .venv-gpu
 UNPRIVILEGED := $(if $(filter 0,$(shell id -u)),setpriv --reuid=65534 --regid=65534 --clear-groups \
 	--inh-caps=+dac_read_search --ambient-caps=+dac_read_search)
 
-.PHONY: gpu-compile gpu-check gpu-pack gpu-trial demo test test-nnx lint types benchmark peers versions $(STACKS) lock
+.PHONY: gpu-compile gpu-check gpu-pack gpu-trial demo test lint types benchmark peers versions $(STACKS) lock
 
 demo: .venv/installed
 	$(BIN)/lexax demo
@@ -26,12 +26,6 @@ demo: .venv/installed
 test: .venv/installed
 	$(BIN)/python -m compileall -q data zoo train
 	$(BIN)/pytest -n auto --maxprocesses 6 --dist loadfile --no-loadscope-reorder
-
-# The newest flax cannot import NNX with the newest jax, so these tests run on the jax before it.
-test-nnx: .venv/installed
-	$(UV) pip install --quiet --python $(BIN)/python --no-deps --target .venv-nnx jax==0.12.1 jaxlib==0.12.1
-	PYTHONPATH=.venv-nnx $(BIN)/python -c 'import flax.nnx'
-	PYTHONPATH=.venv-nnx $(BIN)/pytest tests/train/engine/test_nnx.py tests/zoo/test_attention.py -k nnx
 
 lint: .venv/installed
 	$(BIN)/ruff check .

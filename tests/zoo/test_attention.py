@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 from jax.sharding import AxisType
 
 from lexax.zoo.kernels import fused_attention
@@ -100,8 +101,6 @@ def test_masks_bias_and_batch_axes_are_those_of_flax(batch, mask_shape, dtype):
 
 @pytest.mark.parametrize("library", ["linen", "nnx"])
 def test_it_is_an_attention_fn_for_flax(library):
-    # NNX in flax 0.12.12 does not import with jax 0.12.2.
-    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError) if library == "nnx" else None
     states, key = np.random.default_rng(0).normal(size=(2, 3, 4, 6)).astype("f"), jax.random.key(0)
 
     @partial(jax.jit, static_argnums=(0, 1))
@@ -115,7 +114,7 @@ def test_it_is_an_attention_fn_for_flax(library):
         output, variables = layer.init_with_output(key, states, mutable=True, **call)
         return output, variables["intermediates"]
 
-    expected = run((nnx or nn).dot_product_attention, True)
+    expected = run((nnx if library == "nnx" else nn).dot_product_attention, True)
     chex.assert_trees_all_close(run(attention, True), expected, atol=1e-5)
     assert not np.allclose(run(attention, False)[0], expected[0], atol=0.01)
 

@@ -3,12 +3,11 @@
 import numpy as np
 import optax
 import pytest
+from flax import nnx
 from toy_loop import BODY, batch, bits, loop, loss
 from toys import Interruption, interrupt_at, read_metrics
 
 from lexax.data import UserError
-
-nnx = pytest.importorskip("flax.nnx", reason="this flax cannot import NNX with this jax", exc_type=ImportError)
 
 
 class NNXNetwork(nnx.Module):
