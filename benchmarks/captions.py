@@ -12,7 +12,8 @@ from lexax import data, zoo
 from lexax.data.io.images import decode
 from lexax.train.metrics.text_scores import overlap_scores
 
-RESNET, DINOV2 = "microsoft/resnet-50", "facebook/dinov2-small"
+RESNET = "microsoft/resnet-50"
+DINOV2 = "--encoder", "facebook/dinov2-small", "--model.image-size", 160  # the size of our copies
 
 
 def split(bench: Bench, name: str) -> list[Path]:
@@ -29,11 +30,11 @@ def resnet(bench: Bench) -> list[Row]:
     return [{"": RESNET, "difference": float(np.abs(ours - theirs).max() / np.abs(theirs).max())}]
 
 
-def bleu(recipe: str, bench: Bench, encoder: str = RESNET) -> list[Row]:
+def bleu(recipe: str, bench: Bench, flags: tuple[object, ...] = ()) -> list[Row]:
     """Papers score lower-cased words without punctuation, so that is given too."""
     run = bench.scratch / "run"
     sets = "--data", *split(bench, "train"), "--valid", *split(bench, "dev")
-    trained = bench.lexax("train", recipe, *sets, "--encoder", encoder, "--out", run)
+    trained = bench.lexax("train", recipe, *sets, *flags, "--out", run)
     test = data.read_captioned(split(bench, "test"))
     images, references = zip(*test.references().items(), strict=True)
     outputs = zoo.load(run).generate([test.store[image] for image in images], beam=3)

@@ -16,7 +16,7 @@ from lexax.data.readers.conversations import read_conversations
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NEW_TOKENS, BEAMS = 24, {"greedy": 1, "beam": 4}
-TRAINING, TEST, REPLIES = 200, 40, 20  # conversations
+TRAINING, TEST, REPLIES = 100, 20, 20  # conversations
 
 
 def parity(bench: Bench) -> list[Row]:

@@ -68,7 +68,7 @@ BENCHMARKS = {
     **{f"text-cnn-{name}": getattr(classification, name) for name in ("mr", "trec", "sst2", "vectors")},
     "resnet": captions.resnet,
     **{recipe: partial(captions.bleu, recipe) for recipe in ("show-tell", "show-attend-tell")},
-    "show-attend-tell-dinov2": partial(captions.bleu, "show-attend-tell", encoder=captions.DINOV2),
+    "show-attend-tell-dinov2": partial(captions.bleu, "show-attend-tell", flags=captions.DINOV2),
     "survey": survey.survey,
     "pipeline": scaling.pipeline,
     "skipgram-devices": word_vectors.on_four_devices,
