@@ -274,6 +274,23 @@ def test_a_scan_traces_one_layer_and_rematerializes_it_whole():
     assert [step.primitive.name[:5] in ("remat", "check") for step in scan.params["jaxpr"].eqns] == [True]
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_scan_stores_the_outputs_of_dense_layers_and_no_attention_weights(dtype):
+    module = configured(MODELS["gpt2"], layers=2).clone(scan_layers=True, dtype=dtype)
+    variables = random_variables(module, TOKENS)
+
+    def stored_widths():
+        steps = jax.make_jaxpr(jax.grad(lambda variables: training_loss(module, variables)))(variables).eqns
+        forward = next(step for step in steps if step.primitive.name == "scan")
+        shapes = [array.aval.shape for array in forward.outvars]
+        assert all(len(shape) <= 4 for shape in shapes)
+        return [shape[-1] for shape in shapes if shape[:-1] == (2, *TOKENS.shape)]
+
+    assert stored_widths().count(module.config.hidden) == 1
+    with rematerialized_layers():
+        assert stored_widths() == [module.config.dim]
+
+
 def test_a_scan_reads_fully_sharded_weights():
     mesh = jax.make_mesh((jax.device_count(),), ("fsdp",), axis_types=(jax.sharding.AxisType.Auto,))
     stored, used = jax.NamedSharding(mesh, jax.P("fsdp")), jax.NamedSharding(mesh, jax.P())

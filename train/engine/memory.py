@@ -30,7 +30,7 @@ def activation_bytes(jaxpr: Jaxpr) -> int:
     last_use: dict[Var, int] = {}
     for index, step in enumerate(jaxpr.eqns):
         last_use |= dict.fromkeys(buffers(step.invars), index)
-        if step.primitive.name == "reshape":
+        if step.primitive.name in ("reshape", "name"):
             owner |= zip(step.outvars, buffers(step.invars), strict=False)
     last_use |= dict.fromkeys(buffers(jaxpr.outvars), len(jaxpr.eqns))
 

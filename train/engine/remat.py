@@ -1,13 +1,16 @@
 """Rematerialization for any Flax module, from outside it."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import flax.linen as nn
 from flax.linen.module import InterceptorContext
 
+from ...zoo.layers.stack import REMATERIALIZING
 
-def rematerialized_layers() -> AbstractContextManager[None]:
+
+@contextmanager
+def rematerialized_layers() -> Iterator[None]:
     """Within it, each child of a model keeps only its inputs for the backward pass, and computes the rest again."""
     inside = False
 
@@ -32,4 +35,9 @@ def rematerialized_layers() -> AbstractContextManager[None]:
         finally:
             inside = False
 
-    return nn.intercept_methods(intercept)
+    token = REMATERIALIZING.set(True)
+    try:
+        with nn.intercept_methods(intercept):
+            yield
+    finally:
+        REMATERIALIZING.reset(token)

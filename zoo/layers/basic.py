@@ -2,6 +2,7 @@
 
 import flax.linen as nn
 import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -12,6 +13,8 @@ from ..kernels.normalization import layer_norm, rms_norm
 
 WHOLE_BATCH = "whole_batch"
 """A random stream that all microbatches of a batch share. Each microbatch has its own `dropout` stream."""
+DENSE_OUTPUT = "dense_output"
+"""The name by which a `jax.checkpoint` policy can keep what `Dense` gives."""
 
 
 class Dense(nn.Module):
@@ -28,7 +31,8 @@ class Dense(nn.Module):
         initializer = nn.initializers.variance_scaling(self.gain**2, "fan_in", "uniform")
         kernel = self._weight("kernel", initializer, inputs.shape[-1], self.features)
         bias = self._weight("bias", nn.initializers.zeros, self.features) if self.use_bias else None
-        return matmul(inputs, self.get_variable(SHARDS, "kernel", kernel), self.dtype, bias)
+        outputs = matmul(inputs, self.get_variable(SHARDS, "kernel", kernel), self.dtype, bias)
+        return checkpoint_name(outputs, DENSE_OUTPUT)
 
     @nn.nowrap
     def _weight(self, name: str, initializer: nn.initializers.Initializer, *shape: int) -> Array:

@@ -1,6 +1,7 @@
 """Running a list of Transformer layers: unrolled, or as a scan that compiles one layer for all."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 
 import flax.linen as nn
 import jax
@@ -10,8 +11,11 @@ from jaxtyping import PyTree
 from ..kernels.attention import KeyValueCache
 from ..kernels.devices import as_activations
 from ..kernels.gathering import SHARDS, Sharded
-from .basic import is_recording
+from .basic import DENSE_OUTPUT, is_recording
 from .transformer import Bias, Memory, Padding, Positions, States, TransformerLayer
+
+REMATERIALIZING = ContextVar("rematerializing", default=False)
+"""Whether each layer already keeps nothing but its inputs for the backward pass."""
 
 
 def should_scan(layers: int, train: bool) -> bool:
@@ -59,7 +63,10 @@ def run_layers(
     # Under fsdp only the shards are stacked, so that no device holds the whole stack.
     variables = [{SHARDS: each[SHARDS]} if SHARDS in each else dict(each) for each in (x.variables for x in layers)]
     stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *zip(variables, memories, keys, strict=True))
-    return jax.lax.scan(run_one, as_activations(states, first.config.dtype), stacked)[0]
+    # Left alone, a scan stores every intermediate array, which for SmolLM2 triples the memory of a step.
+    policy = jax.checkpoint_policies.save_only_these_names(DENSE_OUTPUT)
+    body = run_one if REMATERIALIZING.get() else jax.checkpoint(run_one, prevent_cse=False, policy=policy)
+    return jax.lax.scan(body, as_activations(states, first.config.dtype), stacked)[0]
 
 
 def run_cached_layers(
