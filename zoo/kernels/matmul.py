@@ -68,9 +68,9 @@ def matmul(
     if isinstance(weights, Int8Matrix):
         return _plus(weights.times(rows), bias).reshape(*inputs.shape[:-1], -1)
     if jnp.dtype(dtype) == jnp.float32 and not isinstance(weights, Sharded):
-        # A CPU never rounds, and when it is told not to, it multiplies a single row ten times slower.
-        precision = None if len(rows) == 1 and jax.default_backend() == "cpu" else precision_of(dtype)
-        return _plus(jnp.matmul(inputs, weights, precision=precision), bias)
+        if len(rows) == 1 and jax.default_backend() == "cpu":
+            return _plus(_one_row_times(inputs, weights), bias)
+        return _plus(jnp.matmul(inputs, weights, precision=precision_of(dtype)), bias)
     count, rows = len(rows), rows if rows.dtype == dtype else rows.astype(jnp.float32)
     if count < 4:  # A CPU multiplies a single narrow row ten times slower than four.
         rows = jnp.pad(rows, ((0, 4 - count), (0, 0)))
@@ -90,6 +90,15 @@ def matmul_transposed(
     # The barriers keep XLA from turning this back into the slow form.
     columns = jax.lax.optimization_barrier(inputs.T)
     return jax.lax.optimization_barrier(jnp.matmul(table, columns, precision=precision_of(dtype))).T
+
+
+def _one_row_times(row: Float[Array, "*ones m"], weights: Float[Array, "m n"]) -> Float[Array, "*ones n"]:
+    """For a CPU. It never rounds, and when it is told not to, it multiplies a single row ten times slower."""
+    if row.ndim < 3 or len(weights) % 2:
+        return row @ weights
+    # One token of a Transformer. With each matrix read as two halves, BART writes a fifth faster.
+    halves = jax.lax.optimization_barrier(row.reshape(2, -1)), weights.reshape(2, -1, weights.shape[1])
+    return jax.lax.optimization_barrier(jnp.einsum("hm,hmn->hn", *halves)).sum(0).reshape(*row.shape[:-1], -1)
 
 
 def _plus(outputs: Array, bias: Array | None) -> Array:
