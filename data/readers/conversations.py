@@ -93,7 +93,7 @@ def _messages(value: object, where: str, guessed: set[str]) -> list[Message]:
             raise UserError(
                 f"{where}: a conversation is a list of messages with a role and a content, not {value!r:.80}"
             )
-        speakers.append(as_name(turn[keys[0]], where).lower())
+        speakers.append(as_name(turn[keys[0]], where).strip().lower())
         if speakers[-1] in _NOT_TEXT or turn.get("tool_calls") or turn.get("function_call"):
             raise UserError(f"{where}: tool calls and their results are not supported")
         texts.append(as_text(turn[keys[1]], where).strip())

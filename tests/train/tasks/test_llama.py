@@ -44,6 +44,7 @@ def test_every_layout_gives_the_same_conversations(tmp_path, messages):
     for data in *tmp_path.iterdir(), TALKS, iter(TALKS), iter(share_gpt):
         assert read(data) == ("conversations", TALKS), data
     assert read(tmp_path / "openai.jsonl", ["messages"])[1] == TALKS
+    assert read(renamed("messages", "role", "content", (" User", "assistant ")))[1] == TALKS
     assert messages.text.count("Taking whoever speaks first as the user") == 1
 
     write_lines(tmp_path / "alpaca.csv", ["instruction,input,output", "Name it.,woof,dog", "Greet.,,Hi"])
