@@ -57,10 +57,11 @@ def optimize_only_what_runs_long(request):
 
 
 @pytest.fixture
-def messages(caplog):
+def messages(caplog, monkeypatch):
     """What lexax says, as `messages.text`."""
     log = logging.getLogger("lexax")
     log.addHandler(caplog.handler)
+    monkeypatch.setattr(log, "propagate", False)  # Or the root logger would record each message again.
     caplog.set_level(logging.INFO, "lexax")
     yield caplog
     log.removeHandler(caplog.handler)
