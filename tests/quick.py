@@ -7,11 +7,13 @@ import pytest
 
 # Each is the start of a test's id, after `tests/`.
 NEED_TENSORFLOW = (
-    "data/test_batches.py::test_tf_data_gives_the_batches_of_the_function_itself",
-    "data/test_batches.py::test_batches_after_the_first",
+    "data/test_batches.py::test_over_two_workers_are_tf_datas_own_threads",
+    "data/test_records.py::test_tfrecords_serve_every_reader",
 )
 QUICK = (
     *NEED_TENSORFLOW,
+    "data/test_batches.py::test_prefetch_gives_the_batches_and_errors_of_the_function_itself",
+    "zoo/test_transformer_parts.py::test_a_scan_stores",
     "test_conformance.py::test_resume_equals_an_unbroken_run_bit_for_bit[transformer]",
     "test_conformance.py::test_one_device_equals_four_and_a_run_moves_between_them[transformer]",
     "test_conformance.py::test_cached_decoding_equals_the_full_pass[transformer]",
