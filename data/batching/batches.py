@@ -187,9 +187,9 @@ def _by_length(lengths: np.ndarray, tokens: int, batching: Batching, narrowest: 
         yield slots, widths
 
 
-def _filled(count: int, room: np.ndarray, tokens: int) -> int:
+def _filled(count: int | np.integer, room: np.ndarray, tokens: int) -> int:
     """If few examples need rows this wide, shorter ones join them, so that their batch is not nearly empty."""
-    return max(count, int(np.searchsorted(room.cumsum(), tokens * 0.8)), 1)
+    return max(int(count), int(np.searchsorted(room.cumsum(), tokens * 0.8)), 1)
 
 
 def _bucket(
