@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from lexax import data
-from lexax.data.batching.batches import packed_shapes
 from lexax.data.batching.negatives import NegativeSampler
 from lexax.data.batching.shares import Share
 from lexax.data.batching.streams import StreamBatches
@@ -63,13 +62,11 @@ def test_long_sources_fill_their_rows_and_a_few_long_summaries_widen_only_their_
     lengths[:21, 1] = 400
     sides = zip(("source", "target"), lengths.T, strict=True)
     sequences = {name: data.Ragged.of([[i + 1] * n for i, n in enumerate(side)]) for name, side in sides}
-    batches = data.Batches(sequences, 2048, shapes=packed_shapes(lengths, 2048)).epoch()
+    batches = data.Batches(sequences, 2048, few_shapes=True).epoch()
     assert len({batch["target"].shape for batch in batches}) == 2
     for name, least in ("source", 0.85), ("target", 0.75):
         tokens = np.concatenate([batch[name].ravel() for batch in batches])
         assert np.array_equal(np.bincount(tokens)[1:], sequences[name].lengths) and (tokens > 0).mean() > least
-    with pytest.raises(ValueError, match="must hold every example"):
-        data.Batches(sequences, 2048, shapes=[np.array([512, 64])])
 
 
 def test_a_batch_depends_on_the_seed_and_the_step_alone():

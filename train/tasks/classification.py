@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Array
 
-from ...data.batching.batches import Batches, packing_width
+from ...data.batching.batches import Batches
+from ...data.batching.shapes import packing_width
 from ...data.examples.encoding import encode_lines
 from ...data.tokenizers.bert import BertInputs, BertTokenizer
 from ...data.types import Arrays, Source

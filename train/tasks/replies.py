@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,9 +12,12 @@ import flax.linen as nn
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from ...data.batching.batches import Batches, packing_width
+from ...data.batching.batches import Batches
+from ...data.batching.shapes import packing_width
 from ...data.examples.conversations import encode_conversations, until_last_reply
+from ...data.examples.repeats import unrepeated_size
 from ...data.io.text import Text
+from ...data.ragged import Ragged
 from ...data.readers.conversations import Kind, read_conversations
 from ...data.tokenizers.llama import LlamaTokenizer
 from ...data.types import Source
@@ -29,6 +33,7 @@ from .parts.validation import evaluation_batches, hold_out
 log = logging.getLogger("lexax")
 
 _SAMPLES = 8  # for the report
+_SAMPLED_REPLIES = 1000
 
 
 def reply_loss(
@@ -54,6 +59,8 @@ def prepare(recipe: LlamaRecipe, kind: Kind, data: Source, valid: Source | None,
         valid_sequences, held_out = encode_conversations(valid_text, start.tokenizer, length, "validation")
     log.info(f"{len(examples):,} {kind} to train on, {len(held_out):,} to validate on. Only the replies are scored")
 
+    if not resumed:
+        start = _without_loops(start, sequences, examples)
     tokens = sequences["tokens"].values
     plan = TrainingPlan(start, len(tokens))
     width = packing_width(sequences["tokens"].lengths[examples], plan.batch_tokens)
@@ -84,6 +91,23 @@ def _ready_to_chat(start: StartingPoint[LlamaTokenizer]) -> StartingPoint[LlamaT
     if (end := tokenizer.chat.end_of_turn()) not in (ends := defaults.special_tokens(tokenizer.special).ends):
         defaults = GenerationConfig(defaults.theirs | {"eos_token_id": [end, *ends]})
     return replace(start, tokenizer=tokenizer, generation_config=defaults)
+
+
+def _without_loops(
+    start: StartingPoint[LlamaTokenizer], sequences: Mapping[str, Ragged], examples: np.ndarray
+) -> StartingPoint[LlamaTokenizer]:
+    """A small model can repeat one sentence for ever. It is forbidden the repeats that its data does not have."""
+    replies = [
+        (sequences["tokens"][index][:end], first)
+        for index in examples[:: len(examples) // _SAMPLED_REPLIES + 1]
+        for first, end in np.flatnonzero(np.diff(sequences["in_reply"][index], prepend=0, append=0)).reshape(-1, 2)
+    ]
+    sample = ((ids.tolist(), first) for ids, first in replies[:: len(replies) // _SAMPLED_REPLIES + 1])
+    if not (size := unrepeated_size(sample)):
+        return start
+    return replace(
+        start, generation_config=GenerationConfig({"no_repeat_ngram_size": size} | start.generation_config.theirs)
+    )
 
 
 def _turns(conversations: Text) -> Text:

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ...data.batching.batches import Batches, packed_shapes
+from ...data.batching.batches import Batches
 from ...data.examples.pairs import Pairs, encode_pairs
+from ...data.examples.repeats import repeats_ngram
 from ...data.readers.pairs import read_pairs
 from ...data.tokenizers.seq2seq import Seq2SeqTokenizer
 from ...data.types import Json, Source
@@ -52,10 +53,8 @@ def prepare(recipe: Seq2SeqRecipe, data: Source, valid: Source | None, resumed: 
     # A checkpoint's own lengths and penalties suit the task that it had before.
     start = replace(start, generation_config=GenerationConfig(defaults))
     plan = TrainingPlan(start, max(len(side.values) for side in pairs.sequences.values()))
-    lengths = np.stack([side.lengths[examples] for side in pairs.sequences.values()], 1)
-    shapes = packed_shapes(lengths, plan.batch_tokens) if recipe.batching == "packed" else ()
     batches = Batches(
-        pairs.sequences, plan.batch_tokens, recipe.batching, examples=examples, shapes=shapes, **plan.batch_options
+        pairs.sequences, plan.batch_tokens, recipe.batching, examples=examples, few_shapes=True, **plan.batch_options
     )
     loss = partial(translation_loss, special=tokenizer.special)
     return plan.job(
@@ -77,10 +76,9 @@ def _generation_defaults(
     longest = math.ceil(1.5 * np.quantile(targets.lengths[examples], 0.999)) + LENGTH_SLACK
     defaults: dict[str, Json] = {"num_beams": _BEAM, "max_new_tokens": min(longest, max_length)}
     sample = [targets[index].tolist() for index in examples[:: len(examples) // _SAMPLED_TARGETS + 1]]
-    ngrams = (list(zip(*(ids[shift:] for shift in range(_NGRAM)), strict=False)) for ids in sample)
     # Only summaries: a translation must be free to repeat what its source repeats.
     shortens = 2 * len(targets.values) < len(sources.values)
-    if shortens and np.mean([len(set(each)) < len(each) for each in ngrams]) < _RARE:
+    if shortens and np.mean([repeats_ngram(ids, _NGRAM) for ids in sample]) < _RARE:
         defaults["no_repeat_ngram_size"] = _NGRAM
     special = tokenizer.special
     defaults["suppress_tokens"] = sorted({special.pad, special.start or special.pad} - {tokenizer.end})

@@ -7,7 +7,8 @@ import flax.linen as nn
 import numpy as np
 from jaxtyping import PyTree
 
-from ....data.batching.batches import Batches, Batching
+from ....data.batching.batches import Batches
+from ....data.batching.shapes import Batching
 from ....data.io.text import Text
 from ....data.ragged import Ragged
 from ....data.types import Arrays

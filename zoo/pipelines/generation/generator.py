@@ -2,15 +2,14 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
 from collections.abc import Generator as Generating
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar, NamedTuple, Self, Unpack, cast
+from typing import ClassVar, Self, Unpack, cast
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
@@ -20,7 +19,7 @@ from ....data.tokenizers.base import BaseTokenizer, SpecialTokens
 from ....data.types import Json
 from ... import decoding
 from ...abilities import Output
-from ...configs.search import BeamRule, EarlyStopping, Search, SearchOptions
+from ...configs.search import BeamRule, Search, SearchOptions
 from ...decoding import sampling
 from ...formats.huggingface.checkpoint import Checkpoint
 from ...formats.huggingface.generation_config import GenerationConfig
@@ -28,24 +27,13 @@ from ...formats.saved_run import SavedRun
 from ..batching import Batcher
 from ..network import TextNetwork
 from ..placement import shard_batch, to_host
+from . import programs
 from .partial_text import REPLACEMENT, PartialText
 from .requests import SAMPLE_STRIDE, Generation, Hypothesis, Request, Tokens, controls_for
 
 log = logging.getLogger("lexax")
 
 _STOP_CHECK_INTERVAL = 4  # tokens
-
-type MakeDecoder = Callable[[int, Array, Array], tuple[decoding.Decoder, PyTree]]
-
-
-class _Beam(NamedTuple):
-    """The settings that a beam search is compiled for."""
-
-    beam: int
-    n_best: int
-    rule: BeamRule
-    early_stopping: EarlyStopping
-    renormalize: bool
 
 
 class Generator(TextNetwork):
@@ -60,9 +48,9 @@ class Generator(TextNetwork):
 
     def __init__(self, module: nn.Module, params: PyTree, tokenizer: BaseTokenizer) -> None:
         super().__init__(module, params, tokenizer)
-        self._beam = jax.jit(partial(_beam, self._decoder), static_argnums=(0, 1))
-        self._prefill = jax.jit(partial(_prefill, self._decoder), static_argnums=0)
-        self._extend = jax.jit(partial(_extend, self._decoder), static_argnums=0, donate_argnums=1)
+        self._beam = jax.jit(partial(programs.beam, self._decoder), static_argnums=(0, 1))
+        self._prefill = jax.jit(partial(programs.prefill, self._decoder), static_argnums=0)
+        self._extend = jax.jit(partial(programs.extend, self._decoder), static_argnums=0, donate_argnums=1)
 
     @classmethod
     def from_run(cls, run: SavedRun) -> Self:
@@ -213,7 +201,7 @@ class Generator(TextNetwork):
                 yield from self._follow(chosen, generation, steps, context, path, tokens, lengths)
                 continue
             early_stopping, renormalize = search.early_stopping or False, self.generation_config.renormalizes
-            settings = _Beam(search.width, generation.n, self.beam_rule, early_stopping, renormalize)
+            settings = programs.BeamSettings(search.width, generation.n, self.beam_rule, early_stopping, renormalize)
             penalties = {"length_penalty": np.float32(1 if search.length_penalty is None else search.length_penalty)}
             if search.coverage_penalty:
                 penalties["coverage_penalty"] = np.float32(search.coverage_penalty)
@@ -345,33 +333,3 @@ def _by_line(requests: list[Request], found: decoding.Hypotheses) -> list[tuple[
         (request.line, [Hypothesis(ids[:n], score) for ids, n, score in zip(*row, strict=True) if score != -math.inf])
         for request, *row in zip(requests, *(part.tolist() for part in to_host(found)), strict=False)
     ]
-
-
-def _prefill(
-    make: MakeDecoder, steps: int, params: PyTree, tokens: Array, lengths: Array, limits: Array
-) -> tuple[PyTree, sampling.Path]:
-    decoder, inputs = make(steps, tokens, lengths)
-    return sampling.begin(decoder, params, inputs, limits)
-
-
-def _extend(make: MakeDecoder, steps: int, path: sampling.Path, *arguments: PyTree) -> sampling.Path:
-    context, until, noise, controls, params, tokens, lengths = arguments
-    choose: sampling.Choose = sampling.argmax
-    if noise:
-        key, draws, numbers = noise
-        choose = sampling.at_random(jax.vmap(partial(_key_of, key))(*draws), *numbers)
-    return sampling.follow(make(steps, tokens, lengths)[0], params, context, path, choose, until, controls)
-
-
-def _key_of(key: Array, sample: Array, line: Array) -> Array:
-    """A line's first sample is the same, however many follow. `~sample` is a number that no line has."""
-    return jax.random.fold_in(jnp.where(sample == 0, key, jax.random.fold_in(key, ~sample)), line)
-
-
-def _beam(make: MakeDecoder, settings: _Beam, steps: int, *arguments: PyTree) -> decoding.Hypotheses:
-    penalties, controls, params, tokens, lengths, limits = arguments
-    decoder, inputs = make(steps, tokens, lengths)
-    source_mask = lengths[:, None] > np.arange(tokens.shape[1])
-    return decoding.beam_search(
-        decoder, params, inputs, limits, source_mask=source_mask, controls=controls, **settings._asdict(), **penalties
-    )
