@@ -15,6 +15,7 @@ import claims
 import classification
 import contests
 import documents
+import encoders
 import inference
 import language_models
 import llama
@@ -79,6 +80,14 @@ BENCHMARKS = {
     "llama-chat": llama.chat,
     "checkpoint-scores": checkpoints.scores,
     **{name: getattr(inference, name) for name in ("generation", "writers", "int8", "embeddings", "translating")},
+    "encoder-parity": encoders.parity,
+    **{
+        name.replace("_", "-"): getattr(encoders, name) for name in ("wnut", "goemotions", "banking_embedder", "search")
+    },
+    **{
+        f"{recipe}-{name}": partial(encoders.calibration, recipe, name)
+        for recipe, name in product(("text-cnn", "bert-classify"), ("banking77", "imdb"))
+    },
     "mrpc": tuning.mrpc,
     "sts-b": tuning.sts_b,
     "squad": tuning.squad,

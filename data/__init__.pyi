@@ -11,5 +11,6 @@ from .readers.labelled import read_labelled as read_labelled
 from .readers.pairs import read_pairs as read_pairs
 from .readers.prose import read_prose as read_prose
 from .readers.sources import read_corpus as read_corpus
+from .readers.tagging.tagged import read_tagged as read_tagged
 from .tokenizers.bert import BertTokenizer as BertTokenizer
 from .tokenizers.learned import Tokenizer as Tokenizer

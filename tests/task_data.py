@@ -5,7 +5,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from toys import capital_questions, coloured_corners, labelled_lines, reversal_pairs, topic_documents, topic_lines
+from toys import (
+    capital_questions,
+    coloured_corners,
+    labelled_lines,
+    reversal_pairs,
+    tagged_names,
+    topic_documents,
+    topic_lines,
+)
 
 from lexax import train, zoo
 from lexax.train.recipes.settings import flatten, override
@@ -47,6 +55,8 @@ TASKS = {
     "language_modelling": Task(topic_lines(400), pad_rows, 0.1),
     "masked_lm": Task(topic_lines(400), pad_rows, 0.05),
     "classification": Task(labelled_lines(400), pad_rows_and_columns, 0.05),
+    "tagging": Task(tagged_names(400), pad_rows_and_columns, 0.05),
+    "embedding": Task(reversal_pairs(400), pad_rows, 0.05),
     "text_cnn": Task(labelled_lines(400), pad_rows_and_columns, 0.05),
     "captioning": Task(coloured_corners(100), pad_rows, 0.05),
     "question_answering": Task(

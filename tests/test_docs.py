@@ -56,6 +56,7 @@ def write_files(home):
     contents = {
         "corpus.txt lines.txt sentences.txt train.de train.en val.de val.en test.de test.en": LINES,
         "reviews.pos reviews.neg pos/1.txt": LINES,
+        "names.conll test.conll": ["paris\tB-LOC", "oak\tO", ""] * 30,
         "novels/one.txt": [f"{line.capitalize()}." for line in LINES],
         "reviews.csv train.csv test.csv": table("text,label", LINES, labels),
         "faq.csv": table("question,context,answer", LINES, LINES, LINES),
@@ -85,7 +86,7 @@ def write_files(home):
 
 def stand_in(name):
     name = name.replace("SmolLM2", "llama")
-    return next((family for family in ("gpt2", "t5", "bart", "llama") if family in name), "bert")
+    return next((family for family in ("NER", "mnli", "gpt2", "t5", "bart", "llama") if family in name), "bert")
 
 
 @pytest.fixture(scope="module")
@@ -105,6 +106,8 @@ def home(tmp_path_factory):
             train.fit(name, home / "corpus.txt").save(home / "hub" / name)
         for name in "t5", "bart":
             train.fit(name, home / "papers.jsonl").save(home / "hub" / name)
+        train.fit("bert-tag", home / "names.conll").save(home / "hub" / "NER")
+        train.fit("bert-classify", [("a", "b", "entailment"), ("b", "a", "neutral")]).save(home / "hub" / "mnli")
         train.fit("llama", home / "chats.jsonl").save(home / "hub" / "llama")
         train.fit("transformer", [home / "train.de", home / "train.en"], home / "runs/de-en")
         for name in "wiki", "first", "second":

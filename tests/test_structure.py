@@ -18,9 +18,9 @@ SOURCES = {
 LEVELS = [
     f"{part}.{name}"
     for part, names in {
-        "data": "errors types ragged scripts io batching tokenizers readers examples",
-        "zoo": "configs kernels layers models decoding adapters inspection formats abilities vectors pipelines "
-        "architectures loading",
+        "data": "errors types ragged scripts io batching tokenizers readers writers examples",
+        "zoo": "configs kernels layers models decoding adapters inspection formats abilities retrieval vectors "
+        "pipelines architectures loading",
         "train": "recipes distributed optim metrics engine tasks evaluation reports fitting custom_loop "
         "tokenizing registration cli __main__",
     }.items()

@@ -49,6 +49,18 @@ def capital_questions(count, seed=0):
     return questions
 
 
+def tagged_names(count, seed=0):
+    """A name is one or two capitalized words, and a place is one."""
+    chance, examples = random.Random(seed), []
+    for line in topic_lines(count, seed=seed):
+        parts = [[(word, "O")] for word in line.split()[: chance.randint(2, 10)]]
+        name = [(chance.choice(["Ada", "Alan"]), "B-PER"), *[("Smith", "I-PER")] * chance.randrange(2)]
+        for span in name, [(chance.choice(["Paris", "Rome"]), "B-LOC")]:
+            parts.insert(chance.randint(0, len(parts)), span)
+        examples.append(tuple(map(list, zip(*(pair for part in parts for pair in part), strict=True))))
+    return examples
+
+
 COLOURS = {"red": (255, 0, 0), "green": (0, 200, 0), "blue": (0, 0, 255), "white": (255, 255, 255)}
 CORNERS = {"top left": (0, 0), "top right": (0, 1), "bottom left": (1, 0), "bottom right": (1, 1)}
 

@@ -12,8 +12,10 @@ from .recipes.captions import ShowTellRecipe as ShowTellRecipe
 from .recipes.labels import TextCNNRecipe as TextCNNRecipe
 from .recipes.llama import LlamaRecipe as LlamaRecipe
 from .recipes.pretrained import BertClassifyRecipe as BertClassifyRecipe
+from .recipes.pretrained import BertEmbedRecipe as BertEmbedRecipe
 from .recipes.pretrained import BertQARecipe as BertQARecipe
 from .recipes.pretrained import BertRecipe as BertRecipe
+from .recipes.pretrained import BertTagRecipe as BertTagRecipe
 from .recipes.pretrained import GPT2Recipe as GPT2Recipe
 from .recipes.recurrent import EncoderDecoderRecipe as EncoderDecoderRecipe
 from .recipes.recurrent import GNMTRecipe as GNMTRecipe

@@ -27,7 +27,7 @@ from .recipes import RECIPES, recipe_named
 from .recipes.base import DenseOptions, Recipe
 from .recipes.labels import LabelRecipe
 from .recipes.settings import override
-from .tasks.parts.labels import as_labelled
+from .tasks.parts.labels import read_for
 from .tasks.registry import TASKS
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ def train_recipe(
             return _train(recipe, data, out, valid, on_metrics, sources, columns) or {}
         if recipe.cluster:
             raise UserError("--folds runs on one host")
-        labelled = as_labelled(data, recipe.encoding, recipe.fields)
+        labelled = read_for(recipe, data)
         folds = assign_folds(recipe, labelled)
         _train(recipe, labelled, out, valid, on_metrics, sources, columns)
     scores = cross_validate(recipe, labelled, folds, _train)

@@ -11,11 +11,13 @@ from .abilities import Generates as Generates
 from .abilities import Inspects as Inspects
 from .abilities import Pipeline as Pipeline
 from .abilities import Saves as Saves
+from .abilities import Tags as Tags
 from .abilities import require as require
 from .architectures import build as build
 from .architectures import register as register
 from .configs.bart import BartConfig as BartConfig
 from .configs.bert import BertConfig as BertConfig
+from .configs.bert import ModernBertConfig as ModernBertConfig
 from .configs.captioning import ResNetConfig as ResNetConfig
 from .configs.captioning import ShowAttendTellConfig as ShowAttendTellConfig
 from .configs.captioning import ShowTellConfig as ShowTellConfig
@@ -47,6 +49,7 @@ from .models.bart import Bart as Bart
 from .models.bert import Bert as Bert
 from .models.gpt2 import GPT2 as GPT2
 from .models.llama import Llama as Llama
+from .models.modernbert import ModernBert as ModernBert
 from .models.recurrent.encoder_decoder import EncoderDecoder as EncoderDecoder
 from .models.recurrent.gnmt import GNMT as GNMT
 from .models.recurrent.rnn_lm import RecurrentLM as RecurrentLM
@@ -66,10 +69,12 @@ from .models.vectors.fasttext import FastText as FastText
 from .models.vectors.sif import SIF as SIF
 from .models.vectors.skipgram import SkipGram as SkipGram
 from .models.vit import ViT as ViT
+from .pipelines.encoders.bart_classifier import BartClassifier as BartClassifier
 from .pipelines.encoders.classifier import Classifier as Classifier
 from .pipelines.encoders.encoder import Encoder as Encoder
 from .pipelines.encoders.filler import Filler as Filler
 from .pipelines.encoders.reader import Reader as Reader
+from .pipelines.encoders.tagger import Tagger as Tagger
 from .pipelines.generation.captioner import Captioner as Captioner
 from .pipelines.generation.language_model import GPT2Model as GPT2Model
 from .pipelines.generation.language_model import LanguageModel as LanguageModel
@@ -79,6 +84,7 @@ from .pipelines.generation.translator import Translator as Translator
 from .pipelines.image_encoder import ImageEncoder as ImageEncoder
 from .pipelines.phrase_classifier import PhraseClassifier as PhraseClassifier
 from .pipelines.skip_thought import ThoughtVectors as ThoughtVectors
+from .retrieval.index import Index as Index
 from .vectors.documents import DocumentVectors as DocumentVectors
 from .vectors.sentences import SentenceVectors as SentenceVectors
 from .vectors.subwords import SubwordVectors as SubwordVectors

@@ -4,7 +4,7 @@ These are protocols: a class has an ability if it has the members, whether or no
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple, Protocol, Self, Unpack, runtime_checkable
+from typing import Literal, NamedTuple, Protocol, Self, TypedDict, Unpack, runtime_checkable
 
 import numpy as np
 
@@ -17,6 +17,7 @@ type TextOrPair = str | Sequence[str]
 type Keys = str | np.ndarray | Iterable[str | np.ndarray]
 """Words or vectors."""
 type Neighbours = list[tuple[str, float]]
+type Predictions = list[str] | list[list[str]] | list[float]
 type Precision = Literal["float32", "bfloat16", "int8"]
 
 
@@ -69,6 +70,28 @@ class Span(NamedTuple):
     """The sum of the start and end logits."""
 
 
+class Entity(TypedDict):
+    start: int
+    end: int
+    """In characters, so that `text[start:end]` is the entity."""
+    text: str
+    label: str
+    score: float
+    """The mean probability of its words' tags."""
+
+
+class Hit(TypedDict):
+    id: str
+    score: float
+    text: str
+
+
+class SearchSettings(NamedTuple):
+    prompts: tuple[str, str] = "", ""
+    """The texts that go before a query and before a document."""
+    similarity: str = "cosine"
+
+
 class Inspection(NamedTuple):
     """The result of `all_layers` for one text, with no batch axis."""
 
@@ -117,11 +140,17 @@ class Classifies(Protocol):
     pairs: bool | None
     """Whether it takes pairs of texts, if that is known."""
 
-    def classify(self, inputs: Iterable[TextOrPair]) -> list[str] | list[float]:
-        """Each input's label, or its number."""
+    def classify(self, inputs: Iterable[TextOrPair]) -> Predictions:
+        """Each input's label, its list of labels, or its number."""
 
     def probabilities(self, inputs: Iterable[TextOrPair]) -> np.ndarray:
         """A row for each input, in the order of `labels`."""
+
+
+@runtime_checkable
+class Tags(Protocol):
+    def tag(self, texts: Iterable[str | Sequence[str]]) -> list[list[Entity]]:
+        """The labelled spans of each text. A list of words stands for those words with a space between them."""
 
 
 @runtime_checkable

@@ -9,7 +9,7 @@ from ..data.errors import UserError
 from ..data.types import Json
 from .abilities import Pipeline
 from .configs.bart import BartConfig
-from .configs.bert import BertConfig
+from .configs.bert import BertConfig, ModernBertConfig
 from .configs.captioning import ShowAttendTellConfig, ShowTellConfig
 from .configs.gpt2 import GPT2Config
 from .configs.llama import LlamaConfig
@@ -29,6 +29,7 @@ from .models.bart import Bart
 from .models.bert import Bert
 from .models.gpt2 import GPT2
 from .models.llama import Llama
+from .models.modernbert import ModernBert
 from .models.recurrent.encoder_decoder import EncoderDecoder
 from .models.recurrent.gnmt import GNMT
 from .models.recurrent.rnn_lm import RecurrentLM
@@ -45,10 +46,12 @@ from .models.vectors.doc2vec import Doc2Vec
 from .models.vectors.fasttext import FastText
 from .models.vectors.sif import SIF
 from .models.vectors.skipgram import SkipGram
+from .pipelines.encoders.bart_classifier import BartClassifier
 from .pipelines.encoders.classifier import Classifier
 from .pipelines.encoders.encoder import Encoder
 from .pipelines.encoders.filler import Filler
 from .pipelines.encoders.reader import Reader
+from .pipelines.encoders.tagger import Tagger
 from .pipelines.generation.captioner import Captioner
 from .pipelines.generation.language_model import GPT2Model, LanguageModel
 from .pipelines.generation.llama import LlamaModel
@@ -77,6 +80,7 @@ class Architecture:
         return self.heads.get(module.head, self.pipeline) if self.heads else self.pipeline
 
 
+_BERT_HEADS = {"words": Filler, "classes": Classifier, "tags": Tagger, "spans": Reader}
 ARCHITECTURES = {
     "skipgram": Architecture(SkipGramConfig, SkipGram, WordVectors),
     "cbow": Architecture(CBOWConfig, CBOW, WordVectors),
@@ -86,7 +90,7 @@ ARCHITECTURES = {
     "skip-thought": Architecture(SkipThoughtConfig, SkipThought, ThoughtVectors),
     "transformer": Architecture(TransformerConfig, Transformer, Translator),
     "t5": Architecture(T5Config, T5, Seq2SeqModel),
-    "bart": Architecture(BartConfig, Bart, Seq2SeqModel),
+    "bart": Architecture(BartConfig, Bart, Seq2SeqModel, {"classes": BartClassifier}),
     "sutskever": Architecture(SutskeverConfig, Sutskever, Translator),
     "encoder-decoder": Architecture(EncoderDecoderConfig, EncoderDecoder, Translator),
     "rnnsearch": Architecture(RNNSearchConfig, RNNSearch, Translator),
@@ -95,7 +99,8 @@ ARCHITECTURES = {
     "show-tell": Architecture(ShowTellConfig, ShowTell, Captioner),
     "show-attend-tell": Architecture(ShowAttendTellConfig, ShowAttendTell, Captioner),
     "rnn-lm": Architecture(RecurrentLMConfig, RecurrentLM, LanguageModel),
-    "bert": Architecture(BertConfig, Bert, Encoder, {"words": Filler, "classes": Classifier, "spans": Reader}),
+    "bert": Architecture(BertConfig, Bert, Encoder, _BERT_HEADS),
+    "modernbert": Architecture(ModernBertConfig, ModernBert, Encoder, _BERT_HEADS),
     "gpt2": Architecture(GPT2Config, GPT2, GPT2Model),
     "llama": Architecture(LlamaConfig, Llama, LlamaModel),
 }

@@ -20,6 +20,7 @@ from .layers.transformer import TransformerLayer
 from .models.bert import Bert
 from .models.gpt2 import GPT2
 from .models.llama import Llama
+from .models.modernbert import ModernBert
 from .models.resnet import Block
 
 # These count as one layer each, so the modules inside them are not listed.
@@ -46,7 +47,7 @@ def all_layers(module: nn.Module, params: PyTree, *inputs: PyTree) -> Layers[Arr
     if not isinstance(module, Bert | GPT2 | Llama):
         return Layers(states, weights)
     names = ["embeddings", *(f"layers_{index}" for index in range(module.config.layers))]
-    if not isinstance(module, Bert):  # As in transformers, the last states come after the final norm.
+    if isinstance(module, GPT2 | Llama | ModernBert):  # As in transformers, the last states follow the final norm.
         names[-1] = "norm"
     return Layers(jnp.stack([states[name].astype(jnp.float32) for name in names]), jnp.stack(list(weights.values())))
 

@@ -14,7 +14,7 @@ from ..data.io.paths import as_path
 from ..data.types import Json, PathLike
 from .abilities import Pipeline, Precision
 from .formats import run_folder
-from .formats.checkpoints import load_variables
+from .formats.checkpoints import find_checkpoint, read_checkpoint
 from .formats.saved_run import SavedRun
 from .formats.vector_files.files import read_vectors
 from .vectors.subwords import SubwordVectors
@@ -109,19 +109,23 @@ def _open_checkpoint(name: str, check_size: "SizeCheck | None") -> "Network":
 
 def _open_run(path: Path, checkpoint: run_folder.Checkpoint, check_size: "SizeCheck | None") -> Pipeline:
     config = run_folder.read_config(path)
-    variables = load_variables(path, checkpoint)
+    variables, calibration = read_checkpoint(find_checkpoint(path, checkpoint))
     if (record := config.get("model")) is None:
         raise UserError(f"{path} holds a module of your own; open its variables with zoo.load_variables")
     if vectors := _WITHOUT_JAX.get(record["architecture"]):
         loaded = vectors.from_run(SavedRun(path, record, variables["params"], partial(_module, record)))
     else:
-        loaded = _open_with_jax(path, config, variables, check_size)
+        loaded = _open_with_jax(path, config, variables, calibration, check_size)
     loaded.fields = config.get("fields", ())
     return loaded
 
 
 def _open_with_jax(
-    path: Path, config: dict[str, Json], variables: "dict[str, PyTree]", check_size: "SizeCheck | None"
+    path: Path,
+    config: dict[str, Json],
+    variables: "dict[str, PyTree]",
+    calibration: Json,
+    check_size: "SizeCheck | None",
 ) -> Pipeline:
     from .adapters import Adapter, frozen_layers, merged_on_host
     from .architectures import pipeline_for
@@ -131,7 +135,7 @@ def _open_with_jax(
     if base := lora.get("base"):
         frozen = frozen_layers(open_base(path, base, check_size), config["chosen"]["new_layers"])
     params = merged_on_host(frozen, trained, lora["scale"]) if frozen else trained
-    run = SavedRun(path, config["model"], params, partial(_module, config["model"]))
+    run = SavedRun(path, config["model"], params, partial(_module, config["model"]), calibration)
     if not issubclass(pipeline := pipeline_for(run.module), Network):
         return pipeline.from_run(run)
     if check_size:

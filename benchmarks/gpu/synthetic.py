@@ -22,7 +22,7 @@ def data_for(recipe: Recipe, scratch: Path) -> tuple[Any, dict[str, Any]]:
     """The data, and the settings that stand in for whatever the recipe would download or open."""
     texts = lines(2000)
     match recipe.task:
-        case "translation" | "seq2seq":
+        case "translation" | "seq2seq" | "embedding":
             return list(zip(texts, reversed(texts), strict=True)), {}
         case "language_modelling" if getattr(recipe, "learn", None) == "pairs":
             return list(zip(texts, reversed(texts), strict=True)), {}
@@ -30,6 +30,8 @@ def data_for(recipe: Recipe, scratch: Path) -> tuple[Any, dict[str, Any]]:
             return texts, {}
         case "classification" | "text_cnn":
             return [(text, f"class {number % 2}") for number, text in enumerate(texts)], {}
+        case "tagging":
+            return [(text, [(0, len(text.split()[0]), "FIRST")]) for text in texts], {}
         case "question_answering":
             answers = [{"text": text.split()[:1], "answer_start": [0]} for text in texts]
             contexts = [" ".join([text] * 10) for text in texts]

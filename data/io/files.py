@@ -48,7 +48,7 @@ def decode_lines(
 ) -> Iterator[list[str]]:
     check_encoding(encoding)
     chunks = iter(chunks)
-    encoding = _bom_encoding(head := next(chunks, b""), encoding)
+    encoding = bom_encoding(head := next(chunks, b""), encoding)
     decoder = codecs.getincrementaldecoder(encoding)(errors)
     number, partial, returns_only = 1, "", False
     for chunk in chain([head] if head else [], chunks, [b""]):
@@ -118,16 +118,14 @@ def parse_json_document(chunks: Iterable[bytes], name: str, encoding: str, numbe
         content += chunk
         check_json_size(name, len(content))
     try:
-        return parse_json(
-            content.decode(_bom_encoding(content, encoding)).removeprefix("\ufeff"), name, numbers_as_text
-        )
+        return parse_json(content.decode(bom_encoding(content, encoding)).removeprefix("\ufeff"), name, numbers_as_text)
     except UnicodeError:
         raise UserError(f"{name} is not valid {encoding}. {ENCODING_ADVICE}") from None
     except json.JSONDecodeError as error:
         raise UserError(f"{name} is not one JSON document ({error}). JSON lines need the suffix .jsonl") from None
 
 
-def _bom_encoding(head: bytes | bytearray, encoding: str) -> str:
+def bom_encoding(head: bytes | bytearray, encoding: str) -> str:
     has_bom = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return "utf-16" if has_bom and encoding == "utf-8" else encoding
 

@@ -152,7 +152,8 @@ class Text:
         lines, start = [], 0
         for block in self._blocks:
             if len(inside := indices[slice(*np.searchsorted(indices, [start, start + block.lines]))]):
-                lines += self._read(block).take(inside - start).to_pylist()
+                stored = self._read(block)  # Its own `take` would import pandas, which takes half a second.
+                lines += [stored[index].as_py() for index in (inside - start).tolist()]
             start += block.lines
         return lines
 

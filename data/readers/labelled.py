@@ -1,5 +1,6 @@
 """Texts, or pairs of texts, with labels. Labels stay text."""
 
+import json
 import logging
 import os
 import re
@@ -17,8 +18,9 @@ from ..io.compression import format_suffix
 from ..io.folders import is_collection, read_each, text_of
 from ..io.text import Text, in_blocks
 from ..types import Source
+from .label_sets import as_label_sets
 from .sources import as_paths, not_empty
-from .tabular.columns import recording_columns
+from .tabular.columns import or_previous_fields, recording_columns
 from .tabular.records import has_records
 from .tabular.rows import Row, Rows, contents
 from .tabular.schemas import LABELLED
@@ -29,6 +31,7 @@ log = logging.getLogger("lexax")
 
 # fastText's prefix, a number, or TREC's COARSE:fine, of which the coarse class is taken.
 _LABEL_FIRST = re.compile(r"\s*(?:__label__(\S*[^\s,])(?: ?,)?|(-?\d+)|([A-Z]+):[a-z]+)(?:\s+|$)(.*)", re.DOTALL)
+_PREFIXED = r"__label__(\S+?)(?: ?,)?(?:\s+|$|(?=__label__))"
 # CoLA has no header: a source, the label, the author's own mark, and the sentence.
 _COLA = re.compile(r"\S+\t[01]\t[^\t]{0,4}\t[^\t]+")
 
@@ -55,8 +58,13 @@ class Labelled(NamedTuple):
 
 
 @recording_columns()
-def read_labelled(data: Source, encoding: str = "utf-8", fields: Sequence[str] = ()) -> Labelled:
-    """`fields` are the text's column, or the two of a pair, and then the label's. Unlabelled rows are left out."""
+def read_labelled(
+    data: Source, encoding: str = "utf-8", fields: Sequence[str] = (), several: bool | None = False
+) -> Labelled:
+    """`fields` are the text's column, or the two of a pair, and then the label's. Unlabelled rows are left out.
+
+    With `several`, each label is a `LabelSet`. With None, that is so if some texts seem to have several labels.
+    """
     if len(fields) not in (0, 2, 3):
         raise UserError("--fields takes the text's column, or the two of a pair, and then the label's")
     paths, rows = as_paths(data), Rows(LABELLED, encoding, fields)
@@ -67,14 +75,34 @@ def read_labelled(data: Source, encoding: str = "utf-8", fields: Sequence[str] =
     for block in in_blocks(_from_paths(paths, rows, encoding) if paths else _from_objects(data, rows)):
         parts = parts or [Text(name) for _ in block[0][1][1:]]
         for where, values in block:
-            labels.append(label := as_name(values[-1], where).strip())
+            labels.append(label := _label(values[-1], where, several is not False))
             places.setdefault(label, where)
             if len(values) != len(parts) + 1:
                 raise UserError(f"{where}: single texts and pairs are mixed")
         for index, part in enumerate(parts):
             part.append([as_text(values[index], where) for where, values in block])
     not_empty(parts[0] if parts else Text(name))
+    if several is not False:
+        columns = [column for field in or_previous_fields(())[-1:] for column in field.split("+")]
+        listed = any(isinstance(label, _Listed) for label in places)
+        cells = [
+            label if isinstance(label, _Listed) or not (listed and label) else json.dumps([label]) for label in labels
+        ]
+        if sets := as_label_sets(cells, name, columns, bool(several)):
+            return Labelled(parts, sets)
     return _without_unlabelled(Labelled(parts, _merge_spellings(labels, name)), places)
+
+
+class _Listed(str):
+    """A list of labels, as JSON."""
+
+
+def _label(value: object, where: str, several: bool) -> str:
+    if not isinstance(value, list | tuple | np.ndarray):
+        return as_name(value, where).strip()
+    if not several:
+        raise UserError(f"{where}: it has several labels, {value!r:.60}, where one value should be")
+    return _Listed(json.dumps([as_name(each, where) for each in value]))
 
 
 def normalize_label(label: str) -> str:
@@ -158,9 +186,9 @@ def _from_lines(text: Text, rows: Rows, file_label: str | None) -> Iterable[Row]
 def _label_first(where: str, line: str) -> Row:
     *kinds, rest = _LABEL_FIRST.findall(line)[0]
     label = next(filter(None, kinds))
-    if "__label__" in label or (kinds[0] and "__label__" in rest) or rest.startswith("__label__"):
-        raise UserError(f"{where}: it has several labels, and a classifier here takes one")
-    return where, [rest.strip(), label]
+    if not (kinds[0] and "__label__" in label + rest):
+        return where, [rest.strip(), label]
+    return where, [re.sub(_PREFIXED, "", line).strip(), re.findall(_PREFIXED, line)]
 
 
 def _from_collection(path: str, file_label: str | None, encoding: str) -> Iterator[Row]:

@@ -10,6 +10,7 @@ from ..errors import UserError
 from ..io.folders import inside, is_collection, names_in
 from ..io.paths import as_path, is_folder
 from ..types import Source
+from .retrieval.beir import is_beir
 from .sources import as_paths
 from .tabular.records import has_records
 from .tokenized import is_tokenized
@@ -90,7 +91,7 @@ def _present(parts: Mapping[str, object], split: str, name: str) -> str:
 
 def _splits_in(path: str) -> dict[str, list[str]]:
     """The files or folders of each split. Empty unless `train` and another split are side by side."""
-    if has_records(path) or not is_collection(path) or is_tokenized(path):
+    if has_records(path) or not is_collection(path) or is_tokenized(path) or is_beir(path):
         return {}
     names, found, tagged = names_in(path), defaultdict[str, dict[str, None]](dict), 0
     for name in names:

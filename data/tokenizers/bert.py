@@ -2,7 +2,9 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import groupby
 from typing import NamedTuple, Self
 
@@ -19,6 +21,7 @@ from .learned import without_added_tokens
 log = logging.getLogger("lexax")
 
 _SPECIAL = ["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]"]
+_truncations = ContextVar[Counter[int] | None]("truncations", default=None)
 
 
 class BertInputs(NamedTuple):
@@ -30,14 +33,14 @@ class BertInputs(NamedTuple):
 class BertTokenizer(BaseTokenizer):
     def __init__(self, backend: tokenizers.Tokenizer) -> None:
         super().__init__(backend)
-        self.mask_token = next((name for name in ("[MASK]", "<mask>") if backend.token_to_id(name) is not None), None)
+        self.mask_token = special_name(backend, "<mask>", "[MASK]")
         pair = backend.encode("a", "a")
         runs = groupby(zip(pair.ids, pair.special_tokens_mask, strict=True), key=lambda token: token[1])
         special_runs = [[token for token, _ in run] for special, run in runs if special]
         if len(special_runs) != 3:
             raise UserError("this tokenizer does not put special tokens before, between and after two texts")
         self.prefix_ids, self.separator_ids, self.suffix_ids = special_runs
-        pad = backend.token_to_id("[PAD]") or backend.token_to_id("<pad>") or 0
+        pad = backend.token_to_id(special_name(backend, "<pad>", "[PAD]") or "") or 0
         self.special = SpecialTokens(pad, self.prefix_ids[0], (self.suffix_ids[-1],))
 
     @property
@@ -96,9 +99,30 @@ class BertTokenizer(BaseTokenizer):
                 sequences.append(tokens)
                 seconds.append(second)
             blocks.append(Ragged.of(sequences))
-        if truncated:
+        if truncated and (limits := _truncations.get()) is not None:
+            limits[max_length] += len(truncated)
+        elif truncated:
             log.warning(
                 f"{len(truncated):,} of {len(seconds):,} {name} were truncated to the model's {max_length} tokens, "
                 f"the first being number {truncated[0]}"
             )
         return BertInputs(Ragged.joined(blocks), np.array(seconds, np.int32))
+
+
+def special_name(backend: tokenizers.Tokenizer, *names: str) -> str | None:
+    """The spelling that this tokenizer uses. MPNet's vocabulary has both, and only one is an added token."""
+    added = {token.content for token in backend.get_added_tokens_decoder().values()}
+    known = [name for name in reversed(names) if backend.token_to_id(name) is not None]
+    return next((name for name in known if name in added), known[0] if known else None)
+
+
+@contextmanager
+def truncations_summed(name: str) -> Iterator[None]:
+    """A job that works in blocks warns once, at its end, of all the inputs that were truncated."""
+    token = _truncations.set(limits := Counter[int]())
+    try:
+        yield
+    finally:
+        _truncations.reset(token)
+    for limit, count in limits.items():
+        log.warning(f"{count:,} {name} were truncated to the model's {limit} tokens")

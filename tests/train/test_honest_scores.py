@@ -7,7 +7,7 @@ from lexax import data, train
 from lexax.train.evaluation.cross_validation import assign_folds
 from lexax.train.metrics.label_scores import answer_scores, full_label_scores, label_scores
 from lexax.train.metrics.text_scores import baseline_scores, overlap_scores, rouge_scores
-from lexax.train.tasks.parts.labels import learn_targets
+from lexax.train.tasks.parts.targets import learn_targets
 from lexax.train.tasks.parts.validation import hold_out
 
 UNSPACED = ["我们明天一起去学校看书", "わたしはあしたがっこうへいきます", "พรุ่งนี้เราจะไปโรงเรียนด้วยกัน"]

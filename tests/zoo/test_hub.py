@@ -19,10 +19,15 @@ from lexax.zoo.formats.huggingface.files import read_weights
 TEXTS = ["A dog runs.", "Größere Häuser: naïve café, 東京の天気, привет 🙂 and", "A"]
 PAIRS = list(zip(TEXTS, TEXTS[1:] + TEXTS[:1], strict=True))
 BERT = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 24, "num_hidden_layers": 2}
+MODERN = {"model_type": "modernbert", "num_hidden_layers": 3, "global_attn_every_n_layers": 2, "local_attention": 6}
+MODERN |= {"pad_token_id": 1, "classifier_pooling": "mean"}
 FAMILIES = {
     "bert": ("google-bert/bert-base-uncased", BERT),
     "roberta": ("FacebookAI/roberta-base", BERT),
     "distilbert": ("distilbert/distilbert-base-uncased", {"dim": 16, "n_heads": 2, "hidden_dim": 24, "n_layers": 2}),
+    "xlm-roberta": ("FacebookAI/xlm-roberta-base", BERT),
+    "mpnet": ("sentence-transformers/all-mpnet-base-v2", BERT),
+    "modernbert": ("FacebookAI/roberta-base", BERT | MODERN),
     "gpt2": ("distilbert/distilgpt2", {"n_embd": 16, "n_head": 2, "n_layer": 2}),
 }
 TINY = [
@@ -32,6 +37,9 @@ TINY = [
         for head in ("MaskedLM", "SequenceClassification")
     ),
     "bert QuestionAnswering",
+    "xlm-roberta TokenClassification",
+    "mpnet SequenceClassification",
+    *(f"modernbert {head}" for head in ("MaskedLM", "SequenceClassification", "TokenClassification")),
     "gpt2 CausalLM",
 ]
 MINILM, LINES = "sentence-transformers/all-MiniLM-L6-v2", [*TEXTS, "", "many words " * 300]
@@ -96,7 +104,7 @@ def test_tokens_outputs_layers_and_gradients_match(name, theirs):
         assert ours.keys() == expected.keys()
         for key, gradient in expected.items():
             np.testing.assert_allclose(ours[key], gradient, atol=1e-4 * largest, err_msg=key)
-    if "Classification" in name:
+    if "SequenceClassification" in name:
         assert_close(model.logits(PAIRS), arrays["output"])
     if "gpt2" in name:
         assert model.generate(TEXTS, max_new_tokens=12) == arrays["greedy"].tolist()
@@ -157,7 +165,7 @@ def test_old_names_narrow_weights_and_a_bare_vocabulary(copy):
     ("change", "message"),
     [
         ({"model_type": "xlnet"}, "model_type is 'xlnet'"),
-        ({"architectures": ["BertForTokenClassification"]}, "architecture is BertForTokenClassification"),
+        ({"architectures": ["BertForMultipleChoice"]}, "architecture is BertForMultipleChoice"),
         ({"position_embedding_type": "relative_key"}, "position_embedding_type is 'relative_key'"),
         ({"hidden_act": "swish"}, "activation is 'swish'"),
         ({"is_decoder": True}, "is_decoder"),

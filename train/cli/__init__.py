@@ -64,6 +64,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "generate": lines.generate,
     "chat": chat.chat,
     "classify": lines.classify,
+    "tag": lines.tag,
+    "search": lines.search,
     "fill": lines.fill,
     "answer": lines.answer,
     "embed": lines.embed,

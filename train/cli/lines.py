@@ -1,64 +1,28 @@
 """The commands that give a result for each line of their input, or for each row of a table."""
 
-import dataclasses
+import math
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
-
-import tyro
 
 from ... import zoo
+from ...data.errors import UserError
 from ...data.io.paths import replacing
+from .results import InputFlags, InputOptions, LineFlags, LineOptions, Result, input_fields
 from .terminal import (
     DEFAULT_SEARCH,
     ESCAPES,
-    Mesh,
     Model,
     PathFlag,
-    Precision,
     SearchFlags,
-    open_model,
+    as_paths,
     prepare_output,
     print_result,
     search_options,
 )
 
-
-@dataclasses.dataclass(frozen=True)
-class LineOptions:
-    """The input, and how to run the model."""
-
-    input: PathFlag | None = None
-    """A file of lines, or a table, to read instead of standard input."""
-    encoding: str = "utf-8"
-    """The encoding of the input, and of a word-vector file."""
-    fields: tuple[str, ...] = ()
-    """The columns of a table in --input, by name or number."""
-    precision: Precision = "float32"
-    mesh: Mesh = None
-
-    def open[Ability](self, name: str, ability: type[Ability]) -> tuple[Ability, Iterator[list[Any]]]:
-        """The model, and its inputs in blocks. A table is read by the columns that the run was trained on."""
-        from ...data.readers.inputs import read_inputs
-        from ...data.readers.tabular import columns, schemas
-
-        model = open_model(name, self.encoding, self.precision, self.mesh)
-        able, trained = zoo.require(model, ability, name), list(model.fields)
-        schema = {zoo.Generates: schemas.QUERIES, zoo.Answers: schemas.TWO_TEXTS}.get(ability, schemas.ONE_TEXT)
-        if ability is zoo.Classifies and isinstance(model, zoo.Classifies) and model.pairs is not False:
-            schema = schemas.TWO_TEXTS if model.pairs else schemas.TEXTS_OR_PAIRS
-        if isinstance(model, zoo.Answers):
-            trained = trained[:2]
-        elif isinstance(model, zoo.Classifies) or len(trained) > 1:  # The last is the label, the target or the id.
-            trained = trained[:-1]
-        # Column numbers would point elsewhere in a table that has no labels.
-        named = not any(field.replace("+", "").isdecimal() for field in trained)
-        return able, read_inputs(self.input, schema, self.encoding, self.fields or columns.SavedFields(trained * named))
-
-
-LineFlags = Annotated[LineOptions, tyro.conf.arg(name="")]
-_DEFAULTS = LineOptions()
+_DEFAULTS, _INPUT_DEFAULTS = LineOptions(), InputOptions()
 
 
 def generate(
@@ -75,42 +39,128 @@ def generate(
         json: Print a JSON object for each line, with the text and its score.
         n_best: Give this many outputs for each line, with tabs between them.
     """
-    (generator, blocks), done = options.open(model, zoo.Generates), 0
-    settings = search_options(search)
-    for lines in blocks:
-        if sys.stdout.isatty() and len(lines) == n_best == 1 and not json:
+    from ...data.readers.tabular.schemas import QUERIES
+
+    generator, settings = options.open(model, zoo.Generates), search_options(search)
+
+    def predict(lines: list[str], done: int) -> Iterator[Result]:
+        if sys.stdout.isatty() and len(lines) == n_best == 1 and not json and not options.out:
             for piece in generator.stream(lines[0], first_line=done, **settings):
                 print(piece.translate(ESCAPES | {ord("\n"): "\n"}), end="", flush=True)
             print()
-        else:
-            for found in generator.n_best(lines, n_best, first_line=done, **settings):
-                scored = [{"text": each.text, "score": each.score} for each in found]
-                record = scored[0] | ({"n_best": scored} if n_best > 1 else {})
-                print_result(json, record, *(each.text for each in found))
-        done += len(lines)
+            return
+        for found in generator.n_best(lines, n_best, first_line=done, **settings):
+            scored, texts = [{"text": each.text, "score": each.score} for each in found], [each.text for each in found]
+            yield Result(
+                scored[0] | ({"n_best": scored} if n_best > 1 else {}), texts, texts if n_best > 1 else texts[0]
+            )
+
+    options.run(predict, QUERIES, input_fields(generator), json)
 
 
-def classify(model: Model, /, json: bool = False, options: LineFlags = _DEFAULTS) -> None:
-    """Print a label, or a number, for each line of the input. A pair has a tab between its texts.
+def classify(
+    model: Model,
+    /,
+    json: bool = False,
+    labels: tuple[str, ...] = (),
+    template: str = "This example is {}.",
+    multi_label: bool = False,
+    options: LineFlags = _DEFAULTS,
+) -> None:
+    """Print a label, several labels or a number for each line of the input. A pair has a tab between its texts.
 
     Args:
         json: Print a JSON object for each line, with every class's probability.
+        labels: Choose among these with no training. The model must be one of entailment.
+        template: With --labels, the sentence that a text must entail. Each label takes the place of {}.
+        multi_label: With --labels, judge each label by itself.
     """
-    import numpy as np
+    from ...data.readers.tabular import schemas
+    from ...zoo.pipelines.classification import BaseClassifier, decide
 
-    classifier, blocks = options.open(model, zoo.Classifies)
-    for lines in blocks:
-        texts = [line for line in lines if "".join(line).strip()]
-        results = iter(classifier.probabilities(texts) if classifier.labels else np.array(classifier.classify(texts)))
-        for line in lines:
-            if not "".join(line).strip():
-                print_result(json, {"label": None}, "")
-            elif classifier.labels:
-                probabilities = dict(zip(classifier.labels, next(results).tolist(), strict=True))
-                label = max(probabilities, key=probabilities.__getitem__)
-                print_result(json, {"label": label, "probabilities": probabilities}, label)
-            else:
-                print_result(json, {"label": (number := float(next(results)))}, f"{number:.7g}")
+    classifier = options.open(model, zoo.Classifies)
+    if labels:
+        classifier = zoo.require(classifier, BaseClassifier, model).zero_shot(labels, template, multi_label)
+    elif multi_label:
+        raise UserError("--multi-label goes with --labels. To train such a model, use --predict labels")
+
+    def of_texts(texts: list[str]) -> Iterator[Result]:
+        if not classifier.labels:
+            yield from (Result({"label": n}, [f"{n:.7g}"], n) for n in classifier.classify(texts))
+            return
+        rows = classifier.probabilities(texts)
+        for row, label in zip(rows.tolist(), decide(classifier, rows), strict=True):
+            probabilities, names = (
+                dict(zip(classifier.labels, row, strict=True)),
+                [label] if isinstance(label, str) else label,
+            )
+            sure = [round(probabilities[name], 4) for name in names]
+            record = {"label": label, "probabilities": probabilities}
+            yield Result(record, names, label, sure[0] if isinstance(label, str) else sure)
+
+    def predict(lines: list[str], done: int) -> Iterator[Result]:
+        results = of_texts([line for line in lines if "".join(line).strip()])
+        return (next(results) if "".join(line).strip() else Result({"label": None}, [""], None) for line in lines)
+
+    schema = {False: schemas.ONE_TEXT, True: schemas.TWO_TEXTS, None: schemas.TEXTS_OR_PAIRS}[classifier.pairs]
+    options.run(predict, schema, input_fields(classifier), json, probability=bool(classifier.labels))
+
+
+def tag(model: Model, /, json: bool = False, options: LineFlags = _DEFAULTS) -> None:
+    """Print a JSON list of the labelled spans, such as names, in each line of the input.
+
+    Args:
+        json: It prints JSON with or without this.
+    """
+    from ...data.readers.tabular.schemas import ONE_TEXT
+
+    tagger = options.open(model, zoo.Tags)
+
+    def predict(lines: list[str], done: int) -> Iterator[Result]:
+        return (Result(entities, (), entities) for entities in tagger.tag(lines))
+
+    options.run(predict, ONE_TEXT, input_fields(tagger), json=True)
+
+
+def search(
+    model: Model,
+    /,
+    corpus: list[PathFlag],
+    top: int = 10,
+    rerank: str | None = None,
+    json: bool = False,
+    corpus_fields: tuple[str, ...] = (),
+    prompts: tuple[str, str] | None = None,
+    options: LineFlags = _DEFAULTS,
+) -> None:
+    """Find the documents that best match each line of the input.
+
+    Args:
+        corpus: A file with a document on each line, a table, a folder of files, or a folder in BEIR's layout.
+        top: How many documents to give for each query.
+        rerank: A cross-encoder, which puts the best 50 in a new order.
+        json: Print a JSON list for each query, with each document's id, score and text.
+        corpus_fields: The corpus's columns: the text, and then the id.
+        prompts: Texts to put before each query and each document. By default the model's own.
+    """
+    from ...data.readers.tabular.schemas import SEARCHES
+    from ...zoo.retrieval.index import check_search
+    from ...zoo.retrieval.searcher import as_searcher
+
+    searcher = as_searcher(options.open(model, zoo.Embeds))
+    reranker = options.open(rerank, zoo.Classifies) if rerank else None
+    check_search(top, reranker)
+    index = searcher.index(as_paths(corpus), prompts=prompts, encoding=options.encoding, fields=corpus_fields)
+
+    def predict(lines: list[str], done: int) -> Iterator[Result]:
+        for number, hits in enumerate(index.search(lines, top, reranker), done + 1):
+            if json or options.out:
+                yield Result(hits, (), hits)
+                continue
+            for hit in hits:
+                yield Result(hit, [str(number), hit["id"], f"{hit['score']:.4f}", hit["text"]], hit)
+
+    options.run(predict, SEARCHES, (), json, quotes=corpus)
 
 
 def fill(model: Model, /, json: bool = False, options: LineFlags = _DEFAULTS) -> None:
@@ -119,11 +169,17 @@ def fill(model: Model, /, json: bool = False, options: LineFlags = _DEFAULTS) ->
     Args:
         json: Print a JSON list for each line, with the five likeliest words for each mask.
     """
-    filler, blocks = options.open(model, zoo.FillsMasks)
-    for lines in blocks:
+    from ...data.readers.tabular.schemas import ONE_TEXT
+
+    filler = options.open(model, zoo.FillsMasks)
+
+    def predict(lines: list[str], done: int) -> Iterator[Result]:
         for masks in filler.guesses(lines):
-            record = [[guess._asdict() for guess in guesses] for guesses in masks]
-            print_result(json, record, *(guesses[0].word for guesses in masks))
+            record, best = [[guess._asdict() for guess in guesses] for guesses in masks], [each[0] for each in masks]
+            words, sure = [guess.word for guess in best], math.prod(guess.probability for guess in best)
+            yield Result(record, words, " ".join(words), round(sure, 4) if best else None)
+
+    options.run(predict, ONE_TEXT, input_fields(filler), json, probability=True)
 
 
 def answer(model: Model, /, json: bool = False, options: LineFlags = _DEFAULTS) -> None:
@@ -132,26 +188,47 @@ def answer(model: Model, /, json: bool = False, options: LineFlags = _DEFAULTS) 
     Args:
         json: Print a JSON object for each line, with the span's position and score.
     """
-    reader, blocks = options.open(model, zoo.Answers)
-    for lines in blocks:
-        for span in reader.spans(lines):
-            print_result(json, span._asdict(), span.text)
+    from ...data.readers.tabular.schemas import TWO_TEXTS
+
+    reader = options.open(model, zoo.Answers)
+
+    def predict(lines: list[str], done: int) -> Iterator[Result]:
+        return (Result(span._asdict(), [span.text], span.text) for span in reader.spans(lines))
+
+    options.run(predict, TWO_TEXTS, input_fields(reader), json)
 
 
-def embed(model: Model, /, out: Path, overwrite: bool = False, options: LineFlags = _DEFAULTS) -> None:
+def embed(
+    model: Model,
+    /,
+    out: Path,
+    overwrite: bool = False,
+    prompt: str | None = None,
+    options: InputFlags = _INPUT_DEFAULTS,
+) -> None:
     """Write one vector for each line of the input, as a NumPy array.
 
     Args:
         out: The .npy file to write.
         overwrite: Replace the file if it exists.
+        prompt: A text to put before each line, or the name of one of the model's, such as query.
     """
     import numpy as np
 
     from ...data.io.privacy import as_private_as
+    from ...data.io.progress import with_progress
+    from ...data.readers.tabular.schemas import ONE_TEXT
+    from ...data.tokenizers.bert import truncations_summed
+    from ...zoo.retrieval.searcher import as_searcher
 
     prepare_output(out, overwrite)
-    encoder, blocks = options.open(model, zoo.Embeds)
-    vectors = encoder.embed([line for lines in blocks for line in lines])
+    encoder = options.open(model, zoo.Embeds)
+    vectors_of = encoder.embed if prompt is None else partial(as_searcher(encoder).embed_after, prompt)
+    lines = [line for block in options.blocks(ONE_TEXT, input_fields(encoder)) for line in block]
+    with truncations_summed("inputs"):
+        vectors = np.concatenate(
+            [*map(vectors_of, with_progress(lines, len(lines), "lines", 4096))] or [vectors_of([])]
+        )
     if blank := np.count_nonzero(~vectors.any(1)):
         print(f"warning: {blank} of {len(vectors)} lines have no known word or image, and get zeros", file=sys.stderr)
     with as_private_as(options.input), replacing(out) as place, place.open("wb") as file:
@@ -164,9 +241,8 @@ def similar(
     /,
     negative: tuple[str, ...] = (),
     topn: int = 10,
-    input: PathFlag | None = None,
     json: bool = False,
-    encoding: str = "utf-8",
+    options: LineFlags = _DEFAULTS,
 ) -> None:
     """Print the nearest words or documents, or complete an analogy.
 
@@ -174,18 +250,20 @@ def similar(
         words: Words, or documents' ids, to add up. With none, each input line is a query: words, or a new document.
         negative: Words to subtract, as in `king woman --negative man`.
         topn: How many to print.
-        input: A file of queries to read instead of standard input.
         json: Print JSON.
-        encoding: The encoding of the queries, and of a word-vector file.
     """
-    from ...data.io.files import read_lines
-
-    vectors = zoo.require(open_model(model, encoding), zoo.FindsNeighbours, model)
+    vectors = options.open(model, zoo.FindsNeighbours)
+    if words and options.out:
+        raise UserError("--out is for queries in --input or on standard input")
     if words:
         for word, cosine in vectors.most_similar(words, negative, topn):
             print_result(json, {"word": word, "similarity": cosine}, word, f"{cosine:.4f}")
         return
-    for lines in read_lines(input, encoding):
+    from ...data.readers.tabular.schemas import SEARCHES
+
+    def predict(lines: list[str], done: int) -> Iterator[Result]:
         for found in vectors.nearest_to_lines(lines, negative, topn):
-            record = [{"word": word, "similarity": cosine} for word, cosine in found]
-            print_result(json, record, *(word for word, _ in found))
+            nearest = [word for word, _ in found]
+            yield Result([{"word": word, "similarity": cosine} for word, cosine in found], nearest, nearest)
+
+    options.run(predict, SEARCHES, (), json)

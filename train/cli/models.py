@@ -50,7 +50,7 @@ def evaluate(
     fields: tuple[str, ...] = (),
     bleu_tokenizer: Literal["13a", "intl", "zh", "char", "none"] | None = None,
     stride: int | None = None,
-    probe: Literal["classification", "relatedness"] | None = None,
+    probe: Literal["classification", "relatedness", "neighbours", "retrieval"] | None = None,
     train: list[PathFlag] | None = None,
     precision: Precision = "float32",
     mesh: Mesh = None,
@@ -59,13 +59,15 @@ def evaluate(
     """Score a model on test data.
 
     Args:
-        data: As in training; a translator may have several references. For vectors, analogies or rated pairs.
+        data: As in training; a translator may have several references. For vectors, analogies, rated pairs
+            or a folder in BEIR's layout.
         json: Print each result as one JSON object.
         encoding: The encoding of the files.
         fields: The columns to read, by name or number. By default those that the run was trained on.
         bleu_tokenizer: How sacreBLEU splits words. By default 13a, or zh or char for scripts with no spaces.
         stride: The distance in tokens between the windows of a language model. By default half a window.
-        probe: Score sentence vectors with a linear probe, on labelled texts or on rated pairs.
+        probe: Score sentence vectors with a linear probe, on labelled texts or on rated pairs; by the nearest
+            neighbours of labelled texts; or by retrieval of each text's match.
         train: The probe's training data. Without it, the probe is cross-validated on --data in 10 folds.
     """
     from ...data.readers.tabular.tables import is_table

@@ -32,6 +32,8 @@ type Frozen = Callable[[str], bool] | None
 """Tells from its path, such as `encoder/embedding`, whether a parameter is frozen."""
 type _Sums = dict[str, tuple[Array, Array]]
 
+MICROBATCHES = "microbatches"
+"""The entry of a batch that tells a loss over the whole batch how many parts to work in."""
 _RESERVED = {"loss", "count", "step", "gradient_norm", "learning_rate", "peak_share", "examples_per_second"}
 _SMALL = 2**18  # numbers, for which a kernel launch takes longer than the arithmetic
 
@@ -61,10 +63,11 @@ def dense_step(
     clip: float | None = None,
     average: float = 0.0,
     frozen: Frozen = None,
+    whole_batch: bool = False,
 ) -> Step:
     """`schedule` scales the optimizer's updates. The weights' running mean spans `average` of the steps so far.
 
-    The step takes a fourth argument, the number of microbatches.
+    The step takes a fourth argument, the number of microbatches. With `whole_batch`, the loss makes them itself.
     """
 
     def gradients_of(
@@ -96,7 +99,8 @@ def dense_step(
         return collections, (jax.tree.map(jnp.sum, sums), gradients)
 
     def step(state: State, batch: Batch, key: PRNGKeyArray, microbatches: int = 1) -> tuple[State, Metrics]:
-        if microbatches == 1:
+        if microbatches == 1 or whole_batch:
+            batch = batch | {MICROBATCHES: microbatches} if whole_batch else batch
             collections, (sums, gradients) = gradients_of(state.params, state.collections, batch, {"dropout": key})
         else:
             collections, (sums, gradients) = accumulate(state, batch, key, microbatches)

@@ -58,6 +58,13 @@ type Step = Callable[..., tuple[State, Metrics]]
 """`(state, batch, key) -> (state, metrics)`. The metrics hold `loss`, and the `count` of the job's units."""
 
 
+class Calibrated(NamedTuple):
+    """Validation metrics, with something that was fitted to the validation data. The checkpoint keeps it."""
+
+    metrics: dict[str, float]
+    calibration: dict[str, Json]
+
+
 @dataclass(frozen=True)
 class Stream:
     """Batches that can only be read in order."""
@@ -89,7 +96,7 @@ class Job:
     """Whether each batch is split over devices by its first axis. If not, the state is word tables."""
     pads_rows: bool = False
     """Whether rows of zeros have no weight, so that a batch may be split into any number of microbatches."""
-    validate: Callable[[Variables], dict[str, float]] | None = None
+    validate: Callable[[Variables], dict[str, float] | Calibrated] | None = None
     """From the model's variables to validation metrics."""
     score: Callable[[dict[str, float]], float] = lambda metrics: -metrics["loss"]
     """From those metrics to the number that picks the best checkpoint. Higher is better."""

@@ -19,7 +19,7 @@ from ...zoo.formats import run_folder
 from ..distributed import cluster, compilation_cache, meshes
 from ..recipes.base import DenseOptions, Options
 from . import budget, costs, heap
-from .job import Batch, Job, Metrics, State
+from .job import Batch, Calibrated, Job, Metrics, State
 from .metrics_log import MetricsLogger, NullLogger, OnMetrics
 from .sharded_job import ShardedJob
 from .storage import claims
@@ -165,14 +165,15 @@ class _Loop:
         if not math.isfinite(values["loss"]):
             raise self.checkpoints.diverged(step, "the loss")
         self.logger.tick(values.pop("count"), flops)
-        validation = {}
+        validation: dict[str, float] = {}
         self.progress = self.progress._replace(score=Progress().score, loss=values["loss"])
         if to_validate is not None and self.job.validate:
-            validation = cluster.exchange(self.job.validate(self.sharded.variables(to_validate)))[0]
+            found = self.job.validate(self.sharded.variables(to_validate))
+            validation, calibration = cluster.exchange(found if isinstance(found, Calibrated) else (found, None))[0]
             score = self.job.score(validation)
             if not math.isfinite(score):
                 raise self.checkpoints.diverged(step, "the validation score")
-            self.progress = self.progress._replace(score=score)
+            self.progress = self.progress._replace(score=score, calibration=calibration)
             if score > self.progress.best_score:
                 self.progress = self.progress._replace(best_score=score, best_step=step)
         if validation or last or step == 1 or step % self.options.log_every == 0:

@@ -26,7 +26,7 @@ def probe(
 ) -> dict[str, Json]:
     """Fit on `train` and score on `test`, or with no `train` cross-validate on `test`."""
     if kind not in _PROBES:
-        raise UserError(f"probe must be classification or relatedness, not {kind!r}")
+        raise UserError(f"probe must be classification, relatedness, neighbours or retrieval, not {kind!r}")
     read, learner = _PROBES[kind]
 
     def examples(parts: list[list[str]], targets: Labels) -> tuple[np.ndarray, np.ndarray]:

@@ -24,15 +24,19 @@ from ...data.readers.corpus import Corpus, read_lines_or_documents
 from ...data.readers.pairs import read_examples
 from ...data.readers.questions import read_questions
 from ...data.readers.ratings import Analogy, RatedPair, read_ratings
+from ...data.readers.retrieval.beir import is_beir, read_judged
+from ...data.readers.retrieval.matches import Kind, read_matches
 from ...data.readers.sources import as_paths
 from ...data.readers.splits import take_split
 from ...data.readers.tabular.columns import SavedFields
+from ...data.readers.tagging.tagged import read_tagged
 from ...data.tokenizers.learned import UNKNOWN, Tokenizer
 from ...data.types import Json, PathLike, Source
-from ...zoo.abilities import Answers, Classifies, Embeds, FillsMasks, Generates, Pipeline
+from ...zoo.abilities import Answers, Classifies, Embeds, FillsMasks, Generates, Pipeline, Tags
 from ...zoo.configs.search import SearchOptions
 from ...zoo.loading import load
-from ...zoo.pipelines.classification import BaseClassifier
+from ...zoo.pipelines.classification import BaseClassifier, thresholds_of
+from ...zoo.pipelines.encoders.encoder import Encoder
 from ...zoo.pipelines.encoders.filler import Filler
 from ...zoo.pipelines.generation.captioner import Captioner
 from ...zoo.pipelines.generation.generator import as_search
@@ -40,6 +44,7 @@ from ...zoo.pipelines.generation.language_model import GPT2Translator, LanguageM
 from ...zoo.pipelines.generation.llama import LlamaAssistant, LlamaModel
 from ...zoo.pipelines.generation.translator import Translator
 from ...zoo.pipelines.network import TextNetwork
+from ...zoo.retrieval.searcher import as_searcher
 from ...zoo.vectors.documents import DocumentVectors
 from ...zoo.vectors.sentences import SentenceVectors
 from ...zoo.vectors.words import WordVectors
@@ -47,18 +52,24 @@ from ..distributed import meshes
 from ..engine import runtime
 from ..engine.dense import evaluation_tokens, mean_loss, mean_metrics
 from ..metrics import text_scores, vector_scores
+from ..metrics.calibration import reliability
 from ..metrics.label_scores import full_label_scores
+from ..metrics.search_scores import match_scores, search_scores
 from ..recipes.llama import DEFAULT_LENGTH
 from ..tasks.language_modelling import next_token_loss
 from ..tasks.masked_lm import masked_metrics
-from ..tasks.parts.labels import as_labelled, classify_examples, true_labels
+from ..tasks.parts.labels import as_labelled, true_labels
+from ..tasks.parts.predictions import are_right, classify_examples, with_confidence
 from ..tasks.parts.validation import evaluation_batches
 from ..tasks.prompted import encode_prompted, target_loss
 from ..tasks.question_answering import score_reader
 from ..tasks.replies import reply_loss
+from ..tasks.tagging import score_tagger
 from ..tasks.translation import pair_batches, pairs_for, translation_loss
 
 log = logging.getLogger("lexax")
+
+_MATCHES: dict[str | None, Kind] = {"neighbours": "labels", "retrieval": "pairs"}
 
 
 @dataclass(frozen=True)
@@ -79,7 +90,7 @@ def evaluate(
     fields: Sequence[str] = (),
     bleu_tokenizer: str | None = None,
     stride: int | None = None,
-    probe: Literal["classification", "relatedness"] | None = None,
+    probe: Literal["classification", "relatedness", "neighbours", "retrieval"] | None = None,
     train: Source | None = None,
     mesh: str | None = None,
     **search: Unpack[SearchOptions],
@@ -88,7 +99,7 @@ def evaluate(
 
     A translator takes sources with their references, and the keywords of `generate`. A language model takes text.
     Vectors take one file of analogies or of rated pairs, or with `probe` labelled texts or rated pairs to learn from.
-    BERT takes what its head was trained on.
+    Any model that embeds takes a folder in BEIR's layout. BERT takes what its head was trained on.
     """
     runtime.set_up()
     as_search(search)
@@ -96,11 +107,17 @@ def evaluate(
         model = load(model, mesh=mesh)
     elif mesh:
         model = meshes.shard(copy.copy(model), mesh)
+    if isinstance(model, Embeds) and is_beir(data):
+        judged = read_judged(data, ("test", "dev"), encoding)
+        return search_scores(as_searcher(model).index(data, encoding=encoding), judged) | {"queries": len(judged)}
+    learned = model.learned if isinstance(model, Encoder) else None
+    if isinstance(model, Embeds) and (probe in _MATCHES or (probe is None and learned in _MATCHES.values())):
+        return _matches(model, _MATCHES.get(probe, learned), data, train, encoding, fields)
     if probe is None:
         if train is not None:
             raise UserError("--train is for a probe; add --probe classification or --probe relatedness")
         saved = SavedFields(model.fields if isinstance(model, Pipeline) else ())
-        if isinstance(model, Classifies | Answers | Generates | FillsMasks):
+        if isinstance(model, Classifies | Tags | Answers | Generates | FillsMasks):
             data, fields = take_split(data, "test"), fields or saved
         return _score(model, data, _Options(encoding, fields, bleu_tokenizer, stride, search))
     if not isinstance(model, Embeds):
@@ -110,14 +127,31 @@ def evaluate(
     return probes.probe(model, probe, data, train, encoding, fields)
 
 
+def _matches(
+    model: Embeds, kind: Kind | None, data: Source, train: Source | None, encoding: str, fields: Sequence[str]
+) -> dict[str, Json]:
+    fields = fields or SavedFields(model.fields if isinstance(model, Pipeline) else ())
+    if train is not None and kind != "labels":
+        raise UserError("--train is for labelled text, whose nearest neighbours it holds")
+    tested = read_matches(take_split(data, "test"), kind, encoding, fields)
+    known = None if train is None else read_matches(take_split(train, "train"), kind, encoding, fields)
+    return match_scores(model, tested, known) | {"examples": len(tested.texts)}
+
+
 @singledispatch
 def _score(model: object, data: Source, options: _Options) -> dict[str, Json]:
     """A model is scored by its ability, unless its class registers a scorer that knows more."""
     if isinstance(model, Classifies):
-        labelled = as_labelled(data, options.encoding, options.fields)
+        labelled = as_labelled(data, options.encoding, options.fields, thresholds_of(model) is not None)
         truth = true_labels(model.labels, labelled, isinstance(model, BaseClassifier) and model.numbered)
-        predicted = classify_examples(model, zip(*labelled.parts, labelled.labels, strict=True))
-        return full_label_scores(model.labels, predicted, truth)
+        examples = zip(*labelled.parts, labelled.labels, strict=True)
+        if not model.labels:
+            return full_label_scores(None, classify_examples(model, examples), truth)
+        predicted, likeliest, confidence = with_confidence(model, examples)
+        return full_label_scores(model.labels, predicted, truth) | reliability(confidence, are_right(likeliest, truth))
+    if isinstance(model, Tags):
+        tagged = read_tagged(data, options.encoding, options.fields)
+        return score_tagger(model, tagged) | {"examples": len(tagged)}
     if isinstance(model, Answers):
         questions = read_questions(data, options.encoding, options.fields)
         return score_reader(model, questions) | {"examples": len(questions)}

@@ -1,17 +1,20 @@
-"""Metrics for classification, regression and question answering."""
+"""Metrics for classification, regression, tagging and question answering."""
 
 import logging
 import math
 import re
 import string
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 import regex
 
 from ...data.errors import UserError
+from ...data.readers.label_sets import LabelSet
 from ...data.readers.labelled import normalize_label
+from ...data.readers.tagging.schemes import Span
 from ...data.scripts import has_unspaced_script, split_unspaced
 from ...data.types import Json
 
@@ -36,6 +39,11 @@ def is_number(label: str) -> bool:
 
 def match_labels(known: Sequence[str], labels: Sequence[str], name: str, numbered: bool = False) -> list[str]:
     """`labels` in the model's spelling. 0, 1... index its classes if those are `numbered`, or are like no and yes."""
+    if isinstance(labels[0], LabelSet):
+        sets = [LabelSet(each).names for each in labels]
+        names = sorted({label for each in sets for label in each}) or known
+        matched = dict(zip(names, match_labels(known, names, name, numbered), strict=True))
+        return [LabelSet.of(map(matched.__getitem__, each)) for each in sets]
     spelling = {normalize_label(label).casefold(): label for label in known} | {label: label for label in known}
     numbers = {str(index): label for index, label in enumerate(known)}
     # A run's classes are merely in alphabetical order, which says nothing of how a file numbers them.
@@ -61,6 +69,11 @@ def label_scores(known: Sequence[str] | None, predicted: Labels, truth: Labels) 
         error = float(np.square(np.subtract(predicted, truth)).mean())
         return correlations(np.array(predicted), np.array(truth)) | {"mean_squared_error": error}
     labels, (right, true, guessed), total = *_counts(predicted, truth), len(truth)
+    if isinstance(truth[0], LabelSet):
+        exact = sum(ours == theirs for ours, theirs in zip(predicted, truth, strict=True)) / total
+        micro = precision_recall_f1(*(int(count.sum()) for count in (right, true, guessed)))["f1"]
+        macro = float((2 * right / (true + guessed)).mean()) if labels else 0.0
+        return {"micro_f1": micro, "macro_f1": macro, "accuracy": exact}
     f1, spread = 2 * right / (true + guessed), float(total**2 - true @ true) * float(total**2 - guessed @ guessed)
     scores = {
         "accuracy": right.sum() / total,
@@ -81,20 +94,37 @@ def full_label_scores(known: Sequence[str] | None, predicted: Labels, truth: Lab
     if known is None:
         return scores
     labels, counts = _counts(predicted, truth)
-    sums = zip(labels, *counts.tolist(), strict=True)
-    scores["per_class"] = {
-        label: {
-            "precision": right / max(guessed, 1),
-            "recall": right / max(true, 1),
-            "f1": 2 * right / (true + guessed),
-            "examples": true,
-        }
-        for label, right, true, guessed in sums
-    }
+    scores["per_class"] = _per_class(labels, counts)
+    if isinstance(truth[0], LabelSet):
+        return scores
     confusion: dict[object, dict[object, int]] = {label: {} for label in labels}
     for (true, guessed), count in sorted(Counter(zip(truth, predicted, strict=True)).items()):
         confusion[true][guessed] = count
     return scores | {"confusion": confusion}
+
+
+def span_scores(predicted: Sequence[Iterable[Span]], truth: Sequence[Iterable[Span]]) -> dict[str, Json]:
+    """A span is right if both its ends and its label are, as in the CoNLL tasks."""
+    ours, theirs = (
+        {(number, span) for number, each in enumerate(side) for span in each} for side in (predicted, truth)
+    )
+    labels, counts = _tally([span.label for _, span in side] for side in (ours & theirs, theirs, ours))
+    return precision_recall_f1(*counts.sum(1).tolist()) | {"per_class": _per_class(labels, counts)}
+
+
+def precision_recall_f1(right: int, true: int, guessed: int) -> dict[str, float]:
+    return {
+        "precision": right / max(guessed, 1),
+        "recall": right / max(true, 1),
+        "f1": 2 * right / max(true + guessed, 1),
+    }
+
+
+def _per_class(labels: list[str], counts: np.ndarray) -> dict[str, Json]:
+    sums = zip(labels, *counts.tolist(), strict=True)
+    return {
+        label: precision_recall_f1(right, true, guessed) | {"examples": true} for label, right, true, guessed in sums
+    }
 
 
 def correlations(predicted: np.ndarray, truth: np.ndarray) -> dict[str, float | None]:
@@ -107,8 +137,16 @@ def correlations(predicted: np.ndarray, truth: np.ndarray) -> dict[str, float | 
 
 def _counts(predicted: Labels, truth: Labels) -> tuple[list[str], np.ndarray]:
     """The labels, and three rows of counts for each: true positives, true examples and predictions."""
-    right = (true for true, guessed in zip(truth, predicted, strict=True) if true == guessed)
-    labels, counters = sorted(map(str, {*truth, *predicted})), map(Counter, (right, truth, predicted))
+    ours, theirs = (
+        [each.names if isinstance(each, LabelSet) else [str(each)] for each in side] for side in (predicted, truth)
+    )
+    right = [[label for label in true if label in guessed] for true, guessed in zip(theirs, ours, strict=True)]
+    return _tally(map(chain.from_iterable, (right, theirs, ours)))
+
+
+def _tally(groups: Iterable[Iterable[str]]) -> tuple[list[str], np.ndarray]:
+    counters = list(map(Counter, groups))
+    labels = sorted(set().union(*counters))
     return labels, np.array([[counter[label] for label in labels] for counter in counters], np.int64)
 
 

@@ -35,9 +35,17 @@ def choose(recipe: NetworkRecipe, tokens_per_epoch: int, devices: int) -> tuple[
 
 
 def resolve_batch_size[Recipe: NetworkRecipe](
-    recipe: Recipe, config: ModelConfig, tokens_per_epoch: int, devices: int, saved: dict[str, Json] | None
+    recipe: Recipe,
+    config: ModelConfig,
+    tokens_per_epoch: int,
+    devices: int,
+    saved: dict[str, Json] | None,
+    least: int = 0,
 ) -> Recipe:
-    """`recipe` with its batch size and learning rate filled in. `saved` is the config of a resumed run."""
+    """`recipe` with its batch size and learning rate filled in. `saved` is the config of a resumed run.
+
+    A default batch has at `least` so many tokens.
+    """
     optimizer = recipe.resolve_optimizer(config)
     if saved:
         tokens = saved["chosen"].get("batch_tokens") or saved["settings"]["batch_tokens"] or recipe.cpu_batch_tokens
@@ -46,7 +54,8 @@ def resolve_batch_size[Recipe: NetworkRecipe](
     if recipe.batch_tokens:
         return replace(recipe, optimizer=optimizer)
     tokens, epochs = choose(recipe, tokens_per_epoch, devices)
-    flags = f"--batch-tokens {tokens}"
+    size = max(tokens, -(-least // 512) * 512)
+    flags = f"--batch-tokens {size}"
     if tokens > recipe.cpu_batch_tokens:
         if recipe.optimizer.learning_rate is None:
             # The noise in a gradient falls as the square root of the batch (Malladi et al. 2022).
@@ -57,4 +66,4 @@ def resolve_batch_size[Recipe: NetworkRecipe](
         if not (recipe.epochs or recipe.steps or recipe.minutes):
             recipe, flags = replace(recipe, epochs=epochs), f"{flags} --epochs {epochs}"
     log.info(f"Chose {flags} for this data and these devices")
-    return replace(recipe, batch_tokens=tokens, optimizer=optimizer)
+    return replace(recipe, batch_tokens=size, optimizer=optimizer)

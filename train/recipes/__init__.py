@@ -30,6 +30,8 @@ RECIPES: dict[str, Recipe] = {
     "bert": pretrained.BertRecipe(),
     "bert-base": pretrained.BERT_BASE,
     "bert-classify": pretrained.BertClassifyRecipe(),
+    "bert-tag": pretrained.BertTagRecipe(),
+    "bert-embed": pretrained.BertEmbedRecipe(),
     "bert-qa": pretrained.BertQARecipe(),
     "gpt2": pretrained.GPT2Recipe(),
     "gpt2-small": pretrained.GPT2_SMALL,

@@ -1,4 +1,4 @@
-"""Recipes that learn a class or a number."""
+"""Recipes that learn a class, several labels or a number."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -11,10 +11,12 @@ from .text import Tokens
 
 @dataclass(frozen=True, kw_only=True)
 class LabelRecipe(NetworkRecipe):
-    predict: Literal["class", "number"] | None = None
-    """By default a number if the labels are numbers and some are not integers."""
-    metric: Literal["accuracy", "f1", "macro_f1", "matthews", "pearson", "spearman"] | None = None
-    """The metric that picks the best checkpoint. By default a GLUE task's own, or else accuracy or spearman."""
+    predict: Literal["class", "labels", "number"] | None = None
+    """One class, any number of labels, or a number. By default told from the data."""
+    class_weights: Literal["auto", "balanced", "none"] = "auto"
+    """auto: rare classes weigh more in training. balanced: every class weighs the same, in predictions too."""
+    metric: Literal["accuracy", "f1", "macro_f1", "micro_f1", "matthews", "pearson", "spearman"] | None = None
+    """The metric that picks the best checkpoint. By default accuracy, macro_f1 for uneven classes, or spearman."""
     folds: int | None = None
     """After training, also score these settings by cross-validation with this many folds."""
 

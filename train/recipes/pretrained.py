@@ -132,6 +132,48 @@ class BertClassifyRecipe(EncoderRecipe, LabelRecipe):
 
 
 @dataclass(frozen=True, kw_only=True)
+class BertTagRecipe(EncoderRecipe):
+    """Finding labelled spans, such as names. Trains for 3 epochs, and at least 150 steps."""
+
+    expects = "CoNLL columns, a table of tokens and tags, or text with spans; with --init MODEL"
+    task = "tagging"
+    default_epochs = 3
+    min_steps = 150
+    cpu_batch_tokens = 512
+
+
+@dataclass(frozen=True, kw_only=True)
+class BertEmbedRecipe(EncoderRecipe):
+    """Sentence vectors, for search and for similarity. Trains for 3 epochs, and at least 20 steps."""
+
+    paper = "Reimers and Gurevych 2019"
+    expects = "pairs, triples, rated pairs, labelled text or a BEIR folder; with --init MODEL"
+    task = "embedding"
+    default_epochs = 3
+    min_steps = 20
+
+    learn: Literal["pairs", "ratings", "labels"] | None = None
+    """pairs: a text, its match, and perhaps one that is not. By default told from the data."""
+    temperature: float = 0.05
+    """Cosines are divided by this in the loss."""
+    prompts: tuple[str, ...] = ()
+    """Two texts, to go before queries and before documents. By default those of --init."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_positive(self, "temperature")
+        if len(self.prompts) not in (0, 2):
+            raise SettingError("prompts takes two texts: one for queries, and one for documents")
+
+    def resolve_optimizer(self, config: ModelConfig) -> Optimizer:
+        optimizer = super().resolve_optimizer(config)
+        if self.init and self.learn == "pairs" and not self.optimizer.learning_rate and optimizer.learning_rate:
+            # A published embedder has seen a billion pairs, and the full rate would make it forget them.
+            return replace(optimizer, learning_rate=0.4 * optimizer.learning_rate)
+        return optimizer
+
+
+@dataclass(frozen=True, kw_only=True)
 class BertQARecipe(EncoderRecipe):
     """Extractive question answering. Trains for 2 epochs, and at least 60 steps."""
 

@@ -93,6 +93,17 @@ def confusion_matrix(confusion: Mapping[str, Mapping[str, int]]) -> Figure:
     return figure
 
 
+def reliability(confidence: Sequence[float], accuracy: Sequence[float]) -> Figure:
+    """A point for each tenth of the examples. Those of a calibrated model lie on the diagonal."""
+    figure = Figure(figsize=(3.8, 3.6), layout="constrained")
+    axes = figure.subplots()
+    axes.axline((0, 0), slope=1, color="grey", linestyle="--", linewidth=1)
+    axes.plot(confidence, accuracy, marker="o")
+    axes.set(xlabel="probability of the likeliest label", ylabel="share that is right", xlim=(0, 1.02), ylim=(0, 1.02))
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
 def overlays(attention: ImageAttention) -> list[tuple[str, str]]:
     """Each word with a JPEG in base64: the image, dark where the model did not look."""
     photo, shown = Image.fromarray(attention.pixels).resize((_OVERLAY, _OVERLAY)), []

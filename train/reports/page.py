@@ -54,7 +54,8 @@ def report(*runs: PathLike, out: PathLike | None = None) -> Path:
         for panel in class_panels(
             f"{titles[name]}, {data}" if len(folders) > 1 else data,
             run.pop(f"{data}: per_class"),
-            run.pop(f"{data}: confusion"),
+            run.pop(f"{data}: confusion", None),
+            run.pop(f"{data}: reliability", None),
         )
     ]
     shown = [side_by_side("Scores", scores), *by_class]

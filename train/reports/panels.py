@@ -1,17 +1,22 @@
 """What the report shows for a model: panels for its ability, or richer ones that its class registers."""
 
 import base64
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from functools import singledispatch
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from ...data.readers.label_sets import LabelSet
+from ...data.readers.tagging.schemes import Span
+from ...data.readers.tagging.tagged import Tagged
 from ...data.types import Json
-from ...zoo.abilities import Answers, Classifies, Embeds, FillsMasks, Generates, Inspects, TextOrPair
+from ...zoo.abilities import Answers, Classifies, Embeds, FillsMasks, Generates, Inspects, Tags, TextOrPair
 from ...zoo.configs.search import Search
+from ...zoo.pipelines.classification import thresholds_of
 from ...zoo.pipelines.generation.captioner import Captioner
 from ...zoo.pipelines.generation.language_model import GPT2Translator, LanguageModel
 from ...zoo.pipelines.generation.llama import LlamaAssistant
@@ -19,9 +24,11 @@ from ...zoo.pipelines.generation.translator import Translator
 from ...zoo.pipelines.phrase_classifier import PhraseClassifier
 from ...zoo.vectors.documents import DocumentVectors
 from ...zoo.vectors.words import WordVectors
-from ..metrics.label_scores import full_label_scores, match_labels
+from ..metrics.calibration import reliability
+from ..metrics.label_scores import full_label_scores, match_labels, span_scores
 from ..recipes.settings import format_value
-from ..tasks.parts.labels import classify_examples
+from ..tasks.parts.predictions import are_right, classify_examples, with_confidence
+from ..tasks.tagging import found_spans
 from . import figures
 
 _POINTS, _HEAT_MAPS, _LONGEST_MAPPED, _ROWS, _MAX_CLASSES_DRAWN = 1500, 3, 60, 12, 60
@@ -39,7 +46,9 @@ class Panel(NamedTuple):
 @singledispatch
 def panels(model: object, samples: Samples) -> list[Panel]:
     if isinstance(model, Classifies | Answers):
-        return _predictions(model, samples)
+        return _predictions(model, samples[:: len(samples) // _ROWS + 1]) + _mistakes(model, samples)
+    if isinstance(model, Tags):
+        return _tagged(model, samples)
     if isinstance(model, FillsMasks):
         return _masked_words(model, samples)
     if isinstance(model, Generates):
@@ -85,6 +94,47 @@ def _predictions(model: Classifies | Answers, samples: Samples) -> list[Panel]:
     return [_table("Sample outputs", ["Input", "Output", "Reference"], rows), *_attention_heads(model, inputs)]
 
 
+def _mistakes(model: object, samples: Samples) -> list[Panel]:
+    """Scores on the samples, how far the probabilities can be trusted, and where the model was surest and wrong."""
+    if not (isinstance(model, Classifies) and model.labels and samples):
+        return []
+    given = [sample[-1] if thresholds_of(model) is None else LabelSet(sample[-1]) for sample in samples]
+    truth, (predicted, likeliest, confidence) = (
+        match_labels(model.labels, given, "the samples"),
+        with_confidence(model, samples),
+    )
+    right, scores = are_right(likeliest, truth), full_label_scores(model.labels, predicted, truth)
+    bins = reliability(confidence, right)["reliability"]
+    shown = class_panels(f"the run's {len(samples):,} samples", scores["per_class"], scores.get("confusion"), bins)
+    wrong = [index for index in np.argsort(-confidence) if not right[index]][:_ROWS]
+    rows = [(" ¶ ".join(samples[i][:-1]), likeliest[i], f"{confidence[i]:.1%}", truth[i]) for i in wrong]
+    return [*shown, _table("The most confident mistakes", ["Input", "Output", "Probability", "Reference"], rows)]
+
+
+def _tagged(model: Tags, samples: Samples) -> list[Panel]:
+    examples = [
+        Tagged(text, [Span(*span) for span in spans], words)
+        for text, spans, words in (json.loads(each) for (each,) in samples)
+    ]
+    found = found_spans(model, examples)
+
+    def pieces(text: str, spans: list[Span]) -> list[tuple[str, str]]:
+        """All of the text, in parts that each have a label or none."""
+        ends = [0, *(span.end for span in spans)]
+        parts = (
+            ((text[end : span.start], ""), (text[span.start : span.end], span.label))
+            for end, span in zip(ends, spans, strict=False)
+        )
+        return [*chain.from_iterable(parts), (text[ends[-1] :], "")]
+
+    rows = [
+        (pieces(each.text, spans), pieces(each.text, each.spans)) for each, spans in zip(examples, found, strict=True)
+    ]
+    scores = span_scores(found, [each.spans for each in examples])
+    text = Panel("Tagged text", "tagged.html", {"rows": rows[:: len(rows) // (2 * _ROWS) + 1]})
+    return [text, *class_panels(f"the run's {len(samples):,} samples", scores["per_class"])]
+
+
 @panels.register(GPT2Translator)
 @panels.register(LlamaAssistant)
 @panels.register(Translator)
@@ -104,11 +154,8 @@ def _generated(model: Generates, samples: Samples) -> list[Panel]:
 def _phrases(model: PhraseClassifier, samples: Samples) -> list[Panel]:
     if not samples:
         return []
-    shown, (texts, labels) = _predictions(model, samples[:: len(samples) // _ROWS + 1]), zip(*samples, strict=True)
-    if model.labels:
-        truth = match_labels(model.labels, labels, "the samples")
-        scores = full_label_scores(model.labels, model.classify(texts), truth)
-        shown += class_panels(f"the run's {len(samples):,} samples", scores["per_class"], scores["confusion"])
+    shown = _predictions(model, samples[:: len(samples) // _ROWS + 1]) + _mistakes(model, samples)
+    texts = [text for text, _ in samples]
     rows = []
     for number, (height, weights, phrases) in enumerate(model.filters(texts), 1):
         # Only differences between logits matter.
@@ -137,13 +184,20 @@ def _captions(model: Captioner, samples: Samples) -> list[Panel]:
     return [Panel(title, "captions.html", {"rows": rows})]
 
 
-def class_panels(data: str, per_class: dict[str, dict[str, Json]], confusion: dict[str, dict[str, int]]) -> list[Panel]:
+def class_panels(
+    data: str,
+    per_class: dict[str, dict[str, Json]],
+    confusion: dict[str, dict[str, int]] | None = None,
+    bins: dict[str, list[float]] | None = None,
+) -> list[Panel]:
     rows = [(label, *map(format_value, scores.values())) for label, scores in per_class.items()]
-    table = _table(f"Scores of each class: {data}", ["Class", "Precision", "Recall", "F1", "Examples"], rows)
-    largest = sorted(per_class, key=lambda label: -per_class[label]["examples"])[:_MAX_CLASSES_DRAWN]
-    figure = figures.confusion_matrix({label: confusion[label] for label in sorted(largest)})
-    which = f", the {len(largest)} largest classes" if len(largest) < len(per_class) else ""
-    return [table, figure_panel(f"Confusion matrix: {data}{which}", [figure])]
+    shown = [_table(f"Scores of each class: {data}", ["Class", "Precision", "Recall", "F1", "Examples"], rows)]
+    if confusion:
+        largest = sorted(per_class, key=lambda label: -per_class[label]["examples"])[:_MAX_CLASSES_DRAWN]
+        figure = figures.confusion_matrix({label: confusion[label] for label in sorted(largest)})
+        which = f", the {len(largest)} largest classes" if len(largest) < len(per_class) else ""
+        shown.append(figure_panel(f"Confusion matrix: {data}{which}", [figure]))
+    return shown + ([figure_panel(f"Reliability: {data}", [figures.reliability(**bins)])] if bins else [])
 
 
 def figure_panel(title: str, plots: Iterable[Figure]) -> Panel:

@@ -10,6 +10,7 @@ from jaxtyping import Array
 from ...data.batching.batches import Batches
 from ...data.batching.shapes import packing_width
 from ...data.examples.encoding import encode_lines
+from ...data.ragged import Ragged
 from ...data.tokenizers.bert import BertInputs, BertTokenizer
 from ...data.types import Arrays, Source
 from ...zoo.models.bert import Bert
@@ -18,22 +19,17 @@ from ...zoo.pipelines.encoders.encoder import encode_packed
 from ..engine.job import Batch, Job
 from ..recipes.pretrained import BertClassifyRecipe, TaskDefault
 from .initialization.starting_point import starting_point
-from .parts.labels import LabelledSplits, first_token_loss
+from .parts.labels import LabelledSplits
 from .parts.plan import TrainingPlan
 
 log = logging.getLogger("lexax")
 
 
-def label_loss(model: Bert, batch: Batch, train: bool) -> tuple[Array, Array]:
-    # In a packed row an example may start anywhere, and the head costs little beside the layers under it.
-    return first_token_loss(model.class_logits(encode_packed(model, batch, train), train), batch)
-
-
 def packed_batches(
-    plan: TrainingPlan, inputs: BertInputs, values: Arrays, examples: np.ndarray | None = None
+    plan: TrainingPlan, inputs: BertInputs, values: Arrays, examples: np.ndarray | None = None, **others: Ragged
 ) -> Batches:
     width = packing_width(inputs.tokens.lengths, plan.batch_tokens)
-    tokens, values = {"tokens": inputs.tokens}, values | {"second": inputs.second}
+    tokens, values = {"tokens": inputs.tokens, **others}, values | {"second": inputs.second}
     return Batches(tokens, plan.batch_tokens, examples=examples, narrowest=width, values=values, **plan.batch_options)
 
 
@@ -55,4 +51,9 @@ def prepare(recipe: BertClassifyRecipe, data: Source, valid: Source | None, resu
     inputs = tokenizer.build_inputs(examples, recipe.training_length(module.config.max_length), "examples")
     plan = TrainingPlan(start, len(inputs.tokens.values))
     batches = packed_batches(plan, inputs, {"label": splits.targets}, splits.examples)
-    return splits.job(plan, label_loss, batches, lambda params: Classifier(module, params, tokenizer, splits.labels))
+
+    def loss(model: Bert, batch: Batch, train: bool) -> tuple[Array, Array]:
+        # In a packed row an example may start anywhere, and the head costs little beside the layers under it.
+        return splits.loss(model.class_logits(encode_packed(model, batch, train), train), batch)
+
+    return splits.job(plan, loss, batches, lambda params: Classifier(module, params, tokenizer, splits.labels))

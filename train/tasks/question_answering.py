@@ -1,13 +1,11 @@
 """Extractive question answering with BERT."""
 
-import json
 import logging
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import xxhash
 from jaxtyping import Array
 
 from ...data.examples.spans import answer_tokens, question_windows
@@ -26,7 +24,7 @@ from ..recipes.pretrained import BertQARecipe
 from .classification import packed_batches
 from .initialization.starting_point import starting_point
 from .parts.plan import TrainingPlan
-from .parts.validation import hold_out
+from .parts.validation import digest_of, hold_out
 
 log = logging.getLogger("lexax")
 
@@ -58,7 +56,7 @@ def prepare(recipe: BertQARecipe, data: Source, valid: Source | None, resumed: P
             questions, held_out = everything, []
     else:
         questions, held_out = everything, read_questions(valid, recipe.encoding, recipe.fields)
-    digests = [_digest(everything), None if valid is None else _digest(held_out)]
+    digests = [digest_of(everything), None if valid is None else digest_of(held_out)]
     held_out = held_out[:: len(held_out) // _MAX_VALIDATED + 1]
 
     text = Text("the questions")
@@ -80,10 +78,3 @@ def prepare(recipe: BertQARecipe, data: Source, valid: Source | None, resumed: P
         samples=[[each.question, each.context, each.answers[0]] for each in shown[:: len(shown) // _SAMPLES + 1]],
         unit="windows",
     )
-
-
-def _digest(questions: list[Question]) -> str:
-    digest = xxhash.xxh3_128()
-    for question in questions:
-        digest.update(json.dumps(question).encode())
-    return digest.hexdigest()

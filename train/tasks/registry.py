@@ -6,11 +6,13 @@ from ..engine.job import Job
 from . import (
     captioning,
     classification,
+    embedding,
     language_modelling,
     masked_lm,
     question_answering,
     seq2seq,
     skip_thought,
+    tagging,
     text_cnn,
     translation,
 )
@@ -32,5 +34,7 @@ TASKS: dict[str, Prepare] = {
     "text_cnn": text_cnn.prepare,
     "masked_lm": masked_lm.prepare,
     "classification": classification.prepare,
+    "tagging": tagging.prepare,
+    "embedding": embedding.prepare,
     "question_answering": question_answering.prepare,
 }

@@ -21,7 +21,7 @@ from ..engine.job import Batch, Job
 from ..recipes.labels import TextCNNRecipe
 from .initialization.pretrained import inherit_settings
 from .initialization.starting_point import starting_point
-from .parts.labels import LabelledSplits, first_token_loss
+from .parts.labels import LabelledSplits
 from .parts.plan import TrainingPlan
 
 
@@ -54,10 +54,10 @@ def prepare(recipe: TextCNNRecipe, data: Source, valid: Source | None, resumed: 
             kept = dropout(jnp.ones(tokens.shape), recipe.word_dropout, batch_key(model)) > 0
             tokens = jnp.where(kept | (tokens <= tokenizer.end), tokens, UNKNOWN)
         logits = model.class_logits(tokens, segments, train)
-        return first_token_loss(jnp.take_along_axis(logits, jnp.maximum(segments - 1, 0)[..., None], axis=1), batch)
+        return splits.loss(jnp.take_along_axis(logits, jnp.maximum(segments - 1, 0)[..., None], axis=1), batch)
 
     pipeline = partial(PhraseClassifier, module, tokenizer=tokenizer, labels=splits.labels)
-    return splits.job(plan, loss, batches, pipeline, samples=1000)
+    return splits.job(plan, loss, batches, pipeline, samples=1000, quoted=1_000_000)
 
 
 def _fit_to_vectors(

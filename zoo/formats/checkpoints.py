@@ -15,7 +15,7 @@ import tensorstore
 
 from ...data.errors import UserError
 from ...data.io.paths import as_path, is_remote
-from ...data.types import PathLike
+from ...data.types import Json, PathLike
 from .run_folder import CHECKPOINTS, RECORD, Checkpoint, orbax_path, read_config, read_json, saved_steps
 
 if TYPE_CHECKING:
@@ -26,19 +26,27 @@ CHECKSUMS, PLAIN = "checksums", "plain"  # keys of the record
 
 def load_variables(folder: PathLike, checkpoint: Checkpoint = "best") -> "dict[str, PyTree]":
     """A run's Flax variables as NumPy arrays, whatever devices wrote them. With no validation, best means latest."""
+    return read_checkpoint(find_checkpoint(folder, checkpoint))[0]
+
+
+def find_checkpoint(folder: PathLike, checkpoint: Checkpoint) -> Path:
     read_config(folder := as_path(folder))
     if not (steps := saved_steps(folder)):
         raise UserError(f"{folder} has no checkpoint yet")
     if checkpoint not in ("best", "latest", *steps):
         raise UserError(f"checkpoint must be best, latest or one of the steps {steps}, not {checkpoint!r}")
     paths = [folder / CHECKPOINTS / str(step) for step in reversed(steps)]
-    path = _best(paths) if checkpoint == "best" else paths[0 if checkpoint == "latest" else ~steps.index(checkpoint)]
+    return _best(paths) if checkpoint == "best" else paths[0 if checkpoint == "latest" else ~steps.index(checkpoint)]
+
+
+def read_checkpoint(path: Path) -> "tuple[dict[str, PyTree], dict[str, Json] | None]":
+    """Its variables, and its calibration if it has one."""
     with _naming_damage(path):
-        expected = saved_checksums(path).get("model")
-        if read_json(path / RECORD).get(PLAIN):
+        expected, record = saved_checksums(path).get("model"), read_json(path / RECORD)
+        if record.get(PLAIN):
             with suppress(ValueError):  # Orbax may have changed its layout. If not, it finds the same damage.
-                return _read_with_tensorstore(path / "model", expected)
-        return _read_with_orbax(path / "model", expected)
+                return _read_with_tensorstore(path / "model", expected), record.get("calibration")
+        return _read_with_orbax(path / "model", expected), record.get("calibration")
 
 
 def is_plain(tree: object) -> bool:

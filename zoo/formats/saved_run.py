@@ -20,6 +20,8 @@ class SavedRun:
     """The `model` entry of config.json."""
     params: "PyTree"
     build_module: Callable[[], "nn.Module"]
+    calibration: dict[str, Json] | None = None
+    """What validation fitted to these parameters."""
 
     @cached_property
     def module(self) -> "nn.Module":

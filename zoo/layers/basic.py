@@ -69,11 +69,13 @@ class LayerNorm(nn.Module):
     """Its outputs have the type of its inputs."""
 
     epsilon: float = 1e-6
+    use_bias: bool = True
 
     @nn.compact
     def __call__(self, inputs: Float[Array, "*batch dim"]) -> Float[Array, "*batch dim"]:
         scale = self.param("scale", nn.initializers.ones, inputs.shape[-1:])
-        return layer_norm(inputs, scale, self.param("bias", nn.initializers.zeros, inputs.shape[-1:]), self.epsilon)
+        bias = self.param("bias", nn.initializers.zeros, scale.shape) if self.use_bias else jnp.zeros(scale.shape)
+        return layer_norm(inputs, scale, bias, self.epsilon)
 
 
 class RMSNorm(nn.Module):

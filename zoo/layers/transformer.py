@@ -44,7 +44,9 @@ class LayerConfig:
     causal: bool = False
     pre_norm: bool = True
     """Normalize each branch's input. If False, normalize each residual sum."""
-    norm: Literal["layer", "rms"] = "layer"
+    norm: Literal["layer", "layer-no-bias", "rms"] = "layer"
+    normed_input: bool = False
+    """The layer's input has just been normalized, so self-attention needs no norm before it."""
     epsilon: float = 1e-6
     activation: Literal["relu", "gelu", "gelu-tanh", "silu"] = "relu"
     gated: bool = False
@@ -100,7 +102,7 @@ class LayerConfig:
         return Dense(features, self.dtype, use_bias=name in self.biases, gain=gain)
 
     def new_norm(self) -> LayerNorm | RMSNorm:
-        return RMSNorm(self.epsilon) if self.norm == "rms" else LayerNorm(self.epsilon)
+        return RMSNorm(self.epsilon) if self.norm == "rms" else LayerNorm(self.epsilon, self.norm == "layer")
 
     def empty_cache(self, batch: int, capacity: int) -> KeyValueCache:
         return KeyValueCache.empty(batch, capacity, *self.key_shape, activation_type(self.dtype))
@@ -205,7 +207,7 @@ class TransformerLayer(nn.Module):
             return dropout(states, rate, keys[name]) if name in keys else states
 
         def residual(
-            states: States, name: str, norm: LayerNorm | RMSNorm, branch: Callable[[States], States]
+            states: States, name: str, norm: Callable[[States], States], branch: Callable[[States], States]
         ) -> States:
             change = branch(norm(states) if config.pre_norm else states)
             change = change * self.scales[name].astype(change.dtype) if name in self.scales else change
@@ -224,7 +226,8 @@ class TransformerLayer(nn.Module):
             hidden = hidden * self.expand(states) if config.gated else hidden
             return self.contract(drop(hidden, "activation", config.activation_dropout))
 
-        states = residual(as_activations(states, config.dtype), "self", self.self_norm, attend_to_self)
+        self_norm = (lambda states: states) if config.normed_input else self.self_norm
+        states = residual(as_activations(states, config.dtype), "self", self_norm, attend_to_self)
         if source is not None:
             attend = partial(
                 self.source_attention, padding=padding, memory=source, dropout_key=keys.get("source_weights")

@@ -8,24 +8,31 @@ and a norm on its embeddings. Marian, the translator behind OPUS-MT, has sinusoi
     p(next token) = softmax(E h + b)
 """
 
+from typing import Literal
+
 import flax.linen as nn
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from ..configs.bart import BartConfig
-from ..layers.basic import Dropout
+from ..layers.basic import Dense, Dropout
 from ..layers.embeddings import Tokens, new_table
 from ..layers.encoder_decoder import PretrainedEncoderDecoder, Side
-from ..layers.positions import sinusoids
-from ..layers.transformer import LayerConfig, Positions, States
+from ..layers.positions import positions_in_segments, sinusoids
+from ..layers.transformer import LayerConfig, Positions, Segments, States
 
 
 class Bart(PretrainedEncoderDecoder):
     config: BartConfig
+    head: Literal["words", "classes"] = "words"
+    classes: int = 2
 
     def setup(self) -> None:
         config = self.config
         self.output_embedding = new_table(self, "embedding", self.vocab_size, config.dim, self.dtype)
-        self.output_bias = self.param("output_bias", nn.initializers.zeros, (self.vocab_size,))
+        if self.head == "words":
+            self.output_bias = self.param("output_bias", nn.initializers.zeros, (self.vocab_size,))
+        self.pooler, self.classifier = Dense(config.dim, self.dtype), Dense(self.classes)
         layer = LayerConfig(
             dim=config.dim,
             heads=config.heads,
@@ -56,3 +63,11 @@ class Bart(PretrainedEncoderDecoder):
         words = jnp.take(self.output_embedding, tokens, axis=0).astype(jnp.float32)
         words *= self.config.dim**0.5 if self.config.scale_embeddings else 1
         return self.drop(norm(words + jnp.take(table, positions, axis=0)), train)
+
+    def logits(self, features: Float[Array, "*batch dim"]) -> Array:
+        return super().logits(features) if self.head == "words" else self.classifier(jnp.tanh(self.pooler(features)))
+
+    def class_logits(self, tokens: Tokens, segments: Segments, start: Tokens) -> Float[Array, "batch length classes"]:
+        """The decoder reads the same text as the encoder. A text's logits are those at its last token."""
+        shifted = jnp.where(positions_in_segments(segments) == 0, start, jnp.roll(tokens, 1, axis=1))
+        return self(tokens, shifted, segments, segments)

@@ -1,6 +1,6 @@
 """The type that `zoo.load` and `train.fit` are declared to return. It exists for editors and type checkers only."""
 
-from ..abilities import Answers, Chats, Classifies, FillsMasks, Generates, Inspects
+from ..abilities import Answers, Chats, Classifies, FillsMasks, Generates, Inspects, Tags
 from ..vectors.documents import DocumentVectors
 from .encoders.encoder import Encoder
 from .generation.translator import Translator
@@ -20,6 +20,7 @@ class AnyPipeline(  # type: ignore[misc]
     FillsMasks,
     Answers,
     Inspects,
+    Tags,
 ):
     """Which model a path holds is known only at run time, so this has the methods of all of them.
 

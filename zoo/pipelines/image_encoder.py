@@ -15,13 +15,14 @@ from ...data.io.images import STRETCH, Resizing, as_bytes, decode
 from ...data.io.threads import map_ahead
 from ..formats.huggingface.checkpoint import Checkpoint
 from ..models.vit import ViT
+from ..retrieval.searcher import Searcher
 from .batching import Batcher
 from .network import Network
 
 log = logging.getLogger("lexax")
 
 
-class ImageEncoder(Network):
+class ImageEncoder(Network, Searcher):
     """`module.apply({"params": params}, pixels)` is the pure function underneath. It takes pixels from 0 to 255."""
 
     def __init__(self, module: nn.Module, params: PyTree, size: int = 224) -> None:

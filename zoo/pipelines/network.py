@@ -117,6 +117,11 @@ class TextNetwork(Network):
         """The most tokens that the model reads at once."""
         return self.module.config.max_length
 
+    def _identity(self) -> Iterable[object]:
+        """All that its outputs depend on."""
+        module = type(self.module).__name__, self.module.config, np.dtype(self.module.dtype)
+        return *module, self.tokenizer.to_json(), *jax.tree.leaves(to_host(self.params))
+
     def _example_inputs(self, length: int | None) -> list[np.ndarray]:
         if not 0 < (length := min(self.max_length, 128) if length is None else length) <= self.max_length:
             raise UserError(f"--length must be from 1 to the model's {self.max_length} tokens, not {length}")

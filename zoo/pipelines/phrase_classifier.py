@@ -17,7 +17,7 @@ from ..abilities import TextOrPair
 from ..formats.saved_run import SavedRun
 from ..models.text_cnn import TextCNN
 from .batching import Batch, Batcher
-from .classification import BaseClassifier, unstandardized
+from .classification import BaseClassifier, calibrated
 from .network import Method, TextNetwork
 
 
@@ -43,7 +43,10 @@ class PhraseClassifier(TextNetwork, BaseClassifier):
 
     @classmethod
     def from_run(cls, run: SavedRun) -> Self:
-        return cls(run.module, unstandardized(run.params, run.record), cls.load_tokenizer(run), run.record["labels"])
+        params, thresholds = calibrated(run)
+        model = cls(run.module, params, cls.load_tokenizer(run), run.record["labels"])
+        model.thresholds = thresholds
+        return model
 
     def logits(self, inputs: Iterable[TextOrPair]) -> np.ndarray:
         texts = as_strings(inputs if isinstance(inputs, str) else [self._texts(each)[0] for each in inputs])

@@ -6,11 +6,12 @@ import numpy as np
 
 from ...data.readers.sources import as_strings
 from ...data.tokenizers.characters import WORD_LENGTH, source_tokenizer
+from ..retrieval.searcher import Searcher
 from .batching import Batcher
 from .network import TextNetwork
 
 
-class ThoughtVectors(TextNetwork):
+class ThoughtVectors(TextNetwork, Searcher):
     def embed(self, lines: Iterable[str]) -> np.ndarray:
         """One vector for each line, of any length, or zeros if it is blank."""
         config = self.module.config
@@ -24,6 +25,9 @@ class ThoughtVectors(TextNetwork):
             rows, columns = batch.starts()
             vectors[batch.examples[rows, columns]] = outputs[rows]
         return vectors
+
+    def identity(self) -> Iterable[object]:
+        return self._identity()
 
     def _example_inputs(self, length: int | None) -> list[np.ndarray]:
         (ids,) = super()._example_inputs(length)

@@ -91,6 +91,9 @@ class DocumentVectors(WordVectors):
             vectors[chosen] = inferred
         return vectors
 
+    def identity(self) -> Iterable[object]:
+        return *self.words.identity(), self.module.config, self._training, *jax.tree.leaves(self.params)
+
     def infer_vector(self, document: str | Sequence[str], epochs: int | None = None) -> np.ndarray:
         return self.embed([document], epochs)[0]
 

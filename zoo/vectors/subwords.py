@@ -49,6 +49,9 @@ class SubwordVectors(WordVectors):
         sums = sum_rows(self.vectors, known) + sum_rows(composed.vectors, composed_rows)
         return sums / np.maximum(known.lengths + composed_rows.lengths, 1)[:, None].astype(np.float32)
 
+    def identity(self) -> Iterable[object]:
+        return *super().identity(), self.config, self.buckets, self.ngram_vectors
+
     def _as_fasttext(self) -> VectorFile:
         (sums, sizes), ngrams = (
             self.ngram_sums(self.index_to_key),

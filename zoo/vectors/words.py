@@ -20,6 +20,7 @@ from ..formats import run_folder
 from ..formats.saved_run import SavedRun
 from ..formats.vector_files.contents import Ngrams, VectorFile
 from ..formats.vector_files.files import write_vectors
+from ..retrieval.searcher import Searcher
 from .search import nearest, normalized
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class UnknownWordError(UserError, KeyError):
         )
 
 
-class WordVectors(Pipeline):
+class WordVectors(Pipeline, Searcher):
     """Row `i` of `vectors` belongs to `index_to_key[i]`. A run's words go from the most frequent down."""
 
     params: "PyTree" = None
@@ -180,6 +181,9 @@ class WordVectors(Pipeline):
     def embed(self, lines: Iterable[str]) -> np.ndarray:
         """The plain mean of each line's word vectors, or zeros if it has no known word."""
         return self.mean_of(self.encode(lines))
+
+    def identity(self) -> Iterable[object]:
+        return self.index_to_key, self.lowercase, self.vectors
 
     def encode(self, lines: Iterable[str | Sequence[str]]) -> Ragged:
         """The known words of each line. A token that is not one is tried in lower case, then in its parts."""

@@ -4,10 +4,31 @@ import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from ...io.text import Text
 
 type Recognizes = Callable[[list[str]], bool]
 """Whether a row of cells is a header that has the wanted columns."""
 type NumberedRows = Iterator[tuple[int, Sequence[object]]]
+
+
+class Delimited(NamedTuple):
+    """Where a table is in a CSV or TSV file."""
+
+    text: Text
+    skip: int
+    """The lines above it."""
+    separator: str
+    width: int
+
+
+class Sheet(NamedTuple):
+    """Where a table is in a workbook."""
+
+    title: str
+    top: int
+    """The number of its first row."""
 
 
 @dataclass
@@ -26,6 +47,7 @@ class Table:
     """Whether the order of the columns has a meaning."""
     suggested: Sequence[str] = ()
     """The source and target columns, if the dataset names them."""
+    layout: Delimited | Sheet | None = None
 
 
 SAMPLE_ROWS = 100

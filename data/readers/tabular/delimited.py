@@ -39,9 +39,13 @@ def likeliest_separator(name: str, text: Iterable[str]) -> str | None:
 
 def rows_of(text: Text, skip: int, separator: str, width: int) -> Iterator[NumberedRow]:
     """Each row after the first `skip` lines, with the number of the line that it starts on."""
-    if separator == "\t" and not _uses_quotes(islice(text, skip, None), width):
+    if not is_quoted(text, skip, separator, width):
         return ((number, line.split("\t")) for number, line in enumerate(islice(text, skip, None), skip + 1))
     return _quoted_rows(text, skip, separator)
+
+
+def is_quoted(text: Text, skip: int, separator: str, width: int) -> bool:
+    return separator != "\t" or _uses_quotes(islice(text, skip, None), width)
 
 
 def _uses_quotes(lines: Iterable[str], width: int) -> bool:

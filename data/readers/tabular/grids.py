@@ -14,7 +14,7 @@ from ...io.compression import format_suffix
 from ...io.paths import reading
 from ...io.text import Text
 from . import delimited
-from .base import SAMPLE_ROWS, NumberedRows, Recognizes, Table
+from .base import SAMPLE_ROWS, Delimited, NumberedRows, Recognizes, Sheet, Table
 from .values import is_numeric, mean_words, words_in
 
 log = logging.getLogger("lexax")
@@ -31,7 +31,8 @@ def delimited_table(text: Text, recognizes: Recognizes) -> Table:
             cells = delimited.cells_of(line, separator)
             if recognizes(cells) and not (likeliest and len(cells) == 1):
                 rows = delimited.rows_of(text, above + 1, separator, len(cells))
-                return _grid(text.name, chain([(above + 1, cells)], rows), "line", header=True)
+                layout = Delimited(text, above, separator, len(cells))
+                return _grid(text.name, chain([(above + 1, cells)], rows), layout, header=True)
     # Excel's hint, comments and titles can come before the rows.
     separator = likeliest or ("," if format_suffix(text.name) == ".csv" else "\t")
     widths = [len(delimited.cells_of(line, separator)) for line in lines]
@@ -42,7 +43,8 @@ def delimited_table(text: Text, recognizes: Recognizes) -> Table:
     if above_rows := [line for line in lines[:skip] if line.strip()]:
         log.info(f"{text.name}: taking what stands above line {skip + 1} for a title: {above_rows[0][:60]!r}")
     width = max(widths[skip:]) if opens[skip] else widths[skip]
-    return _grid(text.name, delimited.rows_of(text, skip, separator, width if likeliest else 1), "line")
+    layout = Delimited(text, skip, separator, width if likeliest else 1)
+    return _grid(text.name, delimited.rows_of(*layout), layout)
 
 
 def workbook_table(name: str, file: IO[bytes], recognizes: Recognizes) -> Table:
@@ -72,7 +74,7 @@ def workbook_table(name: str, file: IO[bytes], recognizes: Recognizes) -> Table:
     ((title, rows),) = fitting.items()
     if len(sheets) > 1:
         log.info(f"{name}: reading the sheet {title!r}, and not {', '.join(repr(t) for t in sheets if t != title)}")
-    return _grid(name, iter(rows), "row", header=bool(headed) or None)
+    return _grid(name, iter(rows), Sheet(title, rows[0][0]), header=bool(headed) or None)
 
 
 def _cell_text(value: object) -> str:
@@ -82,8 +84,11 @@ def _cell_text(value: object) -> str:
     return "" if value is None else f"{value:.15g}" if isinstance(value, float) else str(value)
 
 
-def _grid(name: str, rows: Iterator[tuple[int, list[str]]], unit: str, header: bool | None = None) -> Table:
+def _grid(
+    name: str, rows: Iterator[tuple[int, list[str]]], layout: Delimited | Sheet, header: bool | None = None
+) -> Table:
     """A table from rows of cells. If `header` is None, it guesses whether the first row is a header."""
+    unit = "row" if isinstance(layout, Sheet) else "line"
     first: list[tuple[int, list[str]]] = []
     filled: list[tuple[int, list[str]]] = []
     for number, row in rows:
@@ -97,10 +102,10 @@ def _grid(name: str, rows: Iterator[tuple[int, list[str]]], unit: str, header: b
     sample = [(row + [""] * width)[:width] for _, row in filled[bool(header) :]]
 
     def read(indices: list[int], every_row: bool) -> NumberedRows:
-        bad, count, last, blanks = BadRows(name, most=0) if every_row else BadRows(name), 0, max(indices), 0
+        bad, count, last, blanks = BadRows(name, most=0) if every_row else BadRows(name), 0, max(indices), list[int]()
         for number, row in chain((each for each in first if each[0] >= top + bool(header)), rows):
             if not "".join(row).strip():
-                blanks += every_row and (width == 1 or len(row) > 1)
+                blanks += [number] * (every_row and (width == 1 or len(row) > 1))
                 continue
             # Files that were joined end to end repeat their header.
             if header and width > 1 and row[1:] == names[1:] and row[0].removeprefix("\ufeff") == names[0]:
@@ -110,12 +115,20 @@ def _grid(name: str, rows: Iterator[tuple[int, list[str]]], unit: str, header: b
                 bad.add(f"{name}, {unit} {number}: {len(row)} fields, where the first row has {width}", count)
                 continue
             if blanks:
-                yield from [(number, [""] * len(indices))] * blanks
-                blanks = 0
+                yield from ((blank, [""] * len(indices)) for blank in blanks)
+                blanks = []
             yield number, [row[index] for index in indices]
         bad.finish(count)
 
-    return Table(name, names if header else [str(number + 1) for number in range(width)], sample, read, unit, header)
+    return Table(
+        name,
+        names if header else [str(number + 1) for number in range(width)],
+        sample,
+        read,
+        unit,
+        header,
+        layout=layout,
+    )
 
 
 def _is_header(first: list[str], others: list[list[str]]) -> bool | None:

@@ -55,9 +55,9 @@ def is_json_lines(name: str, head: str) -> bool:
     return (whole_object and bool(rest.strip())) or (format_suffix(name) != ".json" and not first.startswith("["))
 
 
-def json_records(chunks: Iterable[bytes], name: str, encoding: str) -> list[Json]:
+def json_records(chunks: Iterable[bytes], name: str, encoding: str, numbers_as_text: bool = True) -> list[Json]:
     """The records of one JSON document: an array, an object that wraps one, SQuAD's articles, or a single record."""
-    whole = parse_json_document(chunks, name, encoding, numbers_as_text=True)
+    whole = parse_json_document(chunks, name, encoding, numbers_as_text)
     if isinstance(whole, dict) and len(whole) > 1 and all(map(_holds_messages, whole.values())):
         return list(whole.values())  # Conversations by their ids, as Topical-Chat has them.
     if isinstance(whole, dict):
@@ -95,9 +95,12 @@ def arrow_records(batches: Iterable[pa.RecordBatch]) -> Iterator[dict[str, objec
 def class_names(features: object) -> dict[str, list[str]]:
     """The names of each column's classes, from the `features` of Hugging Face `datasets`, as objects or JSON."""
     described = features.items() if isinstance(features, Mapping) else ()
-    names = {
-        key: kind.get("names") if isinstance(kind, dict) else getattr(kind, "names", None) for key, kind in described
-    }
+
+    def member(kind: object, name: str) -> object:
+        return kind.get(name) if isinstance(kind, dict) else getattr(kind, name, None)
+
+    # A list of classes, as for tags, has them in its `feature`.
+    names = {key: member(member(kind, "feature") or kind, "names") for key, kind in described}
     return {key: value for key, value in names.items() if isinstance(value, list)}
 
 
@@ -105,7 +108,9 @@ def with_class_names(records: Iterable[Json], classes: dict[str, list[str]]) -> 
     """Replace class numbers by their names. A hidden label is stored as -1, and becomes None."""
     for record in records:
         for column, names in classes.items():
-            if (number := record.get(column)) is not None:
+            if isinstance(number := record.get(column), list):
+                record[column] = [names[each] if 0 <= each < len(names) else None for each in number]
+            elif number is not None:
                 record[column] = names[number] if 0 <= number < len(names) else None
         yield record
 

@@ -26,6 +26,13 @@ SPEECH = "content", "value", "message", "text"
 """The keys of a conversation's messages."""
 _IMAGE = "image", "file name", "image name", "image path", "file", "path", "photo", "img"
 _CAPTION = "caption", "captions", "text", "comment", "description", "sentence"
+_TOKENS = "tokens", "words", "token", "word"
+_TAGS = "ner tags", "ner", "ner tag", "tags", "tag", "labels", "label", "word labels"
+_SPANS = "spans", "entities", "annotations"
+_SENTENCE = "sentence", "sentence id", "sent id", "sentence idx"
+_ANCHOR = "anchor", "query", "question"
+_POSITIVE = "positive", "pos", *_CONTEXT, "document", "answer", "response"
+_NEGATIVE = "negative", "neg", "hard negative", "negatives"
 _RATED = (
     ("sentence1", "sentence A", "word1", "text1"),
     ("sentence2", "sentence B", "word2", "text2"),
@@ -89,7 +96,33 @@ def _labelled(find: ColumnFinder) -> list[Reading]:
         pair, whole = [[index] for index in texts], [texts]
         return [[*(pair if len(texts) == 2 and label > texts[0] else whole), [label]] for label in find.values()]
     readings = _inputs(find)
-    return [[*texts, [label]] for texts in readings for label in find.values(*(i for group in texts for i in group))]
+    found: list[Reading] = []
+    for inputs in readings:
+        labels = find.values(*(index for group in inputs for index in group))
+        flags = [label for label in labels if {str(row[label]) for row in find.table.sample} <= {"0", "1"}]
+        # Several columns of 0 and 1 may be one for each label.
+        found += [[*inputs, flags]] * (len(flags) > 1) + [[*inputs, [label]] for label in labels]
+    return found
+
+
+def _tagged(find: ColumnFinder) -> list[Reading]:
+    if (words := find.named(*_TOKENS)) and (tags := find.named(*_TAGS[:3]) or find.named(*_TAGS)):
+        # With a row for each word, a column says which sentence it is in.
+        rows_are_words = find.words(words[0]) < 1.5 and isinstance(find.table.sample[0][words[0]], str)
+        sentences = [[index] for index in find.named(*_SENTENCE)[:1] if rows_are_words]
+        return [[[word], [tag], *sentences] for word, tag in product(words, tags)]
+    return [[*text, [spans]] for spans in find.named(*_SPANS, *_TAGS) for text in _one_text(find, spans)]
+
+
+def _matching(find: ColumnFinder) -> list[Reading]:
+    """Texts that belong together, by their usual names; or else what a classifier would read; or else any texts."""
+    if (anchors := find.named(*_ANCHOR)) and (positives := find.named(*_POSITIVE)):
+        negatives = [[index] for index in find.named(*_NEGATIVE)[:1]]
+        if negatives or not find.named(*_LABEL):
+            return [[[anchor], [positive], *negatives] for anchor, positive in product(anchors, positives[:1])]
+    if find.named(*_LABEL) or len(texts := find.texts()) not in (2, 3):
+        return _rated(find) if find.named(*_RATED[2]) and _rated(find) else _labelled(find)
+    return (not find.table.header and _labelled(find)) or [[[index] for index in texts]]
 
 
 def _sources(find: ColumnFinder) -> list[Reading]:
@@ -210,8 +243,17 @@ CONVERSATIONS = _schema("MESSAGES", _conversations, _CHAT)
 RATED = _schema("FIRST SECOND RATING", _rated, *_RATED[:2])
 QUESTIONS = _schema("QUESTION CONTEXT ANSWER [START]", _questions, ("question",), _CONTEXT)
 CAPTIONS = _schema("IMAGE CAPTION", _captions, _IMAGE, _CAPTION)
+TAGGED = _schema("TEXT TAGS [SENTENCE]", _tagged, (*_TOKENS, *_ANY_TEXT), (*_TAGS, *_SPANS))
+MATCHING = _schema("FIRST SECOND [THIRD]", _matching, (*_ANY_INPUT, *_ANCHOR), (*_LABEL, *_POSITIVE, *_SECOND))
+JUDGEMENTS = _schema("QUERY DOCUMENT SCORE", lambda _: [], ("query id",), ("corpus id",))
 # Inputs for a trained model.
 ONE_TEXT = _schema("TEXT...", _one_text, _ANY_TEXT, given=_joined)
+SEARCHES = _schema(
+    "QUERY...",
+    lambda find: [[[index]] for index in find.named(*_ANCHOR)] or _one_text(find),
+    (*_ANCHOR, *_ANY_TEXT),
+    given=_joined,
+)
 QUERIES = _schema("SOURCE...", _queries, (*_ANY_INPUT, *_IMAGE), given=_joined)
 TWO_TEXTS = _schema("FIRST SECOND", _two_texts, _ANY_INPUT)
 TEXTS_OR_PAIRS = _schema("TEXT [SECOND]", _texts_or_pairs, _ANY_INPUT)

@@ -1,6 +1,9 @@
 """A table's values, which may have any type: inspecting them, and converting them to text."""
 
+import ast
+import json
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -10,6 +13,7 @@ from ...errors import UserError
 from ...scripts import has_unspaced_script
 
 _NUMBER = re.compile(r"\s*[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*["]"""
 
 
 def is_missing(value: object) -> bool:
@@ -40,6 +44,25 @@ def mean_words(column: Sequence[object]) -> float:
 
 def as_list(value: object) -> list[object]:
     return list(value) if isinstance(value, list | tuple | np.ndarray) else [value]
+
+
+def list_in(value: object) -> list[object] | None:
+    """A list, or the one that a cell spells as JSON or as Python prints it. None for anything else."""
+    if isinstance(value, list | tuple | np.ndarray):
+        return list(value)
+    if not (isinstance(value, str) and (text := value.strip()).startswith("[") and text.endswith("]")):
+        return None
+    with suppress(ValueError, RecursionError):
+        return json.loads(text)
+    # NumPy prints no commas, and Python would join its strings into one.
+    if re.fullmatch(rf"\[\s*(?:(?:{_QUOTED}|-?\d+)\s+)+(?:{_QUOTED}|-?\d+)\]", text):
+        text = f"[{','.join(re.findall(rf'{_QUOTED}|-?\d+', text))}]"
+    with (
+        suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        return found if isinstance(found := ast.literal_eval(text), list) else None
+    return None
 
 
 def strings_in(value: object, where: str) -> list[str]:

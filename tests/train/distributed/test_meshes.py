@@ -22,6 +22,7 @@ import json, sys
 import jax
 jax.config.update("jax_num_cpu_devices", 8)
 from toys import TINY_TRANSLATOR, reversal_pairs, topic_lines
+from task_data import job_of
 from lexax import train
 from lexax.train.recipes.settings import override
 from lexax.train.engine.sharded_job import ShardedJob
@@ -41,6 +42,13 @@ for mesh in "one", "data", "fsdp", "tensor", "data=2,fsdp=2,tensor=2":
     parts = map(jax.tree.leaves, (state.params, state.optimizer))
     held = [sum(leaf.addressable_data(0).size for leaf in leaves) for leaves in parts]
     found[mesh] = {"losses": losses, "held": held}
+for name in "bert-tag", "bert-embed":
+    for devices in 1, 8:
+        settings = {"devices": devices, "precision": "float32", "model": {"dim": 16, "layers": 1}, "batch_tokens": 512}
+        recipe = override(train.RECIPES[name], settings)
+        sharded = ShardedJob(job := job_of(recipe), recipe)
+        metrics = sharded.step(sharded.init(), next(job.batches(0, sharded.share)))[1]
+        found.setdefault(name, []).append([float(metrics[each]) for each in ("loss", "gradient_norm")])
 train.fit("skipgram", topic_lines(200), sys.argv[1], steps=2, mesh="tensor", model={"dim": 16})
 print(json.dumps(found))
 """
@@ -54,11 +62,13 @@ def four_devices():
 
 def test_on_eight_devices_each_mode_gives_the_one_device_loss_and_fsdp_holds_an_eighth(tmp_path):
     environment = os.environ | {
-        "PYTHONPATH": str(Path(__file__).parents[2]),
+        "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]),
         "JAX_PLATFORMS": "cpu",
         "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
     }
     found = json.loads(subprocess.check_output([sys.executable, "-c", ON_EIGHT, tmp_path], env=environment))
+    for name in "bert-tag", "bert-embed":
+        np.testing.assert_allclose(*found.pop(name), rtol=1e-4)
     one = found.pop("one")
     for mesh in found.values():
         np.testing.assert_allclose(mesh["losses"], one["losses"], rtol=1e-4)

@@ -42,6 +42,8 @@ class Progress(NamedTuple):
     best_step: int = 0
     loss: float = 1e30
     """The training loss at this step."""
+    calibration: dict[str, Json] | None = None
+    """From the latest validation."""
 
 
 class Checkpoints:

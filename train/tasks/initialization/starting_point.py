@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,13 @@ from ....data.io.text import Text
 from ....data.tokenizers.base import BaseTokenizer
 from ....data.tokenizers.learned import Tokenizer
 from ....zoo import architectures
+from ....zoo.configs.bert import ModernBertConfig
 from ....zoo.configs.t5 import T5Config
 from ....zoo.formats import run_folder
 from ....zoo.formats.huggingface.checkpoint import Origin
 from ....zoo.formats.huggingface.generation_config import GenerationConfig
+from ....zoo.formats.huggingface.sentence_transformers import Pooling
+from ....zoo.pipelines.encoders.encoder import Encoder
 from ....zoo.pipelines.generation.generator import Generator
 from ....zoo.pipelines.network import Network, TextNetwork
 from ....zoo.vectors.words import WordVectors
@@ -59,6 +62,8 @@ class StartingPoint[T: BaseTokenizer]:
     """In a resumed run of a registered module, the layers that --init did not have."""
     generation_config: GenerationConfig = field(default_factory=GenerationConfig)
     """The generation defaults of --init, which the run keeps."""
+    pooling: Pooling | None = None
+    """How --init makes a sentence vector, if it says."""
 
     @property
     def eval_module(self) -> nn.Module:
@@ -97,11 +102,13 @@ def starting_point[T: BaseTokenizer](
             adapts_word_head=saved["chosen"].get("adapts_word_head", False),
             new_layers=saved["chosen"].get("new_layers", ()),
             generation_config=GenerationConfig.from_record(saved["model"]),
+            pooling=Pooling.from_record(saved["model"]),
         )
     init = load_init(recipe)
     if isinstance(init, TextNetwork):
         module = _inherited_module(recipe, init.module, attributes)
-        assert isinstance(init.tokenizer, tokenizer_class)
+        if not isinstance(init.tokenizer, tokenizer_class):
+            raise UserError(f"--init holds a {type(init).__name__} model, which this recipe cannot start from")
         if init.revision:
             log.info(f"Starting from {init.revision}")
         body = {name: layer for name, layer in init.params.items() if name != "classifier"}
@@ -119,6 +126,7 @@ def starting_point[T: BaseTokenizer](
             revision=init.revision,
             origin=init.origin,
             generation_config=defaults,
+            pooling=init.pooling if isinstance(init, Encoder) else None,
         )
     if init is not None and isinstance(recipe, TunableRecipe):
         raise UserError("--init must be a model of this recipe's architecture, not word vectors")
@@ -145,6 +153,8 @@ def starting_point[T: BaseTokenizer](
 
 def _inherited_module(recipe: NetworkRecipe, trained: nn.Module, attributes: dict[str, Any]) -> nn.Module:
     """The recipe's module with the sizes of `trained`. A registered subclass, such as a new head, may load its base."""
+    if isinstance(trained.config, ModernBertConfig) and isinstance(recipe, EncoderRecipe) and not recipe.module_class:
+        recipe = replace(recipe, model=ModernBertConfig(**vars(recipe.model)))
     extends = issubclass(recipe.module_class or object, type(trained)) and isinstance(
         recipe.model, type(trained.config)
     )

@@ -2,50 +2,52 @@
 
 import json
 import logging
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import cast
 
-import jax.numpy as jnp
 import numpy as np
-import optax
 import xxhash
 from jaxtyping import Array, PyTree
 
 from ....data.batching.batches import Batches
 from ....data.errors import UserError
+from ....data.readers.label_sets import LabelSet
 from ....data.readers.labelled import Labelled, read_labelled
 from ....data.readers.splits import task_metric
 from ....data.types import Source
 from ....zoo.abilities import Classifies
 from ....zoo.formats import run_folder
-from ....zoo.layers.positions import positions_in_segments
-from ....zoo.pipelines.classification import BaseClassifier, unstandardized
+from ....zoo.pipelines.classification import BaseClassifier, Calibration, decide, sigmoid, unstandardized
 from ....zoo.pipelines.network import Network
 from ...engine.dense import LossWithMetrics
-from ...engine.job import Batch, Job
-from ...metrics.label_scores import Labels, as_numbers, is_number, label_scores, match_labels
+from ...engine.job import Batch, Calibrated, Job
+from ...metrics.calibration import calibrate_classes, calibrate_labels
+from ...metrics.label_scores import Labels, as_numbers, label_scores, match_labels
 from ...recipes.labels import LabelRecipe
 from .plan import TrainingPlan
+from .predictions import MAX_LOGITS, as_labels, classify_examples, inputs_of
+from .targets import class_weights, first_token_loss, learn_targets
 from .validation import hold_out
 
 log = logging.getLogger("lexax")
 
-_MAX_VALIDATED, _MAX_QUOTED = 5000, 1_000_000  # examples; characters
+_MAX_VALIDATED = 5000
+_UNEVEN = 0.8
+"""If one class has this share, then accuracy hardly tells a good model from one that always predicts it."""
 
 
-def first_token_loss(logits: Array, batch: Batch) -> tuple[Array, Array]:
-    """In a packed batch, each example's logits are those at its first token."""
-    if logits.shape[-1] == 1:
-        losses = jnp.square(logits[..., 0] - batch["label"])
-    else:
-        losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch["label"])
-    first = (batch["tokens_segments"] != 0) & (positions_in_segments(batch["tokens_segments"]) == 0)
-    return jnp.where(first, losses, 0).sum(), first.sum()
+def as_labelled(data: Source, encoding: str, fields: Sequence[str], several: bool | None = False) -> Labelled:
+    return data if isinstance(data, Labelled) else read_labelled(data, encoding, fields, several)
 
 
-def as_labelled(data: Source, encoding: str, fields: Sequence[str]) -> Labelled:
-    return data if isinstance(data, Labelled) else read_labelled(data, encoding, fields)
+def read_for(recipe: LabelRecipe, data: Source, resumed: Path | None = None) -> Labelled:
+    """A run that resumes reads its labels as it did before."""
+    several = recipe.predict and recipe.predict == "labels"
+    if resumed:
+        several = run_folder.read_config(resumed)["model"].get("multi_label", False)
+    return as_labelled(data, recipe.encoding, recipe.fields, several)
 
 
 def true_labels(known: Sequence[str] | None, labelled: Labelled, numbered: bool = False) -> Labels:
@@ -61,25 +63,46 @@ class LabelledSplits:
     Attributes:
         train: All of `data`. `train.parts` has one text, or two for pairs.
         examples: The indices in `train` to train on. The rest are held out.
-        targets: Each example's class index, or its standardized number.
+        targets: Each example's class index, its standardized number, or a row of its labels' indices from 1.
         labels: The names of the classes, or None for regression.
         classes: The number of logits, which is 1 for regression.
     """
 
     def __init__(self, recipe: LabelRecipe, data: Source, valid: Source | None, resumed: Path | None) -> None:
-        self.train = train = as_labelled(data, recipe.encoding, recipe.fields)
-        self._valid = train if valid is None else as_labelled(valid, recipe.encoding, recipe.fields)
+        self.train = train = read_for(recipe, data, resumed)
+        self._several = isinstance(train.labels[0], LabelSet)
+        self._valid = train if valid is None else as_labelled(valid, recipe.encoding, recipe.fields, self._several)
         if len(self._valid.parts) != len(train.parts):
             raise UserError("--data and --valid must both hold single texts, or both pairs")
-        order = run_folder.read_config(resumed)["model"]["labels"] if resumed else None
-        self.labels, self.targets, self._scale = learn_targets(train, recipe.predict, order)
-        self._metric, self.classes = _metric(recipe.metric, train.name, self.labels), len(self.labels or [0])
+        saved = run_folder.read_config(resumed)["model"] if resumed else {}
+        self.labels, self.targets, self._scale = learn_targets(train, recipe.predict, saved.get("labels"))
+        self.classes, self._balanced = len(self.labels or [0]), recipe.class_weights == "balanced"
         self.examples, count = np.arange(len(self.targets)), len(self._valid.labels)
         self._held_out = np.arange(0, count, count // _MAX_VALIDATED + 1)
         if valid is None:
             self.examples, self._held_out = hold_out(self.examples, train.fingerprints())
+        self._held_out = self._held_out[:: len(self._held_out) * self.classes // MAX_LOGITS + 1]
         sizes = f"{len(self.examples):,} examples to train on, {len(self._held_out):,} to validate on"
-        log.info(f"{sizes}, to predict {f'{self.classes:,} classes' if self.labels else 'a number'}")
+        outputs = f"any of {self.classes:,} labels" if self._several else f"{self.classes:,} classes"
+        log.info(f"{sizes}, to predict {outputs if self.labels else 'a number'}")
+        if self.labels and not len(self._held_out):
+            log.warning("With no examples to validate on, the probabilities cannot be calibrated. Give some as --valid")
+        self._weights = None
+        # A run from before classes had weights goes on as it began.
+        is_older = bool(resumed) and "multi_label" not in saved
+        if self.labels and not is_older:
+            self._weights = class_weights(self.targets, self.classes, recipe.class_weights)
+        if self._weights is not None and not self._several:
+            rarest, ratio = self._weights.argmax(), self._weights.max() / self._weights.min()
+            log.info(f"Rare classes weigh more in training: {(self.labels or ())[rarest]!r} {ratio:.1f} times as much")
+        commonest = max(Counter(train.labels).values()) / len(train.labels)
+        self._metric = _metric(
+            recipe.metric, train.name, self.labels, self._several, commonest > _UNEVEN and not is_older
+        )
+
+    def loss(self, logits: Array, batch: Batch) -> tuple[Array, Array]:
+        """From logits at every token of a packed batch."""
+        return first_token_loss(logits, batch, self._weights)
 
     def report_blanks(self, blank: np.ndarray) -> None:
         name, first = self.train.name, blank.argmax() + 1
@@ -109,16 +132,32 @@ class LabelledSplits:
         loss: LossWithMetrics,
         batches: Batches,
         pipeline: Callable[[PyTree], Classifies],
-        samples: int = 12,
+        samples: int = 200,
+        quoted: int = 50_000,
     ) -> Job:
-        """A job that validates `pipeline(params)`. The run folder keeps up to `samples` examples, for the report."""
-        metadata = {"labels": self.labels, "scale": self._scale, "pairs": len(self.train.parts) == 2}
-        held_out, labels = take(self._valid, self._held_out), true_labels(self.labels, self._valid)
-        truth = np.array(labels)[self._held_out].tolist()
+        """A job that validates and calibrates `pipeline(params)`.
 
-        def validate(params: PyTree) -> dict[str, float]:
-            predicted = classify_examples(pipeline(unstandardized(params, metadata)), held_out)
+        For the report, the run folder keeps up to `samples` examples, with about `quoted` characters in all.
+        """
+        metadata = {"labels": self.labels, "scale": self._scale, "pairs": len(self.train.parts) == 2}
+        metadata |= {"multi_label": self._several}
+        held_out, labels = take(self._valid, self._held_out), true_labels(self.labels, self._valid)
+        truth = cast(Labels, [labels[index] for index in self._held_out.tolist()])
+
+        def scores(predicted: Labels) -> dict[str, float]:
             return {name: value or 0.0 for name, value in label_scores(self.labels, predicted, truth).items()}
+
+        def validate(params: PyTree) -> dict[str, float] | Calibrated:
+            model = pipeline(unstandardized(params, metadata))
+            if isinstance(model, BaseClassifier) and self._several:
+                model.thresholds = [0.5] * self.classes
+            if not (self.labels and isinstance(model, BaseClassifier) and "classifier" in params):
+                return scores(classify_examples(model, held_out))
+            logits = model.logits(inputs_of(model, held_out))
+            fitted = self._calibration(logits, truth)
+            model.thresholds, logits = fitted.thresholds, logits * fitted.scale + np.array(fitted.bias)
+            predicted = decide(model, sigmoid(logits) if self._several else logits)
+            return Calibrated(scores(as_labels(predicted)), fitted._asdict())
 
         shown = held_out or take(self.train, self.examples)
         size = sum(len(text) for example in shown for text in example)
@@ -129,10 +168,22 @@ class LabelledSplits:
             digests=[_digest(self.train), None if self._valid is self.train else _digest(self._valid)],
             validate=validate if held_out else None,
             score=lambda metrics: metrics[self._metric],
-            samples=shown[:: max((len(shown) - 1) // samples, size // _MAX_QUOTED) + 1],
+            samples=shown[:: max((len(shown) - 1) // samples, size // quoted) + 1],
             metadata=metadata,
             unit="examples",
         )
+
+    def _calibration(self, logits: np.ndarray, truth: Labels) -> Calibration:
+        columns, has = {label: index for index, label in enumerate(self.labels or ())}, np.zeros(logits.shape)
+        for row, each in enumerate(truth):
+            names = each.names if isinstance(each, LabelSet) else [str(each)]
+            has[row, [columns[name] for name in names if name in columns]] = 1
+        if self._several:
+            return calibrate_labels(logits, has, np.ones(self.classes) if self._weights is None else self._weights)
+        known, weights = has.any(1), self._weights if self._balanced else None
+        if not known.any():
+            return Calibration(1.0, [0.0] * self.classes)
+        return calibrate_classes(logits[known], has[known], self._weights is not None, weights)
 
 
 def _matching_columns(old: Sequence[str], new: Sequence[str]) -> list[int] | None:
@@ -143,56 +194,18 @@ def _matching_columns(old: Sequence[str], new: Sequence[str]) -> list[int] | Non
     return [columns[label] for label in new] if sorted(columns) == sorted(old) == sorted(new) else None
 
 
-def classify_examples(model: Classifies, examples: Iterable[Sequence[str]]) -> list[str] | list[float]:
-    """Each example is its texts and then its label. A model that may take pairs gets tuples, so no tab is misread."""
-    return model.classify([texts[0] if len(texts) == 1 and model.pairs is False else texts for *texts, _ in examples])
-
-
 def take(labelled: Labelled, indices: np.ndarray) -> list[tuple[str, ...]]:
     """Each example as its texts and then its label."""
     labels = [labelled.labels[index] for index in indices]
     return list(zip(*(part.take(indices) for part in labelled.parts), labels, strict=True))
 
 
-def learn_targets(
-    labelled: Labelled, predict: str | None, order: list[str] | None = None
-) -> tuple[list[str] | None, np.ndarray, list[float] | None]:
-    """The classes and each example's index; or standardized numbers, with their mean and deviation."""
-    known = sorted(set(labelled.labels))
-    if order and sorted(order) == known:
-        known = order
-    elif all(map(is_number, known)):
-        known.sort(key=float)
-    if len(known) < 2:
-        raise UserError(f"{labelled.name}: every label is {known[0]!r}, so there is nothing to tell apart")
-    commas = [label for label in known if re.fullmatch(r"[-+]?\d+,\d+", label)]
-    if predict is None and len(commas) > len(known) / 4:
-        raise UserError(
-            f"{labelled.name} has labels such as {commas[0]}. Write numbers with a point, or add --predict class"
-        )
-    fractions = sum(is_number(label) and not float(label).is_integer() for label in known)
-    if predict == "number" or (predict is None and fractions > len(known) / 4):
-        numbers = as_numbers(labelled.labels, labelled.name)
-        return None, (numbers - numbers.mean()) / (numbers.std() or 1), [numbers.mean(), numbers.std() or 1]
-    if predict is None and len(known) > max(20, len(labelled.labels) / 2):
-        raise UserError(
-            f"{labelled.name} has {len(known):,} different labels in {len(labelled.labels):,} examples, such as "
-            f"{known[0][:40]!r}. Name the label's column with --fields, or add --predict class or --predict number"
-        )
-    spellings = {label.casefold(): label for label in known}
-    if predict is None and (twin := next((label for label in known if label != spellings[label.casefold()]), None)):
-        raise UserError(
-            f"{labelled.name} has both the labels {twin!r} and {spellings[twin.casefold()]!r}. "
-            "Spell them alike, or add --predict class if they are different classes"
-        )
-    index = {label: number for number, label in enumerate(known)}
-    return known, np.array([index[label] for label in labelled.labels]), None
-
-
-def _metric(asked: str | None, name: str, known: list[str] | None) -> str:
-    suitable = (
-        ["spearman", "pearson"] if known is None else ["accuracy", "macro_f1", "matthews", *["f1"] * (len(known) == 2)]
-    )
+def _metric(asked: str | None, name: str, known: list[str] | None, several: bool, uneven: bool) -> str:
+    suitable = ["spearman", "pearson"]
+    if known and several:
+        suitable = ["macro_f1", "micro_f1", "accuracy"]
+    elif known:
+        suitable = [*["accuracy", "macro_f1"][:: -1 if uneven else 1], "matthews", *["f1"] * (len(known) == 2)]
     if asked and asked not in suitable:
         raise UserError(f"--metric {asked} does not suit these labels; choose from {', '.join(suitable)}")
     return next(metric for metric in (asked, task_metric(name), suitable[0]) if metric in suitable)

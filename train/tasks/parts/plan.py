@@ -20,14 +20,13 @@ from ....zoo.kernels.devices import row_parts
 from ....zoo.pipelines.meshes import make_mesh
 from ...engine import runtime
 from ...engine.dense import LossWithMetrics, dense_init, dense_step
-from ...engine.job import Batch, Job
+from ...engine.job import Batch, Calibrated, Job
 from ...optim.batch_size import resolve_batch_size
 from ...optim.optimizers import build_optimizer, build_schedule
 from ...recipes.pretrained import TunableRecipe
 from ..initialization.embeddings import freeze_rows
 from ..initialization.starting_point import StartingPoint
 from .lora import LoRA
-from .validation import Validate
 
 log = logging.getLogger("lexax")
 
@@ -45,12 +44,12 @@ class TrainingPlan:
         batch_options: Keywords for `data.Batches`: the seed, and what makes a batch divide over the devices.
     """
 
-    def __init__(self, start: StartingPoint, tokens_per_epoch: int) -> None:
+    def __init__(self, start: StartingPoint, tokens_per_epoch: int, least_batch_tokens: int = 0) -> None:
         recipe, saved = start.recipe, run_folder.read_config(start.resumed) if start.resumed else None
         shards = row_parts(make_mesh(recipe.mesh, runtime.choose_devices(recipe)))
         self.start, self.recipe = (
             start,
-            resolve_batch_size(recipe, start.module.config, tokens_per_epoch, shards, saved),
+            resolve_batch_size(recipe, start.module.config, tokens_per_epoch, shards, saved, least_batch_tokens),
         )
         assert self.recipe.batch_tokens
         self.batch_tokens: int = self.recipe.batch_tokens
@@ -63,12 +62,13 @@ class TrainingPlan:
         steps_per_epoch: int,
         *,
         digests: Sequence[Json],
-        validate: Validate | None = None,
+        validate: Callable[[PyTree], dict[str, float] | Calibrated] | None = None,
         score: Callable[[dict[str, float]], float] = lambda metrics: -metrics["loss"],
         samples: Sequence[Sequence[str]] = (),
         metadata: Mapping[str, Json] | None = None,
         unit: str = "tokens",
         after_optimizer: optax.GradientTransformation | None = None,
+        whole_batch: bool = False,
     ) -> Job:
         """The job that `prepare` returns.
 
@@ -82,6 +82,7 @@ class TrainingPlan:
             metadata: Saved with the model, and passed to its pipeline's `from_run`.
             unit: What the loss's weight counts.
             after_optimizer: Transforms the optimizer's updates.
+            whole_batch: The loss compares examples, so it gets the whole batch, with the number of `microbatches`.
         """
         recipe, start, settings = self.recipe, self.start, self.recipe.optimizer
         module, pretrained = start.module, start.pretrained
@@ -108,7 +109,13 @@ class TrainingPlan:
             base=lora.base if lora else None,
             warm_start=start.warm_start,
             step=dense_step(
-                module, loss, optimizer, schedule=build_schedule(settings), clip=settings.clip, average=settings.average
+                module,
+                loss,
+                optimizer,
+                schedule=build_schedule(settings),
+                clip=settings.clip,
+                average=settings.average,
+                whole_batch=whole_batch,
             ),
             batch=lambda step, share: batches(step, share=share),
             validate=validate and (lambda variables: validate(params_of(variables))),

@@ -1,10 +1,12 @@
 """Choosing and batching the validation examples."""
 
+import json
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import flax.linen as nn
 import numpy as np
+import xxhash
 from jaxtyping import PyTree
 
 from ....data.batching.batches import Batches
@@ -34,6 +36,14 @@ def hold_out(usable: np.ndarray, fingerprints: np.ndarray | None = None) -> tupl
     order = order[sizes[order] <= count]
     held = np.isin(groups, groups[firsts[order[sizes[order].cumsum() <= count]]])
     return usable[~held], usable[held]
+
+
+def digest_of(examples: Iterable[object]) -> str:
+    """A hash of examples that JSON can hold."""
+    digest = xxhash.xxh3_128()
+    for example in examples:
+        digest.update(json.dumps(example).encode())
+    return digest.hexdigest()
 
 
 def split_pairs(usable: np.ndarray, valid: np.ndarray | None, source: Text) -> tuple[np.ndarray, np.ndarray]:

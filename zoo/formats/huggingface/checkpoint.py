@@ -96,6 +96,7 @@ def open_checkpoint(name: str, check_size: SizeCheck | None = None) -> Iterator[
             shapes = family.needed_shapes(module).items()
             check_size(module, unflatten_dict({path: jax.ShapeDtypeStruct(n, np.float32) for path, n in shapes}, "/"))
         weights = files.read_weights(folder := base.whole_folder())
+        module = family.as_embedder(module, weights) if pooling else module
         params = adapter.read_params(family, weights, module) if adapter else family.read_params(weights, module)
         with ExitStack() as temporary:
             if adapter:

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import ClassVar, NamedTuple
 
@@ -95,6 +95,10 @@ class CheckpointFamily:
         same_classes = (type(module), type(module.config)) == (self.module, self.config)
         return same_classes and _has(module.config, self.constants)
 
+    def as_embedder(self, module: nn.Module, weights: Arrays) -> nn.Module:
+        """The module of a sentence-transformers checkpoint, whose config.json may name a head that it has dropped."""
+        return module
+
     def weights_of(self, module: nn.Module) -> Mapping[str, str | Weight]:
         """`weights`, unless their names depend on the settings."""
         return self.weights
@@ -183,6 +187,10 @@ def parameter_shapes(module: nn.Module, *inputs: np.ndarray) -> dict[str, tuple[
 def labels_of(theirs: Json) -> list[str]:
     names = theirs.get("id2label") or {str(index): f"LABEL_{index}" for index in range(theirs.get("num_labels", 2))}
     return [str(names[index]) for index in sorted(names, key=int)]
+
+
+def label_settings(labels: Sequence[str]) -> dict[str, Json]:
+    return {"id2label": dict(enumerate(labels)), "label2id": {label: index for index, label in enumerate(labels)}}
 
 
 def _has(instance: object, values: Mapping[str, Json]) -> bool:

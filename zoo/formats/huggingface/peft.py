@@ -25,6 +25,7 @@ _PREFIX, _DOWN, _UP = "base_model.model.", ".lora_A.weight", ".lora_B.weight"
 # For each of PEFT's tasks, how the names of transformers' classes end.
 _TASKS = {
     "SEQ_CLS": ("ForSequenceClassification",),
+    "TOKEN_CLS": ("ForTokenClassification",),
     "QUESTION_ANS": ("ForQuestionAnswering",),
     "SEQ_2_SEQ_LM": ("ForConditionalGeneration", "MTModel"),
     "CAUSAL_LM": ("ForCausalLM", "LMHeadModel"),

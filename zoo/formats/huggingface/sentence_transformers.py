@@ -1,10 +1,12 @@
 """The files that sentence-transformers adds to a checkpoint."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from ....data.errors import UserError
+from ....data.tokenizers.bert import BertTokenizer
 from ....data.types import Json
 from ..run_folder import read_json
 from .files import read_settings
@@ -21,6 +23,35 @@ class Pooling:
     max_length: int | None = None
     lowercase: bool = False
     truncate_dim: int | None = None
+    prompts: dict[str, str] = field(default_factory=dict)
+    """Texts to put before an input, by name. Search uses `query` and `document`."""
+    default_prompt_name: str | None = None
+    include_prompt: bool = True
+    """Whether a prompt's tokens are pooled too."""
+    similarity: str = "cosine"
+
+    @classmethod
+    def from_record(cls, record: dict[str, Json]) -> Self | None:
+        """From the `model` entry of a run."""
+        return cls(**record["pooling"]) if "pooling" in record else None
+
+    def prompt(self, *names: str) -> str:
+        """The first of these prompts that the model has, or else its default one."""
+        known = (self.prompts.get(name) for name in (*names, self.default_prompt_name or ""))
+        return next(filter(None, known), "")
+
+    def prepared(self, text: str) -> str:
+        return (text.lower() if self.lowercase else text).strip()
+
+    def unpooled_tokens(self, prompt: str, tokenizer: BertTokenizer) -> int:
+        """How many of the first tokens are left out of the pooling."""
+        if self.include_prompt or not prompt:
+            return 0
+        return len(tokenizer.prefix_ids) + len(tokenizer.ids([self.prepared(prompt)])[0])
+
+    @property
+    def search_prompts(self) -> tuple[str, str]:
+        return self.prompt("query"), self.prompt("document", "passage", "corpus")
 
     def __post_init__(self) -> None:
         if self.mode not in _MODES:
@@ -28,14 +59,25 @@ class Pooling:
 
     def files(self, dim: int) -> dict[str, Json]:
         steps = {"Transformer": "", "Pooling": "1_Pooling"} | ({"Normalize": "2_Normalize"} if self.normalize else {})
+        general: dict[str, Json] = {
+            "prompts": self.prompts,
+            "default_prompt_name": self.default_prompt_name if self.prompt() else None,
+        }
+        general |= {"similarity_fn_name": self.similarity}
         return {
+            "config_sentence_transformers.json": general
+            | ({"truncate_dim": self.truncate_dim} if self.truncate_dim else {}),
             "modules.json": [
                 {"idx": index, "name": str(index), "path": path, "type": f"sentence_transformers.models.{step}"}
                 for index, (step, path) in enumerate(steps.items())
             ],
-            "1_Pooling/config.json": {"word_embedding_dimension": dim, "pooling_mode": self.mode},
+            "1_Pooling/config.json": {
+                "word_embedding_dimension": dim,
+                "pooling_mode": self.mode,
+                "include_prompt": self.include_prompt,
+            },
             "sentence_bert_config.json": {"max_seq_length": self.max_length, "do_lower_case": self.lowercase},
-        } | ({"config_sentence_transformers.json": {"truncate_dim": self.truncate_dim}} if self.truncate_dim else {})
+        }
 
 
 def has_sigmoid(folder: Path, theirs: Json) -> bool:
@@ -60,12 +102,20 @@ def read_pooling(folder: Path) -> Pooling | None:
     if Path(steps["Pooling"]).name != steps["Pooling"] or steps["Pooling"] == "..":
         raise UserError(f"modules.json names {steps['Pooling']}, which is not a folder of the checkpoint")
     general = read_settings(folder / "config_sentence_transformers.json")
-    if prompt := general.get("default_prompt_name"):
-        raise UserError(f"its default_prompt_name is {prompt!r}, and default prompts are not supported")
     pooling = read_json(folder / steps["Pooling"] / "config.json")
     flags = [name.removeprefix("pooling_mode_") for name, on in pooling.items() if "_mode_" in name and on]
     modes = pooling.get("pooling_mode") or [re.sub(r"^(cls|mean|max)_tokens?$", r"\1", flag) for flag in flags]
     mode = modes if isinstance(modes, str) else " and ".join(modes)
     reading = read_settings(folder / "sentence_bert_config.json")
     limit = reading.get("max_seq_length") or read_settings(folder / "tokenizer_config.json").get("model_max_length")
-    return Pooling(mode, "Normalize" in steps, limit, reading.get("do_lower_case", False), general.get("truncate_dim"))
+    return Pooling(
+        mode,
+        "Normalize" in steps,
+        limit,
+        reading.get("do_lower_case", False),
+        general.get("truncate_dim"),
+        {name: prompt for name, prompt in (general.get("prompts") or {}).items() if prompt},
+        general.get("default_prompt_name"),
+        pooling.get("include_prompt", True),
+        general.get("similarity_fn_name") or "cosine",
+    )

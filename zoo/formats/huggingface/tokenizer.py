@@ -7,6 +7,7 @@ from tokenizers import normalizers, pre_tokenizers
 
 from ....data.errors import UserError
 from ....data.tokenizers.base import BaseTokenizer
+from ....data.tokenizers.bert import special_name
 from ....data.types import Json
 from .files import read_settings
 
@@ -47,7 +48,7 @@ def tokenizer_settings(backend: tokenizers.Tokenizer, max_length: int, token_typ
 
 
 def encoder_special_tokens(backend: tokenizers.Tokenizer) -> dict[str, str]:
-    return {role: name for role, names in _ROLES.items() for name in names if backend.token_to_id(name) is not None}
+    return {role: name for role, names in _ROLES.items() if (name := special_name(backend, *names))}
 
 
 def gives_token_types(folder: Path) -> bool:
@@ -67,7 +68,7 @@ def read_tokenizer(folder: Path, model_type: str, is_decoder: bool) -> tokenizer
     elif (folder / "vocab.json").exists() and (folder / "merges.txt").exists():
         files = str(folder / "vocab.json"), str(folder / "merges.txt")
         backend = _rebuilt(tokenizers.ByteLevelBPETokenizer(*files, settings.get("add_prefix_space", False)))
-        if model_type == "roberta":
+        if model_type in ("roberta", "bart"):
             mask = tokenizers.AddedToken("<mask>", lstrip=True, special=True)
             backend.add_special_tokens(["<s>", "<pad>", "</s>", "<unk>", mask])
             ends: list[Json] = [(name, backend.token_to_id(name)) for name in ("</s>", "<s>")]

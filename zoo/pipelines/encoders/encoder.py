@@ -8,17 +8,22 @@ import numpy as np
 from jaxtyping import Array
 
 from ....data.errors import UserError
+from ....data.ragged import Ragged
+from ....data.readers.retrieval.matches import Kind
 from ....data.readers.sources import as_strings
 from ....data.tokenizers.bert import BertInputs, BertTokenizer
 from ....data.types import Arrays, Json, PathLike
-from ...abilities import Inspection, TextOrPair
+from ...abilities import Inspection, SearchSettings, TextOrPair
+from ...configs.transformer import Seq2SeqConfig, StackConfig
 from ...formats.huggingface.checkpoint import Checkpoint
 from ...formats.huggingface.export import export
 from ...formats.huggingface.sentence_transformers import Pooling
 from ...formats.huggingface.tokenizer import encoder_special_tokens, gives_token_types, tokenizer_settings
+from ...formats.saved_run import SavedRun
 from ...inspection import inspect_row
 from ...layers.positions import positions_in_segments
 from ...models.bert import Bert
+from ...retrieval.searcher import Searcher
 from ..batching import Batch, Batcher
 from ..network import Method, TextNetwork
 
@@ -34,13 +39,21 @@ _POOLS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 
 
-class Encoder(TextNetwork):
+class Encoder(TextNetwork, Searcher):
     """`module.apply({"params": params}, ids, mask, types)` is the pure function underneath."""
 
     tokenizer_class = BertTokenizer
     module: Bert
     tokenizer: BertTokenizer
     pooling: Pooling | None = None
+    learned: Kind | None = None
+    """The kind of data that `bert-embed` trained it on."""
+
+    @classmethod
+    def from_run(cls, run: SavedRun) -> Self:
+        encoder = super().from_run(run)
+        encoder.pooling, encoder.learned = Pooling.from_record(run.record), run.record.get("learned")
+        return encoder
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint) -> Self:
@@ -52,17 +65,31 @@ class Encoder(TextNetwork):
         encoder.pooling = checkpoint.pooling
         return encoder
 
-    def embed(self, lines: Iterable[str]) -> np.ndarray:
-        """One vector for each line: pooled as the checkpoint says, or else the mean of the last states."""
+    def embed(self, lines: Iterable[str], prompt: str | None = None) -> np.ndarray:
+        """One vector for each line: pooled as the checkpoint says, or else the mean of the last states.
+
+        `prompt` goes before each line. It is a text, or the name of one of the checkpoint's, such as `query`.
+        """
         pooling = self.pooling or Pooling()
-        texts = [line.lower() if pooling.lowercase else line for line in as_strings(lines)]
-        inputs = self.tokenize([text.strip() for text in texts] if self.pooling else texts, pooling.max_length)
+        prompt = pooling.prompt() if prompt is None else pooling.prompts.get(prompt, prompt)
+        texts = [pooling.prepared(prompt + line) if self.pooling else prompt + line for line in as_strings(lines)]
+        skipped = pooling.unpooled_tokens(prompt, self.tokenizer)
         vectors = np.zeros((len(texts), self.module.config.dim), np.float32)
-        for index, states in self.token_outputs(inputs):
-            vectors[index] = _POOLS[pooling.mode](states)
+        for index, states in self.token_outputs(self.tokenize(texts, pooling.max_length)):
+            vectors[index] = _POOLS[pooling.mode](states[min(skipped, len(states) - 1) :])
         if pooling.normalize:
             vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
         return vectors[:, : pooling.truncate_dim]
+
+    def search_settings(self) -> SearchSettings:
+        pooling = self.pooling or Pooling()
+        return SearchSettings(pooling.search_prompts, pooling.similarity)
+
+    def embed_after(self, prompt: str, lines: list[str]) -> np.ndarray:
+        return self.embed(lines, prompt)
+
+    def identity(self) -> Iterable[object]:
+        return *self._identity(), self.pooling
 
     def inspect(self, text: TextOrPair) -> Inspection:
         """The tokens of a text or a pair, with every layer's states and attention weights."""
@@ -91,19 +118,12 @@ class Encoder(TextNetwork):
 
     def token_outputs(self, inputs: BertInputs, head: Head | None = None) -> Iterator[tuple[int, np.ndarray]]:
         """Each input's index with its last states, or with what `head` makes of them, in no particular order."""
-        config, lengths = self.module.config, inputs.tokens.lengths
-        if not len(lengths):
-            return
+        lengths, batches = inputs.tokens.lengths, packed_batches(inputs.tokens, self.module.config)
 
         def arrays(batch: Batch) -> Arrays:
             return {"tokens": batch.tokens, "tokens_segments": batch.segments, "second": inputs.second[batch.examples]}
 
-        # About four inputs share a row: narrower rows pack badly, and in wider ones attention costs more.
-        width = 32 if lengths.sum() <= 32 else 1 << min(4 * int(lengths.mean()), 512).bit_length() - 1
-        batcher = Batcher(
-            lambda rows, width: 12 * rows * width * (config.inner + config.heads * width), 2048, max(width, 16), True
-        )
-        for batch, outputs in self._run(batcher(inputs.tokens), lambda batch: [arrays(batch)], _with_head(head)):
+        for batch, outputs in self._run(batches, lambda batch: [arrays(batch)], _with_head(head)):
             for row, start in zip(*batch.starts(), strict=True):
                 index = batch.examples[row, start]
                 yield index, outputs[row, start : start + lengths[index]]
@@ -113,6 +133,17 @@ class Encoder(TextNetwork):
 
     def _example_inputs(self, length: int | None) -> list[np.ndarray]:
         return super()._example_inputs(length) * 3
+
+
+def packed_batches(tokens: Ragged, config: StackConfig | Seq2SeqConfig) -> Iterable[Batch]:
+    if not len(lengths := tokens.lengths):
+        return ()
+    # About four inputs share a row: narrower rows pack badly, and in wider ones attention costs more.
+    width = 32 if lengths.sum() <= 32 else 1 << min(4 * int(lengths.mean()), 512).bit_length() - 1
+    batcher = Batcher(
+        lambda rows, width: 12 * rows * width * (config.inner + config.heads * width), 2048, max(width, 16), True
+    )
+    return batcher(tokens)
 
 
 def encode_packed(model: Bert, batch: dict[str, Array], train: bool = False) -> Array:

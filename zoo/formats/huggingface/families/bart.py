@@ -7,7 +7,7 @@ from jaxtyping import PyTree
 from .....data.types import Arrays, Json
 from ....configs.bart import BartConfig
 from ....models.bart import Bart
-from ..family import CheckpointFamily, Weight, require_settings
+from ..family import CheckpointFamily, Weight, labels_of, require_settings
 
 _OFFSET = 2  # BART counts positions from here.
 _BIAS = "final_logits_bias"
@@ -17,6 +17,7 @@ _SAME_IN_DECODER = {"decoder_attention_heads": "heads", "decoder_ffn_dim": "hidd
 
 def _weights() -> dict[str, str | Weight]:
     names: dict[str, str | Weight] = {"embedding": "~shared.weight", "output_bias": _BIAS}
+    names |= {"pooler": "classification_head.dense", "classifier": "classification_head.out_proj"}
     for stack, side in ("encoder", "source"), ("decoder", "target"):
         ours, theirs = f"{stack}_N", f"~{stack}.layers.N"
         names |= {
@@ -36,7 +37,11 @@ def _weights() -> dict[str, str | Weight]:
 class BartFamily(CheckpointFamily):
     model_type, prefix, vocab_size, padding = "bart", "model.", 50265, 1
     module, config = Bart, BartConfig
-    architectures = {"BartModel": {}, "BartForConditionalGeneration": {}}
+    architectures = {
+        "BartModel": {},
+        "BartForConditionalGeneration": {},
+        "BartForSequenceClassification": {"head": "classes"},
+    }
     settings = {
         "dim": ("d_model", 1024),
         "heads": ("encoder_attention_heads", 16),
@@ -55,6 +60,7 @@ class BartFamily(CheckpointFamily):
     def read_module(self, theirs: Json) -> nn.Module:
         module = super().read_module(theirs)
         require_settings(theirs, self._decoder_sizes(module))
+        module = module.clone(classes=len(labels_of(theirs))) if module.head == "classes" else module
         return module.clone(padding=theirs.get("pad_token_id", self.padding))
 
     def read_config(self, theirs: Json) -> dict[str, Json]:
@@ -76,7 +82,7 @@ class BartFamily(CheckpointFamily):
 
     def write_weights(self, params: PyTree, module: nn.Module) -> Arrays:
         weights = super().write_weights(params, module)
-        return weights | {_BIAS: weights[_BIAS][None]}
+        return weights | ({_BIAS: weights[_BIAS][None]} if module.head == "words" else {})
 
     def _decoder_sizes(self, module: nn.Module) -> dict[str, Json]:
         return {name: vars(module.config)[field] for name, field in _SAME_IN_DECODER.items()}

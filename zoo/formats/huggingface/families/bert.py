@@ -1,5 +1,7 @@
-"""BERT, RoBERTa and DistilBERT."""
+"""BERT, RoBERTa, XLM-R, MPNet and DistilBERT."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import ClassVar
 
 import flax.linen as nn
@@ -16,6 +18,7 @@ _HEADS = {
     "ForPreTraining": "words",
     "ForMaskedLM": "words",
     "ForSequenceClassification": "classes",
+    "ForTokenClassification": "tags",
     "ForQuestionAnswering": "spans",
 }
 _EMBEDDINGS = {
@@ -34,7 +37,8 @@ def with_heads(name: str) -> dict[str, dict[str, str]]:
 
 class BertFamily(CheckpointFamily):
     model_type, prefix, vocab_size = "bert", "bert.", 30522
-    module, config = Bert, BertConfig
+    module: ClassVar[type[nn.Module]] = Bert
+    config: ClassVar[type] = BertConfig
     architectures = with_heads("Bert")
     settings = {
         "dim": ("hidden_size", 768),
@@ -47,7 +51,7 @@ class BertFamily(CheckpointFamily):
         "max_length": ("max_position_embeddings", 512),
         "token_types": ("type_vocab_size", 2),
     }
-    constants = {"variant": "bert"}
+    constants: ClassVar[Mapping[str, Json]] = {"variant": "bert"}
     required = {"position_embedding_type": "absolute", "is_decoder": False}
     weights: ClassVar[dict[str, str | Weight]] = {
         **_EMBEDDINGS,
@@ -69,12 +73,24 @@ class BertFamily(CheckpointFamily):
     def read_module(self, theirs: Json) -> nn.Module:
         module = super().read_module(theirs)
         require_settings(theirs, {"tie_word_embeddings": True} if module.head == "words" else {})
-        if theirs.get("problem_type") == "multi_label_classification":
-            require_settings(theirs, {"problem_type": None})
         return module.clone(classes=len(labels_of(theirs)))
+
+    def as_embedder(self, module: nn.Module, weights: Arrays) -> nn.Module:
+        lacks_head = module.head == "words" and self.their_weight("words_bias", module).name not in weights
+        return module.clone(head="none") if lacks_head else module
 
     def write_config(self, module: nn.Module) -> dict[str, Json]:
         return super().write_config(module) | {"pad_token_id": module.config.padding}
+
+    def needed_shapes(self, module: nn.Module) -> dict[str, tuple[int, ...]]:
+        """Every layer after the first is alike, so tracing two is enough, and a command starts sooner."""
+        count = module.config.layers
+        shapes = super().needed_shapes(module.clone(config=replace(module.config, layers=min(count, 2))))
+        return {
+            path.replace("layers_1/", f"layers_{layer}/"): shape
+            for path, shape in shapes.items()
+            for layer in (range(1, count) if path.startswith("layers_1/") else [1])
+        }
 
     def optional_shapes(self, module: nn.Module) -> dict[str, tuple[int, ...]]:
         dim = module.config.dim
@@ -91,7 +107,7 @@ class BertFamily(CheckpointFamily):
 class RobertaFamily(BertFamily):
     model_type, prefix = "roberta", "roberta."
     architectures = with_heads("Roberta")
-    constants = {"variant": "roberta"}
+    constants: ClassVar[Mapping[str, Json]] = {"variant": "roberta"}
     required = {**BertFamily.required, "pad_token_id": 1}
     weights = {
         **BertFamily.weights,
@@ -103,12 +119,36 @@ class RobertaFamily(BertFamily):
         "classifier": "classifier.out_proj",
     }
 
+    def weights_of(self, module: nn.Module) -> Mapping[str, str | Weight]:
+        return self.weights | ({"classifier": "classifier"} if module.head == "tags" else {})
+
     def read_config(self, theirs: Json) -> dict[str, Json]:
         ours = super().read_config(theirs)
         return ours | {"max_length": ours["max_length"] - _ROBERTA_OFFSET}
 
     def write_config(self, module: nn.Module) -> dict[str, Json]:
         return super().write_config(module) | {"max_position_embeddings": module.config.max_length + _ROBERTA_OFFSET}
+
+
+class XLMRobertaFamily(RobertaFamily):
+    model_type = "xlm-roberta"
+    architectures = with_heads("XLMRoberta")
+    constants = {"variant": "xlm-roberta"}
+
+
+class MPNetFamily(RobertaFamily):
+    model_type, prefix, vocab_size = "mpnet", "mpnet.", 30527
+    architectures = with_heads("MPNet")
+    settings = {field: entry for field, entry in BertFamily.settings.items() if field != "token_types"}
+    constants = {"variant": "mpnet", "token_types": 0}
+    required = {"relative_attention_num_buckets": 32}
+    weights = {
+        **RobertaFamily.weights,
+        **{f"layers_N/self_attention/{part}": f"~encoder.layer.N.attention.attn.{part[0]}" for part in _PROJECTIONS},
+        "layers_N/self_attention/output": "~encoder.layer.N.attention.attn.o",
+        "layers_N/self_norm": "~encoder.layer.N.attention.LayerNorm",
+        "relative_bias/bucket_biases": "~encoder.relative_attention_bias.weight",
+    }
 
 
 class DistilBertFamily(BertFamily):

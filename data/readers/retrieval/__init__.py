@@ -1,0 +1,1 @@
+"""Data for embedders: texts that belong together, and test sets for search."""

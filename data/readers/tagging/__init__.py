@@ -1,0 +1,1 @@
+"""Text with labelled spans, such as the names in it."""

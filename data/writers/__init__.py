@@ -1,0 +1,1 @@
+"""Writing a table back, with a model's results in new columns."""

@@ -1,0 +1,1 @@
+"""Searching a corpus with any model that embeds text."""
