@@ -4,6 +4,7 @@ import pytest
 from toys import write_lines
 
 from lexax.data import UserError, read_labelled, read_pairs
+from lexax.data.examples.repeats import unrepeated_size
 from lexax.data.readers.pairs import read_examples
 
 
@@ -96,3 +97,10 @@ def test_labelled_pairs():
 def test_unclear_labels_are_refused(tmp_path, lines, message):
     with pytest.raises(UserError, match=message):
         labelled(write_lines(tmp_path / "a.txt", lines))
+
+
+def test_the_shortest_ngram_that_replies_do_not_repeat():
+    twice = [1, 2, 3, 4, 5, 0, 1, 2, 3, 4, 5]
+    assert unrepeated_size([(twice, 0)]) == unrepeated_size([(twice, 6)]) == 6
+    assert unrepeated_size([([*twice, 7], len(twice))]) == 4
+    assert unrepeated_size([(twice * 4, 0)]) is None

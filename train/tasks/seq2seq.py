@@ -10,7 +10,7 @@ import numpy as np
 
 from ...data.batching.batches import Batches
 from ...data.examples.pairs import Pairs, encode_pairs
-from ...data.examples.repeats import repeats_ngram
+from ...data.examples.repeats import repeats_ngram, unrepeated_size
 from ...data.readers.pairs import read_pairs
 from ...data.tokenizers.seq2seq import Seq2SeqTokenizer
 from ...data.types import Json, Source
@@ -80,6 +80,8 @@ def _generation_defaults(
     shortens = 2 * len(targets.values) < len(sources.values)
     if shortens and np.mean([repeats_ngram(ids, _NGRAM) for ids in sample]) < _RARE:
         defaults["no_repeat_ngram_size"] = _NGRAM
+    elif shortens and (size := unrepeated_size((ids, 0) for ids in sample)):
+        defaults["no_repeat_ngram_size"] = size
     special = tokenizer.special
     defaults["suppress_tokens"] = sorted({special.pad, special.start or special.pad} - {tokenizer.end})
     if tokenizer.first is not None:
