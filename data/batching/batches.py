@@ -8,9 +8,9 @@ import numpy as np
 
 from ..io.cache import cache_folder
 from ..io.threads import thread_safe_cache
-from ..ragged import Ragged, ranges
+from ..ragged import Ragged
 from ..types import Arrays
-from .packing import pack
+from .packing import pack, place_in_rows
 from .shapes import Batching, by_length, by_shape, packed_shapes, round_up
 from .shares import WHOLE, Share
 
@@ -84,16 +84,15 @@ class Batches:
         own = share.rows(int(round_up(bucket.height, self._row_multiple)))
         rows, height = bucket.rows.select(chosen[own[own < len(chosen)]]), len(own)
         row = np.repeat(np.arange(len(rows)), rows.lengths)
-        first_in_row = rows.offsets[row]
 
         batch: Arrays = {}
         for (name, field), width in zip(self._sequences.items(), bucket.widths, strict=True):
             examples = field.select(example_in_slot[rows.values])
-            places = ranges(row * width + examples.offsets[:-1] - examples.offsets[first_in_row], examples.lengths)
+            places, numbers = place_in_rows(examples, row, width)
             tokens = np.zeros((height, width, *field.values.shape[1:]), np.int32)
             segments = np.zeros((height, width), np.int32)
             tokens[np.divmod(places, width)] = examples.values
-            segments.put(places, np.repeat(np.arange(len(row)) - first_in_row + 1, examples.lengths))
+            segments.put(places, numbers)
             batch |= {name: tokens, f"{name}_segments": segments}
         for name, values in self._values.items():
             batch[name] = np.zeros(

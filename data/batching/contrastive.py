@@ -8,7 +8,7 @@ import numpy as np
 from ..io.threads import thread_safe_cache
 from ..ragged import Ragged, ranges
 from ..types import Arrays
-from .packing import pack
+from .packing import pack, place_in_rows
 from .shapes import packing_width, round_up
 from .shares import WHOLE, Share
 
@@ -57,14 +57,14 @@ class ContrastiveBatches:
         order = np.argsort(row, kind="stable")
         slots, row = slots[order], row[order]
         chosen = examples.ravel()[slots]
-        texts, first_in_row = self._texts.select(chosen), np.searchsorted(row, row)
-        starts = row * width + texts.offsets[:-1] - texts.offsets[first_in_row]
+        places, numbers = place_in_rows(texts := self._texts.select(chosen), row, width)
         height = _enough(row.max(initial=0) + 1, self._usual_tokens / width, self._row_multiple)
         batch = {name: np.zeros((height, width), np.int32) for name in ("tokens", "tokens_segments", "slots")}
-        batch["tokens"].put(places := ranges(starts, texts.lengths), texts.values)
-        batch["tokens_segments"].put(places, np.repeat(np.arange(len(row)) - first_in_row + 1, texts.lengths))
+        batch["tokens"].put(places, texts.values)
+        batch["tokens_segments"].put(places, numbers)
         first, last = self._pooled[chosen].T
-        batch["slots"].put(ranges(starts + first, last - first + 1), np.repeat(slots + 1, last - first + 1))
+        pooled = places[ranges(texts.offsets[:-1] + first, last - first + 1)]
+        batch["slots"].put(pooled, np.repeat(slots + 1, last - first + 1))
 
         padded = np.full((_enough(len(examples), self._usual_examples, height), examples.shape[1]), NO_TEXT)
         padded[: len(examples)] = examples

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from ..ragged import Ragged, ranges
+
 _GROUP = 2048  # Examples packed together. The time for each grows with this, and the waste shrinks.
 
 
@@ -36,3 +38,13 @@ def _pack_groups(sizes: np.ndarray, widths: np.ndarray) -> np.ndarray:
         free = np.where(placed, free - need[:, every, best], widths[:, None]).astype(np.int32)
         row += ~placed
     return chosen.T
+
+
+def place_in_rows(examples: Ragged, row: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each token, its place in the flattened batch, and its example's number in its row, from 1.
+
+    `row` has each example's row, in ascending order.
+    """
+    first_in_row = np.searchsorted(row, row)
+    places = ranges(row * width + examples.offsets[:-1] - examples.offsets[first_in_row], examples.lengths)
+    return places, np.repeat(np.arange(len(row)) - first_in_row + 1, examples.lengths)

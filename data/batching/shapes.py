@@ -74,3 +74,13 @@ def _filled(count: int | np.integer, room: np.ndarray, tokens: int) -> int:
 
 def round_up(value: np.ndarray | int, multiple: int) -> np.ndarray:
     return -(-np.asarray(value) // multiple) * multiple
+
+
+def power_above(value: int, base: int) -> int:
+    """The least power of `base` that is at least `value`. `base` is a power of two."""
+    return base ** -(-int(value - 1).bit_length() // (base.bit_length() - 1))
+
+
+def window_starts(length: int, size: int, overlap: int) -> range:
+    """Windows of `size` tokens that cover a text. An empty text has none."""
+    return range(0, max(length - overlap, length > 0), size - overlap)

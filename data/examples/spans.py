@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..batching.shapes import window_starts
 from ..ragged import Ragged
 from ..readers.questions import Question
 from ..tokenizers.bert import BertInputs, BertTokenizer
@@ -35,7 +36,7 @@ def question_windows(questions: Sequence[Question], tokenizer: BertTokenizer, le
         (context, places), ids = encoded[question.context], ids[: room // 2]
         size = room - len(ids)
         overlap = min(length // 3, size // 2)
-        for top in range(0, max(len(context) - overlap, bool(context)), size - overlap):
+        for top in window_starts(len(context), size, overlap):
             examples.append((ids, context[top : top + size]))
             owners.append(number)
             offsets.append(places[top : top + size])

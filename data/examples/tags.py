@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
+from ..batching.shapes import window_starts
 from ..io.text import in_blocks
 from ..ragged import Ragged
 from ..readers.tagging.schemes import OUTSIDE, Span, word_places
@@ -60,9 +61,7 @@ def tag_windows(texts: Sequence[Words], tokenizer: BertTokenizer, length: int) -
     room = tokenizer.max_text_length(length, pair=False)
     overlap = room // 4
     found = [
-        (number, start)
-        for number, text in enumerate(texts)
-        for start in range(0, max(len(text.ids) - overlap, bool(text.ids)), room - overlap)
+        (number, start) for number, text in enumerate(texts) for start in window_starts(len(text.ids), room, overlap)
     ]
     inputs = tokenizer.build_inputs(([texts[n].ids[start : start + room]] for n, start in found), length, "windows")
     return TagWindows(inputs, [number for number, _ in found], [start for _, start in found])

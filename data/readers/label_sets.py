@@ -5,6 +5,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from typing import Self
 
 from ..errors import UserError
@@ -29,6 +30,11 @@ class LabelSet(str):
         return json.loads(self)
 
 
+def names_in(label: object) -> list[str]:
+    """Of a single label or a `LabelSet`."""
+    return label.names if isinstance(label, LabelSet) else [str(label)]
+
+
 def as_label_sets(cells: list[str], name: str, columns: Sequence[str], asked: bool) -> list[str] | None:
     """A `LabelSet` for each cell. Unless they are `asked` for, it gives None if the cells look like single labels.
 
@@ -39,8 +45,10 @@ def as_label_sets(cells: list[str], name: str, columns: Sequence[str], asked: bo
         lists = {cell: cell.split() for cell in distinct}
         if any(len(row) != len(columns) for row in lists.values()):
             raise UserError(f"{name}: some cells of {', '.join(columns)} are blank, and each must hold a 0 or a 1")
-    elif distinct and all(list_in(cell) is not None for cell in distinct):
-        lists = {cell: [as_name(each, name) for each in list_in(cell) or ()] for cell in distinct}
+    elif distinct and len(parsed := list(takewhile(lambda row: row is not None, map(list_in, distinct)))) == len(
+        distinct
+    ):
+        lists = {cell: [as_name(each, name) for each in row or ()] for cell, row in zip(distinct, parsed, strict=True)}
     else:
         mark = max(_SEPARATORS, key=lambda mark: sum(mark in cell for cell in distinct))
         lists = {cell: [part.strip() for part in cell.split(mark)] for cell in distinct}

@@ -186,6 +186,8 @@ def _from_lines(text: Text, rows: Rows, file_label: str | None) -> Iterable[Row]
 def _label_first(where: str, line: str) -> Row:
     *kinds, rest = _LABEL_FIRST.findall(line)[0]
     label = next(filter(None, kinds))
+    if not kinds[0] and rest.startswith("__label__"):
+        raise UserError(f"{where}: it has two kinds of label. Give each label the prefix __label__")
     if not (kinds[0] and "__label__" in label + rest):
         return where, [rest.strip(), label]
     return where, [re.sub(_PREFIXED, "", line).strip(), re.findall(_PREFIXED, line)]

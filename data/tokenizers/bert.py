@@ -1,10 +1,7 @@
 """The tokenizers of BERT and similar encoders, which put special tokens around one text or two."""
 
-import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple, Self
 
@@ -13,15 +10,13 @@ import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from ..errors import UserError
+from ..io.tallies import Tally
 from ..io.text import in_blocks
 from ..ragged import Ragged
 from .base import BaseTokenizer, SpecialTokens
 from .learned import without_added_tokens
 
-log = logging.getLogger("lexax")
-
 _SPECIAL = ["[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]"]
-_truncations = ContextVar[Counter[int] | None]("truncations", default=None)
 
 
 class BertInputs(NamedTuple):
@@ -99,13 +94,8 @@ class BertTokenizer(BaseTokenizer):
                 sequences.append(tokens)
                 seconds.append(second)
             blocks.append(Ragged.of(sequences))
-        if truncated and (limits := _truncations.get()) is not None:
-            limits[max_length] += len(truncated)
-        elif truncated:
-            log.warning(
-                f"{len(truncated):,} of {len(seconds):,} {name} were truncated to the model's {max_length} tokens, "
-                f"the first being number {truncated[0]}"
-            )
+        problem = f"{name} were truncated to the model's {max_length} tokens"
+        Tally(len(truncated), len(seconds), problem, first=min(truncated, default=0)).report()
         return BertInputs(Ragged.joined(blocks), np.array(seconds, np.int32))
 
 
@@ -114,15 +104,3 @@ def special_name(backend: tokenizers.Tokenizer, *names: str) -> str | None:
     added = {token.content for token in backend.get_added_tokens_decoder().values()}
     known = [name for name in reversed(names) if backend.token_to_id(name) is not None]
     return next((name for name in known if name in added), known[0] if known else None)
-
-
-@contextmanager
-def truncations_summed(name: str) -> Iterator[None]:
-    """A job that works in blocks warns once, at its end, of all the inputs that were truncated."""
-    token = _truncations.set(limits := Counter[int]())
-    try:
-        yield
-    finally:
-        _truncations.reset(token)
-    for limit, count in limits.items():
-        log.warning(f"{count:,} {name} were truncated to the model's {limit} tokens")

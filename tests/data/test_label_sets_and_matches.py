@@ -51,6 +51,12 @@ def test_a_comma_in_a_class_or_a_number_is_not_a_separator():
         data.read_labelled([("a b", label) for label in ("1,5", "2,5", "1", "2")], several=None)
 
 
+def test_a_number_and_a_prefixed_label_on_one_line_are_refused(tmp_path):
+    (path := tmp_path / "a.txt").write_text("0 good film\n1 bad film\n1 __label__x dull film\n")
+    with pytest.raises(data.UserError, match="line 3: it has two kinds of label"):
+        data.read_labelled(path)
+
+
 def test_the_kind_of_an_embedders_data_is_told(shared_data):
     pairs = reversal_pairs(20)
     assert read_matches(pairs, None) == Matches("pairs", pairs)
@@ -64,6 +70,8 @@ def test_the_kind_of_an_embedders_data_is_told(shared_data):
     assert read_matches(shared_data / "squad/dev-v1.1.json.gz", None).texts[0][1].startswith("Super Bowl 50 was")
     assert read_matches(shared_data / "glue/MNLI-sample/train.tsv", None).kind == "pairs"
     inference = [("a b", "c d", "entailment"), ("a b", "e f", "neutral"), ("a b", "g h", "contradiction")]
+    with pytest.raises(data.UserError, match="--learn ratings needs numbers"):
+        read_matches(inference, "ratings")
     assert read_matches(inference, None).texts == [("a b", "c d", "g h")]
 
 

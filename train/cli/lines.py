@@ -217,15 +217,15 @@ def embed(
 
     from ...data.io.privacy import as_private_as
     from ...data.io.progress import with_progress
+    from ...data.io.tallies import tallies_summed
     from ...data.readers.tabular.schemas import ONE_TEXT
-    from ...data.tokenizers.bert import truncations_summed
     from ...zoo.retrieval.searcher import as_searcher
 
     prepare_output(out, overwrite)
     encoder = options.open(model, zoo.Embeds)
     vectors_of = encoder.embed if prompt is None else partial(as_searcher(encoder).embed_after, prompt)
     lines = [line for block in options.blocks(ONE_TEXT, input_fields(encoder)) for line in block]
-    with truncations_summed("inputs"):
+    with tallies_summed():
         vectors = np.concatenate(
             [*map(vectors_of, with_progress(lines, len(lines), "lines", 4096))] or [vectors_of([])]
         )

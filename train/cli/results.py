@@ -108,13 +108,13 @@ class LineOptions(InputOptions):
 
     def _write(self, out: Path, predict: Predict, schema: "Schema", trained: Sequence[str], probability: bool) -> None:
         from ...data.io.progress import with_progress
+        from ...data.io.tallies import tallies_summed
         from ...data.readers.inputs import read_all_inputs
-        from ...data.tokenizers.bert import truncations_summed
         from ...data.writers.tables import check_output, write_results
 
         check_output(out, given := read_all_inputs(self.input, schema, self.encoding, self._fields(trained)))
         names, values = ["prediction", "probability"][: 1 + probability], list[Sequence[object]]()
-        with truncations_summed("inputs"):
+        with tallies_summed():
             for lines in with_progress(given.inputs, len(given.inputs), "rows", _LEAST):
                 values += [result[2 : 2 + len(names)] for result in predict(lines, len(values))]
         write_results(out, given, self.encoding, names, values)

@@ -12,7 +12,7 @@ import numpy as np
 import regex
 
 from ...data.errors import UserError
-from ...data.readers.label_sets import LabelSet
+from ...data.readers.label_sets import LabelSet, names_in
 from ...data.readers.labelled import normalize_label
 from ...data.readers.tagging.schemes import Span
 from ...data.scripts import has_unspaced_script, split_unspaced
@@ -137,9 +137,7 @@ def correlations(predicted: np.ndarray, truth: np.ndarray) -> dict[str, float | 
 
 def _counts(predicted: Labels, truth: Labels) -> tuple[list[str], np.ndarray]:
     """The labels, and three rows of counts for each: true positives, true examples and predictions."""
-    ours, theirs = (
-        [each.names if isinstance(each, LabelSet) else [str(each)] for each in side] for side in (predicted, truth)
-    )
+    ours, theirs = (list(map(names_in, side)) for side in (predicted, truth))
     right = [[label for label in true if label in guessed] for true, guessed in zip(theirs, ours, strict=True)]
     return _tally(map(chain.from_iterable, (right, theirs, ours)))
 

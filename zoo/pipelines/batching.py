@@ -9,8 +9,9 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ...data.batching.packing import pack
-from ...data.ragged import Ragged, ranges
+from ...data.batching.packing import pack, place_in_rows
+from ...data.batching.shapes import power_above
+from ...data.ragged import Ragged
 from .placement import device_memory
 
 
@@ -42,7 +43,7 @@ class Batcher:
         lengths = inputs.lengths
         waiting = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
         while len(waiting):
-            width = max(self.min_width, _power_above(lengths[waiting[0]], 2))
+            width = max(self.min_width, power_above(lengths[waiting[0]], 2))
             needed = (lengths[waiting] if self.packs else np.full(len(waiting), width)).cumsum() / width
             most = self.height(width, math.ceil(needed[-1] * (1.25 if self.packs and needed[-1] > 1 else 1)))
             # Shorter inputs fill up the last batch of this width. Packing leaves some gaps.
@@ -51,7 +52,7 @@ class Batcher:
             chosen, waiting = np.split(waiting, [max(wide, np.searchsorted(needed, rows, "right"))])
             row = pack(lengths[chosen, None], np.array([width])) if self.packs else np.arange(len(chosen))
             chosen, row = chosen[order := np.argsort(row, kind="stable")], row[order]
-            height = min(most, _power_above(row[-1] + 1, 2)) if self.packs else most
+            height = min(most, power_above(row[-1] + 1, 2)) if self.packs else most
             for part in np.split(np.arange(len(row)), np.searchsorted(row, np.arange(height, row[-1] + 1, height))):
                 yield _fill(inputs, chosen[part], row[part] % height, (height, width))
 
@@ -59,20 +60,19 @@ class Batcher:
         """The rows of a batch, when there are `wanted` rows in all. It gets a quarter of the device's memory."""
         tokens = self.cpu_tokens * (1 if jax.default_backend() == "cpu" else 16)
         # Small heights are far apart, to save compilations.
-        rows = min(max(1, tokens // width), _power_above(wanted, 4 if wanted <= 64 else 2))
+        rows = min(max(1, tokens // width), power_above(wanted, 4 if wanted <= 64 else 2))
         probed = min(rows, 64)  # The trace of a small batch then serves its real call too.
         fitting = device_memory() // 4 * probed // self.memory(probed, width) if rows > 1 else 1
         return rows if rows <= fitting else 2 ** int(math.log2(max(fitting, 1)))
 
 
 def _fill(inputs: Ragged, chosen: np.ndarray, row: np.ndarray, shape: tuple[int, int]) -> Batch:
-    selected, first_in_row = inputs.select(chosen), np.searchsorted(row, row)
-    column = selected.offsets[:-1] - selected.offsets[first_in_row]
-    places = np.divmod(ranges(row * shape[1] + column, selected.lengths), shape[1])
+    flat, numbers = place_in_rows(selected := inputs.select(chosen), row, shape[1])
+    places = np.divmod(flat, shape[1])
     tokens = np.zeros((*shape, *selected.values.shape[1:]), selected.values.dtype)
     examples, segments = np.full(shape, -1, np.int32), np.zeros(shape, np.int32)
     tokens[places], examples[places] = selected.values, np.repeat(chosen, selected.lengths)
-    segments[places] = np.repeat(np.arange(len(row)) - first_in_row + 1, selected.lengths)
+    segments[places] = numbers
     return Batch(tokens, examples, segments)
 
 
@@ -81,8 +81,3 @@ def _as_ragged(inputs: Sequence[ArrayLike]) -> Ragged:
     arrays = list(map(np.asarray, inputs))
     values = np.concatenate([array for array in arrays if len(array)] or [np.zeros(0)])
     return Ragged(values.astype(np.int32) if values.dtype == np.int64 else values, np.cumsum([0, *map(len, arrays)]))
-
-
-def _power_above(value: int, base: int) -> int:
-    bits = base.bit_length() - 1
-    return base ** -(-int(value - 1).bit_length() // bits)

@@ -1,6 +1,5 @@
 """A trained CNN or ViT, ready for image files."""
 
-import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
@@ -12,14 +11,13 @@ from jaxtyping import PyTree
 
 from ...data.errors import UserError
 from ...data.io.images import STRETCH, Resizing, as_bytes, decode
+from ...data.io.tallies import Tally
 from ...data.io.threads import map_ahead
 from ..formats.huggingface.checkpoint import Checkpoint
 from ..models.vit import ViT
 from ..retrieval.searcher import Searcher
 from .batching import Batcher
 from .network import Network
-
-log = logging.getLogger("lexax")
 
 
 class ImageEncoder(Network, Searcher):
@@ -76,11 +74,7 @@ class ImageEncoder(Network, Searcher):
             for row, each in enumerate(block):
                 pixels[row], good = (0, good) if each is None else (each, good + 1)
             yield from (None if each is None else found for each, found in zip(block, encode(pixels), strict=False))
-        if faults:
-            problem = f"{len(faults):,} of {len(images):,} images cannot be read: {', '.join(faults[:5])}"
-            if not good:
-                raise UserError(problem)
-            log.warning(problem)
+        Tally(len(faults), len(faults) + good, "images cannot be read", ", ".join(faults[:5]), fatal=True).report()
 
     def encode(self, pixels: np.ndarray) -> np.ndarray:
         maps = self._apply([pixels])[: len(pixels)]

@@ -16,13 +16,14 @@ import xxhash
 from ...data.errors import UserError
 from ...data.io.cache import cache_folder, cached
 from ...data.io.progress import with_progress
+from ...data.io.tallies import tallies_summed
 from ...data.io.text import Text
 from ...data.readers.documents import read_documents
 from ...data.readers.retrieval.beir import corpus_of
 from ...data.readers.sources import as_paths, as_strings
-from ...data.tokenizers.bert import truncations_summed
 from ...data.types import Source
 from ..abilities import Classifies, Hit, SearchSettings
+from ..vectors.search import normalized
 from .top_k import BLOCK, top_k
 
 log = logging.getLogger("lexax")
@@ -83,9 +84,7 @@ class Index:
 
     def _embed(self, prompt: str, lines: list[str]) -> np.ndarray:
         vectors = np.asarray(self._model.embed_after(prompt, lines), np.float32)
-        if self._similarity == "cosine":
-            vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-20)
-        return np.ascontiguousarray(vectors)
+        return np.ascontiguousarray(normalized(vectors) if self._similarity == "cosine" else vectors)
 
     def _open_vectors(self) -> IO[bytes]:
         def write(file: IO[bytes]) -> None:
@@ -93,7 +92,7 @@ class Index:
                 logging.INFO if len(self) > _LEAST_EMBEDDED else logging.DEBUG, f"Embedding {len(self):,} documents"
             )
             lines = (line for block in self.texts.strings() for line in block)
-            with truncations_summed("documents"):
+            with tallies_summed():
                 for block in with_progress(lines, len(self), "documents", _LEAST_EMBEDDED):
                     file.write(self._embed(self._document_prompt, block).data)
 

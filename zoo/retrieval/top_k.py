@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ...data.batching.shapes import power_above
 from ..kernels.matmul import product
 
 BLOCK, _QUERIES_AT_ONCE = 2**14, 1024  # rows
@@ -15,12 +16,12 @@ BLOCK, _QUERIES_AT_ONCE = 2**14, 1024  # rows
 
 def top_k(queries: np.ndarray, blocks: Iterable[np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
     """The scores and the rows of each query's best `count` documents. Of equal scores, the first row wins."""
-    height = min(_QUERIES_AT_ONCE, _rounded(len(queries)))
+    height = min(_QUERIES_AT_ONCE, power_above(len(queries), 4))
     parts = [jnp.asarray(_padded(queries[top : top + height], height)) for top in range(0, len(queries), height)]
     empty = np.full((height, count), -np.inf, np.float32), np.zeros((height, count), np.int32)
     best, start, rows = [empty] * len(parts), 0, 0
     for block in blocks:
-        rows = rows or min(BLOCK, _rounded(len(block)))
+        rows = rows or min(BLOCK, power_above(len(block), 4))
         documents = jnp.asarray(_padded(block, rows))
         jax.block_until_ready(best)  # Or all blocks would queue up in memory.
         best = [
@@ -45,11 +46,6 @@ def _merge(
     new, places = jax.lax.top_k(new, min(count, len(documents)))
     scores, kept = jax.lax.top_k(jnp.concatenate([scores, new], 1), count)
     return scores, jnp.take_along_axis(jnp.concatenate([rows, start + places], 1), kept, 1)
-
-
-def _rounded(rows: int) -> int:
-    """Up to a power of four, since each shape is compiled."""
-    return 4 ** -(-(rows - 1).bit_length() // 2)
 
 
 def _padded(array: np.ndarray, rows: int) -> np.ndarray:

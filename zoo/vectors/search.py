@@ -1,4 +1,4 @@
-"""Exact nearest neighbours by cosine."""
+"""Exact nearest neighbours by cosine, in NumPy: a query to word vectors takes less time than importing jax."""
 
 import numpy as np
 

@@ -49,6 +49,8 @@ def read_matches(
     if len(rows[0][1]) == 2:
         kind = kind or _pairs_or_labels(last, name)
     elif set(map(str.lower, last)) - {"-"} <= _INFERENCE:
+        if kind == "ratings":
+            raise UserError(f"{name}: --learn ratings needs numbers, and its pairs have labels such as {last[0]!r}")
         return _triples((row for _, row in rows), name)
     else:
         kind = kind or ("ratings" if sum(map(is_numeric, last)) > len(last) / 2 else "pairs")

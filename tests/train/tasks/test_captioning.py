@@ -66,7 +66,7 @@ def test_a_frozen_encoder_is_run_once_kept_in_the_run_and_can_be_tuned_later(
 
     lines = f"{photos / '0.png'}\n\n{data[0]}\n{photos / '1.png'}\n"
     assert lexax("generate", run, stdin=lines.encode()) == [examples[0][1], "", "", examples[1][1]]
-    assert f"1 of 4 images cannot be read: {data[0]} (not a JPEG" in messages.text
+    assert f"1 of 3 images cannot be read, such as {data[0]} (not a JPEG" in messages.text
     scores = json.loads(lexax("eval", run, "--data", *data, "--json")[0])
     assert scores["examples"] == 60 and scores["chrf"] > 95
     with pytest.raises(UserError, match="No such file"):

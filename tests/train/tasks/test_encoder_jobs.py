@@ -122,10 +122,11 @@ def test_a_rare_class_is_learned_and_probabilities_are_calibrated(tmp_path, mess
             zip(lines, (label if chance.random() < 0.8 else chance.choice("xy") for label in true), strict=True)
         )
 
-    model = train.fit("text-cnn", noisy(2000, 0), tmp_path, valid=noisy(1000, 1), **CNN)
+    model = train.fit("text-cnn", noisy(2000, 0), tmp_path, valid=noisy(1000, 1), **CNN | {"steps": None})
     scores = train.evaluate(model, noisy(4000, 2))
     assert "Rare classes weigh more in training: 'rare'" in messages.text
-    assert scores["per_class"]["rare"]["recall"] > 0.7
+    assert scores["per_class"]["rare"]["recall"] > 0.9
+    assert scores["calibration_error"] < 0.05
     assert np.mean(scores["reliability"]["confidence"]) == pytest.approx(scores["accuracy"], abs=0.03)
     model.params = jax.device_put(zoo.load_variables(tmp_path)["params"])
     assert scores["calibration_error"] < 0.7 * train.evaluate(model, noisy(4000, 2))["calibration_error"]

@@ -13,7 +13,7 @@ from jaxtyping import Array, PyTree
 
 from ....data.batching.batches import Batches
 from ....data.errors import UserError
-from ....data.readers.label_sets import LabelSet
+from ....data.readers.label_sets import LabelSet, names_in
 from ....data.readers.labelled import Labelled, read_labelled
 from ....data.readers.splits import task_metric
 from ....data.types import Source
@@ -176,8 +176,7 @@ class LabelledSplits:
     def _calibration(self, logits: np.ndarray, truth: Labels) -> Calibration:
         columns, has = {label: index for index, label in enumerate(self.labels or ())}, np.zeros(logits.shape)
         for row, each in enumerate(truth):
-            names = each.names if isinstance(each, LabelSet) else [str(each)]
-            has[row, [columns[name] for name in names if name in columns]] = 1
+            has[row, [columns[name] for name in names_in(each) if name in columns]] = 1
         if self._several:
             return calibrate_labels(logits, has, np.ones(self.classes) if self._weights is None else self._weights)
         known, weights = has.any(1), self._weights if self._balanced else None

@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from ....data.readers.label_sets import LabelSet
+from ....data.readers.label_sets import LabelSet, names_in
 from ....zoo.abilities import Classifies, Predictions, TextOrPair
 from ....zoo.pipelines.classification import decide
 from ...metrics.label_scores import Labels
@@ -40,5 +40,4 @@ def with_confidence(model: Classifies, examples: Iterable[Sequence[str]]) -> tup
 
 
 def are_right(likeliest: Sequence[str], truth: Labels) -> np.ndarray:
-    pairs = zip(likeliest, truth, strict=True)
-    return np.array([label in true.names if isinstance(true, LabelSet) else label == true for label, true in pairs])
+    return np.array([label in names_in(true) for label, true in zip(likeliest, truth, strict=True)])

@@ -17,7 +17,7 @@ from ..batching import Batch
 from ..classification import BaseClassifier
 from ..network import TextNetwork
 from .classifier import head_settings, read_head
-from .encoder import packed_batches
+from .encoder import inference_batches
 
 
 class BartClassifier(TextNetwork, BaseClassifier):
@@ -41,7 +41,7 @@ class BartClassifier(TextNetwork, BaseClassifier):
         def arrays(batch: Batch) -> list[np.ndarray]:
             return [batch.tokens, batch.segments, np.full_like(batch.tokens, self.start)]
 
-        for batch, outputs in self._run(packed_batches(tokens, self.module.config), arrays, Bart.class_logits):
+        for batch, outputs in self._run(inference_batches(tokens, self.module.config), arrays, Bart.class_logits):
             rows, columns = batch.starts()
             chosen = batch.examples[rows, columns]
             logits[chosen] = outputs[rows, columns + lengths[chosen] - 1]

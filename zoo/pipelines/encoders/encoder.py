@@ -24,6 +24,7 @@ from ...inspection import inspect_row
 from ...layers.positions import positions_in_segments
 from ...models.bert import Bert
 from ...retrieval.searcher import Searcher
+from ...vectors.search import normalized
 from ..batching import Batch, Batcher
 from ..network import Method, TextNetwork
 
@@ -77,9 +78,7 @@ class Encoder(TextNetwork, Searcher):
         vectors = np.zeros((len(texts), self.module.config.dim), np.float32)
         for index, states in self.token_outputs(self.tokenize(texts, pooling.max_length)):
             vectors[index] = _POOLS[pooling.mode](states[min(skipped, len(states) - 1) :])
-        if pooling.normalize:
-            vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
-        return vectors[:, : pooling.truncate_dim]
+        return (normalized(vectors) if pooling.normalize else vectors)[:, : pooling.truncate_dim]
 
     def search_settings(self) -> SearchSettings:
         pooling = self.pooling or Pooling()
@@ -118,7 +117,7 @@ class Encoder(TextNetwork, Searcher):
 
     def token_outputs(self, inputs: BertInputs, head: Head | None = None) -> Iterator[tuple[int, np.ndarray]]:
         """Each input's index with its last states, or with what `head` makes of them, in no particular order."""
-        lengths, batches = inputs.tokens.lengths, packed_batches(inputs.tokens, self.module.config)
+        lengths, batches = inputs.tokens.lengths, inference_batches(inputs.tokens, self.module.config)
 
         def arrays(batch: Batch) -> Arrays:
             return {"tokens": batch.tokens, "tokens_segments": batch.segments, "second": inputs.second[batch.examples]}
@@ -135,7 +134,7 @@ class Encoder(TextNetwork, Searcher):
         return super()._example_inputs(length) * 3
 
 
-def packed_batches(tokens: Ragged, config: StackConfig | Seq2SeqConfig) -> Iterable[Batch]:
+def inference_batches(tokens: Ragged, config: StackConfig | Seq2SeqConfig) -> Iterable[Batch]:
     if not len(lengths := tokens.lengths):
         return ()
     # About four inputs share a row: narrower rows pack badly, and in wider ones attention costs more.

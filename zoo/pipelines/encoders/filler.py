@@ -1,6 +1,5 @@
 """A BERT that fills in masked words."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterable
 from itertools import count, islice
@@ -9,13 +8,12 @@ import numpy as np
 import tokenizers
 
 from ....data.errors import UserError
+from ....data.io.tallies import Tally
 from ....data.readers.sources import as_strings
 from ....data.tokenizers.base import BaseTokenizer
 from ...abilities import MaskPrediction
 from ..classification import softmax
 from .encoder import Encoder
-
-log = logging.getLogger("lexax")
 
 
 class Filler(Encoder):
@@ -49,8 +47,7 @@ class Filler(Encoder):
         if self.tokenizer.mask not in backend.get_added_tokens_decoder():
             backend.add_special_tokens([mask])
         texts = [line.replace("<mask>", mask).replace("[MASK]", mask) for line in lines]
-        if lacking := sum(mask not in text for text in texts if text.strip()):
-            log.warning(f"{lacking} of {len(texts)} lines have no {mask}")
+        Tally(sum(mask not in text for text in texts if text.strip()), len(texts), f"lines have no {mask}").report()
         return BaseTokenizer(backend).ids(texts)
 
     def _features(self, encoded: list[list[int]]) -> np.ndarray:

@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from ....data.errors import UserError
+from ....data.io.tallies import Tally
 from ....data.readers.sources import as_strings
 from ....data.tokenizers.base import BaseTokenizer, SpecialTokens
 from ....data.types import Json
@@ -323,8 +324,8 @@ def _first_stop(text: str, stops: Sequence[str]) -> int | None:
 
 
 def _warn_if_truncated(found: list[list[Output]]) -> list[list[Output]]:
-    if count := sum(outputs[0].truncated for outputs in found):
-        log.warning(f"{count} of {len(found)} outputs were truncated at their length limit (--max-new-tokens)")
+    count = sum(outputs[0].truncated for outputs in found)
+    Tally(count, len(found), "outputs were truncated at their length limit (--max-new-tokens)").report()
     return found
 
 

@@ -1,6 +1,5 @@
 """Trained language models, which continue text."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from ....data.errors import UserError
+from ....data.io.tallies import Tally
 from ....data.tokenizers.gpt2 import GPT2Tokenizer
 from ....data.types import Json, PathLike
 from ... import decoding
@@ -22,8 +22,6 @@ from ...formats.saved_run import SavedRun
 from ...inspection import inspect_row
 from .generator import Generator
 from .requests import Generation, Hypothesis, Request, Tokens
-
-log = logging.getLogger("lexax")
 
 _NEW_TOKENS = 100
 
@@ -115,8 +113,8 @@ class GPT2Model(LanguageModel):
 
     def _tokenize(self, lines: list[str]) -> Sequence[Tokens]:
         prompts, context = self._prompts(lines), self.max_length
-        if long := sum(len(prompt) > context for prompt in prompts):
-            log.warning(f"{long} of {len(lines)} prompts are over the model's {context} tokens; it reads their ends")
+        long = sum(len(prompt) > context for prompt in prompts)
+        Tally(long, len(lines), f"prompts are over the model's {context} tokens; it reads their ends").report()
         return prompts
 
     def _prompts(self, lines: list[str]) -> list[list[int]]:

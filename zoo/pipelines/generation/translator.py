@@ -1,6 +1,5 @@
 """A trained sequence-to-sequence model."""
 
-import logging
 import math
 from collections.abc import Sequence
 from functools import partial
@@ -12,6 +11,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from ....data.errors import UserError
+from ....data.io.tallies import Tally
 from ....data.tokenizers.base import BaseTokenizer
 from ....data.tokenizers.characters import WORD_LENGTH, CharacterTokenizer, source_tokenizer
 from ... import decoding
@@ -19,8 +19,6 @@ from ...configs.search import Search
 from ...formats.saved_run import SavedRun
 from .generator import Generator
 from .requests import Generation, Tokens
-
-log = logging.getLogger("lexax")
 
 LENGTH_SLACK = 10  # An output may have this many tokens, and `length_ratio` more for each token of the source.
 
@@ -80,9 +78,10 @@ class Translator(Generator):
     def _truncate(self, lines: list[str], encoded: Sequence[Tokens]) -> list[Tokens]:
         """The end token stays."""
         most = self.max_length
-        if long := [line for line, ids in zip(lines, encoded, strict=True) if len(ids) > most]:
-            count = f"{len(long)} of {len(lines)} inputs"
-            log.warning(f"{count} were truncated to the model's {most} tokens, such as {long[0][:40]!r}")
+        long = [repr(line[:40]) for line, ids in zip(lines, encoded, strict=True) if len(ids) > most]
+        Tally(
+            len(long), len(lines), f"inputs were truncated to the model's {most} tokens", long[0] if long else ""
+        ).report()
         return [ids if len(ids) <= most else [*ids[: most - 1], ids[-1]] for ids in encoded]
 
     def _example_inputs(self, length: int | None) -> list[np.ndarray]:
