@@ -5,7 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_steps import SETTINGS, START, compiled, greedy, train_and_score
+from torch_steps import OPERANDS, SETTINGS, START, compiled, greedy, train_and_score
 
 model = SETTINGS["model"]
 DIM, HIDDEN, DROPOUT = (model["config"][name] for name in ("dim", "hidden", "dropout"))
@@ -65,7 +65,7 @@ class RNNSearch(Text):
         outputs, last = self.encoder(packed)
         values = nn.utils.rnn.pad_packed_sequence(outputs, batch_first=True)[0]
         fixed = self.key(values), values, torch.where(source == 0, -torch.inf, 0)
-        weights = [weight.bfloat16() for weight in self.weights]
+        weights = [weight.to(OPERANDS) for weight in self.weights]
         state = torch.tanh(self.bridge(torch.cat(tuple(last), -1))).float()
         return state, (*fixed, *weights)
 

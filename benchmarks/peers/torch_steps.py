@@ -1,4 +1,4 @@
-"""PyTorch's training loop, with bfloat16 operands and fused AdamW.
+"""PyTorch's training loop, with fused AdamW, and with bfloat16 operands where the hardware has them.
 
 A script that uses it takes a file of arrays and its settings as JSON, and prints its figures as JSON.
 """
@@ -14,6 +14,8 @@ from torch import Tensor, nn
 
 DEVICE, STRETCH, START, END = "cuda" if torch.cuda.is_available() else "cpu", 5, 1, 2
 ARRAYS, SETTINGS = np.load(sys.argv[1]), json.loads(sys.argv[2])
+NARROW = DEVICE == "cuda" or torch.cpu._is_avx512_bf16_supported()
+OPERANDS = torch.bfloat16 if NARROW else torch.float32
 torch.manual_seed(0)
 
 
@@ -45,7 +47,7 @@ def train_and_score(network: nn.Module, loss_of: Callable, score: Callable[[Sequ
     for first in range(0, steps, STRETCH):
         start, stretch = time.perf_counter(), batches[first : first + STRETCH]
         for batch in stretch:
-            with torch.autocast(DEVICE, torch.bfloat16):
+            with torch.autocast(DEVICE, torch.bfloat16, NARROW):
                 loss = loss_of(*batch)
             loss.backward()
             nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
@@ -57,7 +59,7 @@ def train_and_score(network: nn.Module, loss_of: Callable, score: Callable[[Sequ
 
     start, valid = time.perf_counter(), batches_named("valid")
     network.eval()
-    with torch.no_grad(), torch.autocast(DEVICE, torch.bfloat16), torch.compiler.set_stance("force_eager"):
+    with torch.no_grad(), torch.autocast(DEVICE, torch.bfloat16, NARROW), torch.compiler.set_stance("force_eager"):
         scores = score(valid) if valid else {}
     print(json.dumps(scores | {"pace": np.median(paces[1:]), "scoring": time.perf_counter() - start}))
 

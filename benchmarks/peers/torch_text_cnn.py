@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_steps import DEVICE, SETTINGS, accuracy, compiled, train_and_score
+from torch_steps import DEVICE, OPERANDS, SETTINGS, accuracy, compiled, train_and_score
 
 config, UNKNOWN = SETTINGS["model"]["config"], 3
 DIM = config["dim"]
@@ -27,7 +27,7 @@ class TextCNN(nn.Module):
         words = functional.dropout(
             functional.embedding(tokens, self.table) * DIM**0.5, config["input_dropout"], self.training
         )
-        words = functional.pad((words * real).bfloat16(), (0, 0, 0, max(config["heights"]) - 1))
+        words = functional.pad((words * real).to(OPERANDS), (0, 0, 0, max(config["heights"]) - 1))
         shifted = [words[:, shift : shift + length] for shift in range(max(config["heights"]))]
         responses = [
             layer(torch.cat(shifted[:height], -1))

@@ -49,7 +49,7 @@ def using_hosts(hosts: Hosts) -> Iterator[None]:
 def processes(count: int, threads: bool, initializer: Callable[[], None] | None = None) -> Executor:
     """A process pool. Unlike the standard library's, it does not run the user's script again, and ends when idle.
 
-    In the main process, a tokenizer's threads would wait for the GIL and for an allocator that is tuned for XLA.
+    In the main process, a tokenizer's threads would wait for the GIL.
     """
     from joblib.externals.loky import ProcessPoolExecutor
 

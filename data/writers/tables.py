@@ -45,17 +45,20 @@ def write_results(
 ) -> None:
     """`values` has, for each input, one for each of the columns that are `wanted`."""
     table, suffix, results = given.table, format_suffix(out), dict(zip(given.numbers, values, strict=True))
-    if (names := distinct_names(table.columns if table else (), wanted)) != list(wanted):
-        log.info(f"The table already has a column of that name, so the new ones are {', '.join(names)}")
     layout, same = table and table.layout, table and format_suffix(table.name) == suffix
+    extends = same and (isinstance(layout, Delimited | Sheet) or suffix == ".parquet")
+    records = [] if extends else _records(given, encoding)
+    taken = table.columns if table and extends else {key for record in records for key in record}
+    if (names := distinct_names(taken, wanted)) != list(wanted):
+        log.info(f"The table already has a column of that name, so the new ones are {', '.join(names)}")
     with replacing(out) as place, xopen(place, "wb", threads=0) as file:
-        if table and same and isinstance(layout, Delimited):
+        if table and extends and isinstance(layout, Delimited):
             _write_text(extended_lines(table, layout, encoding, names, results), file)
-        elif table and same and isinstance(layout, Sheet):
+        elif table and extends and isinstance(layout, Sheet):
             from .workbook import extend_workbook
 
             extend_workbook(table, layout, names, results, file)
-        elif table and same and suffix == ".parquet":
+        elif table and extends:
             import pyarrow.parquet as pq
 
             whole = _read_parquet(table)
@@ -63,8 +66,6 @@ def write_results(
                 whole = whole.append_column(name, pa.array([row[index] for row in values]))
             pq.write_table(whole, file)
         else:
-            records = _records(given, encoding)
-            names = distinct_names({key for record in records for key in record}, wanted)
             _write_records(
                 [record | dict(zip(names, row, strict=True)) for record, row in zip(records, values, strict=True)],
                 names,

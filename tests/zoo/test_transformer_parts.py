@@ -268,8 +268,10 @@ def test_a_scan_traces_one_layer_and_rematerializes_it_whole():
         with rematerialized_layers() if remat else nullcontext():
             return jax.make_jaxpr(partial(training_loss, module))(variables)
 
-    products = [str(program(*each)).count("dot_general") for each in [(2, True), (13, True), (13, None), (2, None)]]
-    assert products[0] == products[1] == products[2] < products[3]
+    programs = [str(program(*each)) for each in [(2, True), (13, True), (13, None), (2, None)]]
+    assert ["scan[" in each for each in programs] == [True, True, True, False]
+    # Without a scan too, the layers share one trace.
+    assert len({each.count("dot_general") for each in programs}) == 1
     [scan] = [step for step in program(2, True, remat=True).eqns if step.primitive.name == "scan"]
     assert [step.primitive.name[:5] in ("remat", "check") for step in scan.params["jaxpr"].eqns] == [True]
 
@@ -303,3 +305,17 @@ def test_a_scan_reads_fully_sharded_weights():
     with jax.set_mesh(mesh):
         actual = jax.jit(jax.value_and_grad(loss))(jax.device_put(random_variables(module, TOKENS), stored))
     chex.assert_trees_all_close(actual, loss_and_gradients(MODELS["gpt2"]), atol=1e-4, rtol=1e-4)
+
+
+def test_an_interceptor_sees_each_layer_by_its_name():
+    module, seen = configured(MODELS["gpt2"], layers=2), set()
+    variables = random_variables(module, TOKENS)
+
+    def note(call, arguments, keywords, context):
+        seen.add(context.module.path[:1])
+        return call(*arguments, **keywords)
+
+    jax.eval_shape(module.apply, variables, TOKENS)
+    with nn.intercept_methods(note):
+        jax.eval_shape(lambda: module.apply(variables, TOKENS))
+    assert {("layers_0",), ("layers_1",)} <= seen

@@ -16,7 +16,7 @@ def set_up() -> None:
     """Use lexax's cache folder, unless the user has set one."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder("compiled")))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
     # cuDNN's attention on several GPUs puts the address of a callback into the program, and so into its key.
     jax.config.update("jax_remove_custom_partitioning_ptr_from_cache_key", True)
 

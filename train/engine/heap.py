@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import mmap
-import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,12 +15,9 @@ _SLACK, _SMALL = 2**27, 3_500_000_000  # bytes
 def keep_freed_memory() -> None:
     """XLA frees its buffers after every CPU step. If glibc hands them back, a fifth of the time goes to page faults."""
     if _GLIBC:
-        trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for option, value in (trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1):
+        trim_threshold, mmap_max = -1, -4
+        for option, value in (trim_threshold, 2**31 - 1), (mmap_max, 0):
             ctypes.CDLL(None).mallopt(option, value)
-        # With one arena, a tokenizer's threads queue for its lock, and two take twice as long as one.
-        # A large corpus is tokenized in other processes.
-        os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
 
 
 @contextmanager

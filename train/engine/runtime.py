@@ -1,7 +1,6 @@
 """Setting up the process: messages, the compilation cache, memory, and the devices."""
 
 import functools
-from importlib.util import find_spec
 from pathlib import Path
 
 import jax
@@ -24,16 +23,14 @@ def set_up() -> None:
 def start(options: Options) -> None:
     """Everything that comes before training."""
     set_up()
-    # XLA's threads keep the arenas that they start with, so tune early if the back end must be the CPU.
-    asked = options.device or jax.config.values["jax_platforms"]
-    if asked == "cpu" or not any(map(find_spec, ("jax_plugins", "libtpu"))):
-        heap.keep_freed_memory()
+    # glibc reuses a large buffer only in the main thread, so a CPU's steps run there. JAX reads this when it starts.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     choose_devices(options)
     tune_for_cpu()
 
 
 def tune_for_cpu() -> None:
-    """An accelerator's buffers are not glibc's, and its host has many threads that need their own arenas."""
+    """An accelerator's buffers are not glibc's."""
     if jax.default_backend() == "cpu":
         heap.keep_freed_memory()
 

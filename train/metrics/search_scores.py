@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ...data.io.cache import temporary_entries
 from ...data.readers.ratings import RatedPair
 from ...data.readers.retrieval.beir import Judged
 from ...data.readers.retrieval.matches import Matches
@@ -70,6 +69,5 @@ def match_scores(model: Embeds, matches: Matches, known: Matches | None = None) 
     relevance = defaultdict[str, dict[str, float]](dict)
     for anchor, positive, *_ in matches.texts:
         relevance[anchor][documents[positive]] = 1
-    with temporary_entries():
-        index = as_searcher(model).index([(name, text) for text, name in documents.items()])
-        return search_scores(index, [Judged("", anchor, relevant) for anchor, relevant in relevance.items()])
+    index = Index(as_searcher(model), [(name, text) for text, name in documents.items()], cache=False)
+    return search_scores(index, [Judged("", anchor, relevant) for anchor, relevant in relevance.items()])

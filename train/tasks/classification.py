@@ -18,6 +18,7 @@ from ...zoo.pipelines.encoders.classifier import Classifier
 from ...zoo.pipelines.encoders.encoder import encode_packed
 from ..engine.job import Batch, Job
 from ..recipes.pretrained import BertClassifyRecipe, TaskDefault
+from .initialization.heads import with_new_head
 from .initialization.starting_point import starting_point
 from .parts.labels import LabelledSplits
 from .parts.plan import TrainingPlan
@@ -49,6 +50,8 @@ def prepare(recipe: BertClassifyRecipe, data: Source, valid: Source | None, resu
     splits.report_blanks(np.any([side.lengths == 0 for side in sides], axis=0))
     examples = ([side[index].tolist() for side in sides] for index in range(len(splits.targets)))
     inputs = tokenizer.build_inputs(examples, recipe.training_length(module.config.max_length), "examples")
+    if splits.labels:
+        start = with_new_head(start, splits.odds())
     plan = TrainingPlan(start, len(inputs.tokens.values))
     batches = packed_batches(plan, inputs, {"label": splits.targets}, splits.examples)
 

@@ -125,7 +125,9 @@ def prepare(recipe: BertEmbedRecipe, data: Source, valid: Source | None, resumed
     what = {"pairs": "texts with their matches", "ratings": "rated pairs", "labels": "labelled texts"}[kind]
     log.info(f"{len(examples.texts):,} {what} to train on (--learn {kind}), {len(held_out.texts):,} to validate on")
 
-    (all_text := Text("the texts")).extend(text for each in everything.texts for text in each)
+    all_text = Text("the texts")
+    if not (recipe.init or resumed):  # Only a new vocabulary needs it.
+        all_text.extend(text for each in everything.texts for text in each)
     start = starting_point(replace(recipe, learn=kind), [all_text], resumed, BertTokenizer, head="none")
     module, tokenizer, pooling = start.eval_module, start.tokenizer, _pooling(start.pooling, recipe)
     prompts = pooling.search_prompts if kind == "pairs" else (pooling.prompt(),) * 2

@@ -25,6 +25,7 @@ from ..engine.job import Batch, Job
 from ..metrics.label_scores import span_scores
 from ..recipes.pretrained import BertTagRecipe
 from .classification import packed_batches
+from .initialization.heads import with_new_head
 from .initialization.starting_point import starting_point
 from .parts.plan import TrainingPlan
 from .parts.validation import digest_of, hold_out
@@ -85,7 +86,8 @@ def prepare(recipe: BertTagRecipe, data: Source, valid: Source | None, resumed: 
         log.warning(f"{count:,} spans start or end inside a word, and take all of it. The first is in {first[:60]!r}")
     windows = tag_windows(words, tokenizer, length)
     targets = window_tags(words, marks, {tag: n for n, tag in enumerate(tags)}, windows, len(tokenizer.prefix_ids))
-    plan = TrainingPlan(start, len(targets.values))
+    counts = np.bincount(targets.values, minlength=len(tags) + 1)[1:] + 1
+    plan = TrainingPlan(with_new_head(start, counts / counts.max()), len(targets.values))
     batches = packed_batches(plan, windows.inputs, {}, None, tags=targets)
 
     def validate(params: PyTree) -> dict[str, float]:

@@ -26,6 +26,11 @@ def in_microbatch(index: Array, microbatches: int) -> Iterator[None]:
         _microbatch.reset(token)
 
 
+def current_microbatch() -> tuple[Array | int, int]:
+    """Its index, and how many there are. A cached trace does not see them, so a jitted function takes them."""
+    return _microbatch.get()
+
+
 def dropout(inputs: Float[Array, "*shape"], rate: float, key: PRNGKeyArray) -> Float[Array, "*shape"]:
     """Zero each element with probability `rate`, and scale the others so that the mean is unchanged."""
     # The barrier has a GPU derive both words of the key in one kernel.

@@ -2,17 +2,22 @@
 
 from collections.abc import Sequence
 from contextvars import ContextVar
+from functools import partial
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import PyTree
+from flax.linen.module import _global_interceptor_stack
+from jaxtyping import Array, PyTree
 
-from ..kernels.attention import KeyValueCache
+from ..kernels.attention import KeyValueCache, attention
 from ..kernels.devices import as_activations
+from ..kernels.dropout import current_microbatch, in_microbatch
 from ..kernels.gathering import SHARDS, Sharded
 from .basic import DENSE_OUTPUT, is_recording
-from .transformer import Bias, Memory, Padding, Positions, States, TransformerLayer
+from .transformer import Bias, LayerConfig, Memory, Padding, Positions, States, TransformerLayer
+
+type _Outputs = tuple[States, KeyValueCache | None]
 
 REMATERIALIZING = ContextVar("rematerializing", default=False)
 """Whether each layer already keeps nothing but its inputs for the backward pass."""
@@ -47,18 +52,15 @@ def run_layers(
     alike = all(type(layer) is type(first) and layer.config == first.config for layer in layers)
     if not (scan and alike) or first.is_initializing() or is_recording(first):
         for layer, source, own_keys in zip(layers, memories, keys, strict=True):
-            states, _ = layer(states, padding, source, None, positions, bias, own_keys)
+            states, _ = _call(layer, states, padding, source, None, positions, bias, own_keys)
         return states
-
-    parent = _Parent(first.clone(parent=None, name=None), parent=None)
 
     def run_one(states: States, own: PyTree) -> tuple[States, None]:
         variables, source, own_keys = own
         if SHARDS in variables:
             variables = variables | {"params": _gathered(variables[SHARDS])}
-        nested = {collection: {"layer": tree} for collection, tree in variables.items()}
-        outputs = nn.apply(lambda model: model.layer(states, padding, source, None, positions, bias, own_keys), parent)
-        return outputs(nested)[0].astype(states.dtype), None
+        inputs = states, padding, source, None, positions, bias, own_keys
+        return _apply(first.clone(parent=None, name=None), variables, inputs)[0].astype(states.dtype), None
 
     # Under fsdp only the shards are stacked, so that no device holds the whole stack.
     variables = [{SHARDS: each[SHARDS]} if SHARDS in each else dict(each) for each in (x.variables for x in layers)]
@@ -81,10 +83,30 @@ def run_cached_layers(
     """For decoding: `states` follow what the caches hold. It also returns the caches with these positions added."""
     extended = []
     for layer, cache, source in zip(layers, caches, sources or [None] * len(layers), strict=True):
-        states, longer = layer(states, None, source, cache, positions, bias)
+        states, longer = _call(layer, states, None, source, cache, positions, bias, {})
         assert longer is not None
         extended.append(longer)
     return states, extended
+
+
+def _call(layer: TransformerLayer, *inputs: PyTree) -> _Outputs:
+    """Layers with equal settings share one trace, unless code of the user's may tell one from another."""
+    ours = type(layer) is TransformerLayer and layer.config.attention_fn is attention
+    if not ours or _global_interceptor_stack or layer.is_initializing() or is_recording(layer):
+        return layer(*inputs)
+    index, microbatches = current_microbatch()
+    return _traced_once(layer.config, microbatches, index, dict(layer.variables), inputs)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _traced_once(config: LayerConfig, microbatches: int, index: Array, variables: PyTree, inputs: PyTree) -> _Outputs:
+    with in_microbatch(index, microbatches):
+        return _apply(TransformerLayer(config, parent=None), variables, inputs)
+
+
+def _apply(layer: TransformerLayer, variables: PyTree, inputs: PyTree) -> _Outputs:
+    nested = {collection: {"layer": tree} for collection, tree in variables.items()}
+    return nn.apply(lambda model: model.layer(*inputs), _Parent(layer, parent=None))(nested)
 
 
 class _Parent(nn.Module):

@@ -44,7 +44,13 @@ class Index:
     """`model.index(corpus)` makes one. `ids` and `texts` are the documents', on disk."""
 
     def __init__(
-        self, model: _Embedder, corpus: Source, prompts: Sequence[str] | None, encoding: str, fields: Sequence[str]
+        self,
+        model: _Embedder,
+        corpus: Source,
+        prompts: Sequence[str] | None = None,
+        encoding: str = "utf-8",
+        fields: Sequence[str] = (),
+        cache: bool = True,
     ) -> None:
         self._model, (own, self._similarity) = model, model.search_settings()
         if self._similarity not in ("cosine", "dot"):
@@ -56,7 +62,7 @@ class Index:
             log.info(f"Queries start with {self._query_prompt!r}, and documents with {self._document_prompt!r}")
         corpus, fields = corpus_of(corpus, fields)
         self.ids, self.texts = _documents(corpus, encoding, fields)
-        self._vectors = self._open_vectors()
+        self._vectors = self._open_vectors(list(model.identity()) if cache else [])
         weakref.finalize(self, self._vectors.close)
 
     def __len__(self) -> int:
@@ -86,7 +92,7 @@ class Index:
         vectors = np.asarray(self._model.embed_after(prompt, lines), np.float32)
         return np.ascontiguousarray(normalized(vectors) if self._similarity == "cosine" else vectors)
 
-    def _open_vectors(self) -> IO[bytes]:
+    def _open_vectors(self, identity: Sequence[object]) -> IO[bytes]:
         def write(file: IO[bytes]) -> None:
             log.log(
                 logging.INFO if len(self) > _LEAST_EMBEDDED else logging.DEBUG, f"Embedding {len(self):,} documents"
@@ -100,7 +106,7 @@ class Index:
             with (folder / "vectors").open("wb") as file:
                 write(file)
 
-        if identity := list(self._model.identity()):
+        if identity:
             model = type(self._model).__name__, _digest(identity), self._document_prompt
             return (cached(["vectors", model, self.texts.digest], build) / "vectors").open("rb")
         write(temporary := tempfile.TemporaryFile(dir=cache_folder("data")))  # noqa: SIM115

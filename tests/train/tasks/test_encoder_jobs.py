@@ -12,7 +12,7 @@ from toys import labelled_lines, reversal_pairs, tagged_names, topic_lines, writ
 from lexax import train, zoo
 from lexax.data import UserError
 from lexax.train.metrics.calibration import calibrate_classes, reliability
-from lexax.zoo.pipelines.classification import softmax
+from lexax.zoo.pipelines.classification import sigmoid, softmax
 from lexax.zoo.pipelines.encoders.tagger import best_path
 
 SMALL = {"model": {"dim": 32, "heads": 2, "layers": 1, "max_length": 32}, "precision": "float32", "devices": 1}
@@ -130,6 +130,17 @@ def test_a_rare_class_is_learned_and_probabilities_are_calibrated(tmp_path, mess
     assert np.mean(scores["reliability"]["confidence"]) == pytest.approx(scores["accuracy"], abs=0.03)
     model.params = jax.device_put(zoo.load_variables(tmp_path)["params"])
     assert scores["calibration_error"] < 0.7 * train.evaluate(model, noisy(4000, 2))["calibration_error"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"), [(["a"] * 7 + ["b"] * 3, [0.7, 0.3]), ([["a"]] * 7 + [["a", "b"], ["b"], []], [0.8, 0.2])]
+)
+def test_a_new_head_starts_at_the_labels_frequencies(labels, expected, runs):
+    examples = list(zip(topic_lines(300), labels * 30, strict=True))
+    settings = {"steps": 1, "class_weights": "none", "optimizer.learning_rate": 1e-9, "devices": 1}
+    model = train.fit("bert-classify", examples, init=runs / "embedder", **settings)
+    bias = np.array(model.params["classifier"]["bias"])
+    np.testing.assert_allclose(sigmoid(bias) if model.thresholds else softmax(bias), expected, atol=0.01)
 
 
 def test_exports_give_the_same_in_their_own_libraries(runs, in_peers, tmp_path):

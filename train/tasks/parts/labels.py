@@ -104,6 +104,12 @@ class LabelledSplits:
         """From logits at every token of a packed batch."""
         return first_token_loss(logits, batch, self._weights)
 
+    def odds(self) -> np.ndarray:
+        """Of each class against the commonest, or of each label against its absence, as the loss weighs them."""
+        weights = 1 if self._weights is None else self._weights
+        counts = np.bincount(self.targets.ravel(), minlength=self.classes + self._several)[self._several :] + 1
+        return weights * counts / (len(self.targets) + 2 - counts if self._several else (weights * counts).max())
+
     def report_blanks(self, blank: np.ndarray) -> None:
         name, first = self.train.name, blank.argmax() + 1
         if blank.all():

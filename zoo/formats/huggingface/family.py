@@ -180,7 +180,7 @@ def _needed_shapes(family: CheckpointFamily, module: nn.Module) -> dict[str, tup
 
 
 def parameter_shapes(module: nn.Module, *inputs: np.ndarray) -> dict[str, tuple[int, ...]]:
-    abstract = jax.eval_shape(module.init, jax.random.key(0), *inputs)["params"]
+    abstract = jax.eval_shape(lambda: module.init(jax.random.key(0), *inputs))["params"]
     return {path: leaf.shape for path, leaf in flatten_dict(abstract, sep="/").items()}
 
 

@@ -79,9 +79,8 @@ class Translator(Generator):
         """The end token stays."""
         most = self.max_length
         long = [repr(line[:40]) for line, ids in zip(lines, encoded, strict=True) if len(ids) > most]
-        Tally(
-            len(long), len(lines), f"inputs were truncated to the model's {most} tokens", long[0] if long else ""
-        ).report()
+        problem = f"inputs were truncated to the model's {most} tokens"
+        Tally(len(long), len(lines), problem, "".join(long[:1])).report()
         return [ids if len(ids) <= most else [*ids[: most - 1], ids[-1]] for ids in encoded]
 
     def _example_inputs(self, length: int | None) -> list[np.ndarray]:
