@@ -15,6 +15,7 @@ from flax.traverse_util import flatten_dict
 from lexax import zoo
 from lexax.train.engine.remat import rematerialized_layers
 from lexax.zoo import architectures, decoding
+from lexax.zoo.kernels import fused_attention
 from lexax.zoo.kernels.activations import activate
 from lexax.zoo.kernels.attention import attention
 from lexax.zoo.kernels.dropout import in_microbatch
@@ -319,3 +320,13 @@ def test_an_interceptor_sees_each_layer_by_its_name():
     with nn.intercept_methods(note):
         jax.eval_shape(lambda: module.apply(variables, TOKENS))
     assert {("layers_0",), ("layers_1",)} <= seen
+
+
+def test_a_shared_trace_is_not_reused_for_a_portable_program(monkeypatch):
+    module = MODELS["gpt2"]
+    variables, choose, asked = random_variables(module, TOKENS), fused_attention.choose, []
+    jax.eval_shape(lambda: module.apply(variables, TOKENS))
+    monkeypatch.setattr(fused_attention, "choose", lambda *operands: asked.append(True) or choose(*operands))
+    with fused_attention.portable():
+        jax.eval_shape(lambda: module.apply(variables, TOKENS))
+    assert asked

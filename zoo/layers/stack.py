@@ -13,6 +13,7 @@ from jaxtyping import Array, PyTree
 from ..kernels.attention import KeyValueCache, attention
 from ..kernels.devices import as_activations
 from ..kernels.dropout import current_microbatch, in_microbatch
+from ..kernels.fused_attention import kernel_target
 from ..kernels.gathering import SHARDS, Sharded
 from .basic import DENSE_OUTPUT, is_recording
 from .transformer import Bias, LayerConfig, Memory, Padding, Positions, States, TransformerLayer
@@ -95,11 +96,13 @@ def _call(layer: TransformerLayer, *inputs: PyTree) -> _Outputs:
     if not ours or _global_interceptor_stack or layer.is_initializing() or is_recording(layer):
         return layer(*inputs)
     index, microbatches = current_microbatch()
-    return _traced_once(layer.config, microbatches, index, dict(layer.variables), inputs)
+    return _traced_once(kernel_target(), layer.config, microbatches, index, dict(layer.variables), inputs)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _traced_once(config: LayerConfig, microbatches: int, index: Array, variables: PyTree, inputs: PyTree) -> _Outputs:
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _traced_once(
+    _target: object, config: LayerConfig, microbatches: int, index: Array, variables: PyTree, inputs: PyTree
+) -> _Outputs:
     with in_microbatch(index, microbatches):
         return _apply(TransformerLayer(config, parent=None), variables, inputs)
 
