@@ -18,7 +18,7 @@ SOURCES = {
 LEVELS = [
     f"{part}.{name}"
     for part, names in {
-        "data": "errors types ragged scripts io batching tokenizers readers writers examples",
+        "data": "errors tallies types ragged scripts io batching tokenizers readers writers examples",
         "zoo": "configs kernels layers models decoding adapters inspection formats abilities retrieval vectors "
         "pipelines architectures loading",
         "train": "recipes distributed optim metrics engine tasks evaluation reports fitting custom_loop "

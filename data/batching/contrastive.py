@@ -9,7 +9,7 @@ from ..io.threads import thread_safe_cache
 from ..ragged import Ragged, ranges
 from ..types import Arrays
 from .packing import pack, place_in_rows
-from .shapes import packing_width, round_up
+from .shapes import enough, packing_width, round_up
 from .shares import WHOLE, Share
 
 IGNORED, NEGATIVE, POSITIVE = 0, 1, 2
@@ -58,7 +58,7 @@ class ContrastiveBatches:
         slots, row = slots[order], row[order]
         chosen = examples.ravel()[slots]
         places, numbers = place_in_rows(texts := self._texts.select(chosen), row, width)
-        height = _enough(row.max(initial=0) + 1, self._usual_tokens / width, self._row_multiple)
+        height = enough(row.max(initial=0) + 1, self._usual_tokens / width, self._row_multiple)
         batch = {name: np.zeros((height, width), np.int32) for name in ("tokens", "tokens_segments", "slots")}
         batch["tokens"].put(places, texts.values)
         batch["tokens_segments"].put(places, numbers)
@@ -66,7 +66,7 @@ class ContrastiveBatches:
         pooled = places[ranges(texts.offsets[:-1] + first, last - first + 1)]
         batch["slots"].put(pooled, np.repeat(slots + 1, last - first + 1))
 
-        padded = np.full((_enough(len(examples), self._usual_examples, height), examples.shape[1]), NO_TEXT)
+        padded = np.full((enough(len(examples), self._usual_examples, height), examples.shape[1]), NO_TEXT)
         padded[: len(examples)] = examples
         targets = self._relate(padded)
         batch["targets"] = targets.reshape(height, -1, *targets.shape[1:])
@@ -85,9 +85,3 @@ def _widths(lengths: np.ndarray, tokens: int) -> tuple[int, int]:
         round_up(np.maximum([usual, lengths.max()], packing_width(lengths, tokens)), 16).astype(int).tolist()
     )
     return widest if widest <= 2 * width else width, widest
-
-
-def _enough(needed: int, usual: float, multiple: int) -> int:
-    """The usual size, or if that is too small, one of a few larger ones."""
-    size = int(round_up(math.ceil(usual), multiple))
-    return size + int(round_up(max(needed - size, 0), int(round_up(size // 4 + 1, multiple))))

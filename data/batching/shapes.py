@@ -1,5 +1,6 @@
 """Choosing the widths of rows, and the examples that go into rows of each shape."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
@@ -84,3 +85,9 @@ def power_above(value: int, base: int) -> int:
 def window_starts(length: int, size: int, overlap: int) -> range:
     """Windows of `size` tokens that cover a text. An empty text has none."""
     return range(0, max(length - overlap, length > 0), size - overlap)
+
+
+def enough(needed: int, usual: float, multiple: int = 1) -> int:
+    """The usual size, or if that is too small, one of a few larger ones."""
+    size = int(round_up(math.ceil(usual), multiple))
+    return size + int(round_up(max(needed - size, 0), int(round_up(size // 4 + 1, multiple))))

@@ -45,16 +45,18 @@ class Windows:
         words: int,
         documents: bool = False,
         align: int = 1,
+        lanes: int = 1,
         seed: int = 0,
     ) -> None:
         """A step reads about `words` words of the corpus, and an update has `blocks` blocks.
 
-        Each line starts at a multiple of `align` centres.
+        Each line starts at a multiple of `align` centres. An epoch's steps divide among `lanes`.
         """
         self._corpus, self._window, self._centres, self._blocks, self._seed = corpus, window, centres, blocks, seed
         self._keep, self._documents = keep.astype(np.float32), documents
         spans = -(-len(corpus.values) // _SPAN)
         self.steps_per_epoch = max(-(-len(corpus.values) // words), min(_MIN_STEPS, spans // 32), 1)
+        self.steps_per_epoch += -self.steps_per_epoch % lanes
         self._spans = spans
         most_words = min(-(-spans // self.steps_per_epoch) * _SPAN, len(corpus.values))
         self._align = align

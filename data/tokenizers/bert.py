@@ -10,9 +10,9 @@ import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from ..errors import UserError
-from ..io.tallies import Tally
 from ..io.text import in_blocks
 from ..ragged import Ragged
+from ..tallies import Tally
 from .base import BaseTokenizer, SpecialTokens
 from .learned import without_added_tokens
 

@@ -3,7 +3,7 @@
 import pytest
 
 from lexax.data import UserError
-from lexax.data.io.tallies import Tally, tallies_summed
+from lexax.data.tallies import Tally, tallies_summed
 
 
 def test_blocks_are_counted_together(messages):

@@ -167,6 +167,6 @@ def test_fasttext_trains_on_the_papers_loss():
     rows = np.stack([np.arange(9), 9 + np.arange(9) % 2], 1)
     spellings = {"rows": rows.reshape(1, -1), "owners": np.arange(18)[None] // 2, "chunks": 1}
     spellings |= {"shares": np.full(9, 0.5), "counts": np.ones(9)}
-    step = partial(module.through_words, rate=0.1, train=lambda words: (words, module.gradients(words, BLOCKS)[0]))
+    words, _ = jax.jit(module.compose)(tables["inputs"], spellings, 0.1)
     expected = jax.jit(partial(module.apply, method="loss"))({"params": tables}, rows[PAIRS[0]], *PAIRS[1:])
-    assert jax.jit(step)(tables, spellings)[1] == pytest.approx(float(expected), rel=1e-5)
+    assert jax.jit(module.gradients)(tables | {"inputs": words}, BLOCKS)[0] == pytest.approx(float(expected), rel=1e-5)

@@ -15,7 +15,6 @@ from flax.traverse_util import flatten_dict
 from lexax import zoo
 from lexax.train.engine.remat import rematerialized_layers
 from lexax.zoo import architectures, decoding
-from lexax.zoo.kernels import fused_attention
 from lexax.zoo.kernels.activations import activate
 from lexax.zoo.kernels.attention import attention
 from lexax.zoo.kernels.dropout import in_microbatch
@@ -25,6 +24,7 @@ from lexax.zoo.kernels.normalization import rms_norm
 from lexax.zoo.layers.basic import WHOLE_BATCH
 from lexax.zoo.layers.positions import RelativeBias, rotary_frequencies
 from lexax.zoo.layers.roles import Role, role_of
+from lexax.zoo.layers.stack import sharing_traces
 from lexax.zoo.layers.transformer import LayerConfig, TransformerLayer
 from lexax.zoo.pipelines.weights import put_params, stored_types
 
@@ -269,10 +269,8 @@ def test_a_scan_traces_one_layer_and_rematerializes_it_whole():
         with rematerialized_layers() if remat else nullcontext():
             return jax.make_jaxpr(partial(training_loss, module))(variables)
 
-    programs = [str(program(*each)) for each in [(2, True), (13, True), (13, None), (2, None)]]
-    assert ["scan[" in each for each in programs] == [True, True, True, False]
-    # Without a scan too, the layers share one trace.
-    assert len({each.count("dot_general") for each in programs}) == 1
+    products = [str(program(*each)).count("dot_general") for each in [(2, True), (13, True), (13, None), (2, None)]]
+    assert products[0] == products[1] == products[2] < products[3]
     [scan] = [step for step in program(2, True, remat=True).eqns if step.primitive.name == "scan"]
     assert [step.primitive.name[:5] in ("remat", "check") for step in scan.params["jaxpr"].eqns] == [True]
 
@@ -308,25 +306,13 @@ def test_a_scan_reads_fully_sharded_weights():
     chex.assert_trees_all_close(actual, loss_and_gradients(MODELS["gpt2"]), atol=1e-4, rtol=1e-4)
 
 
-def test_an_interceptor_sees_each_layer_by_its_name():
-    module, seen = configured(MODELS["gpt2"], layers=2), set()
-    variables = random_variables(module, TOKENS)
-
-    def note(call, arguments, keywords, context):
-        seen.add(context.module.path[:1])
-        return call(*arguments, **keywords)
-
-    jax.eval_shape(module.apply, variables, TOKENS)
-    with nn.intercept_methods(note):
-        jax.eval_shape(lambda: module.apply(variables, TOKENS))
-    assert {("layers_0",), ("layers_1",)} <= seen
-
-
-def test_a_shared_trace_is_not_reused_for_a_portable_program(monkeypatch):
-    module = MODELS["gpt2"]
-    variables, choose, asked = random_variables(module, TOKENS), fused_attention.choose, []
-    jax.eval_shape(lambda: module.apply(variables, TOKENS))
-    monkeypatch.setattr(fused_attention, "choose", lambda *operands: asked.append(True) or choose(*operands))
-    with fused_attention.portable():
-        jax.eval_shape(lambda: module.apply(variables, TOKENS))
-    assert asked
+@pytest.mark.parametrize("name", MODELS)
+def test_layers_that_share_a_trace_give_the_same_loss_and_gradients(name):
+    module = MODELS[name]
+    variables = random_variables(module, *inputs_of(module))
+    plain, shared = (
+        jax.jit(jax.value_and_grad(wrap(partial(training_loss, module)))).trace(variables)
+        for wrap in (lambda loss: loss, sharing_traces())
+    )
+    assert str(shared.jaxpr).count("dot_general") < str(plain.jaxpr).count("dot_general")
+    chex.assert_trees_all_close(*(each.lower().compile()(variables) for each in (plain, shared)), atol=1e-4, rtol=1e-4)

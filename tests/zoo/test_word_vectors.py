@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lexax import data, train, zoo
-from lexax.zoo.vectors import search
+from lexax.zoo.retrieval import cosines
 
 WORDS = ["king", "queen", "man", "woman", "Äpfel"]
 VECTORS = zoo.WordVectors(WORDS, np.array([[1, 1, 0], [1, -1, 0], [0, 1, 0], [0, -1, 0], [0, 0, 2]], "f"))
@@ -29,7 +29,7 @@ def test_suggestions_and_the_odd_one_out():
 
 
 def test_batched_search_is_exact(monkeypatch):
-    monkeypatch.setattr(search, "_SCORES_AT_ONCE", 4000)
+    monkeypatch.setattr(cosines, "_SCORES_AT_ONCE", 4000)
     table = np.random.default_rng(0).normal(size=(3000, 8)).astype("f")
     table[7] = 0
     vectors, unit = zoo.WordVectors([f"w{i}" for i in range(3000)], table), search.normalized(table)

@@ -217,8 +217,8 @@ def embed(
 
     from ...data.io.privacy import as_private_as
     from ...data.io.progress import with_progress
-    from ...data.io.tallies import tallies_summed
     from ...data.readers.tabular.schemas import ONE_TEXT
+    from ...data.tallies import tallies_summed
     from ...zoo.retrieval.searcher import as_searcher
 
     prepare_output(out, overwrite)

@@ -108,8 +108,8 @@ class LineOptions(InputOptions):
 
     def _write(self, out: Path, predict: Predict, schema: "Schema", trained: Sequence[str], probability: bool) -> None:
         from ...data.io.progress import with_progress
-        from ...data.io.tallies import tallies_summed
         from ...data.readers.inputs import read_all_inputs
+        from ...data.tallies import tallies_summed
         from ...data.writers.tables import check_output, write_results
 
         check_output(out, given := read_all_inputs(self.input, schema, self.encoding, self._fields(trained)))

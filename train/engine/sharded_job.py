@@ -20,6 +20,7 @@ from ..recipes.base import DenseOptions, Options
 from . import memory, runtime
 from .job import BASE, Batch, Job, Metrics, State, Variables
 from .remat import rematerialized_layers
+from .vectors.lanes import LaneStep
 
 log = logging.getLogger("lexax")
 
@@ -76,6 +77,8 @@ class ShardedJob:
             out_shardings=outputs,
             compiler_options=tuning,
         )
+        one_cpu = on_cpu and mesh.size == 1
+        self._threaded = job.step.in_threads(_CPU_SPARSE) if one_cpu and isinstance(job.step, LaneStep) else None
         fresh = self._shardings.without_base()
         self._init = jax.jit(init, out_shardings=fresh, compiler_options=_CPU_ONCE if on_cpu else None)
 
@@ -112,6 +115,9 @@ class ShardedJob:
 
     def step(self, state: State, batch: Batch) -> tuple[State, Metrics]:
         """`batch` is this host's share. `state` is donated."""
+        if self._threaded:
+            state, metrics = self._threaded(state, batch)
+            return state.replace(step=state.step + 1), metrics
         microbatches = self.microbatches(batch)
         if self._by_row.is_fully_addressable:
             # The step takes NumPy arrays faster as they are. Others may be on some device already.

@@ -11,9 +11,9 @@ from ...data.readers.retrieval.beir import Judged
 from ...data.readers.retrieval.matches import Matches
 from ...data.types import Json
 from ...zoo.abilities import Embeds
+from ...zoo.retrieval.cosines import nearest
 from ...zoo.retrieval.index import Index
 from ...zoo.retrieval.searcher import as_searcher
-from ...zoo.vectors.search import nearest
 from .vector_scores import sentence_pair_scores
 
 log = logging.getLogger("lexax")

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...data.readers.ratings import Analogy, RatedPair
 from ...zoo.abilities import Embeds
-from ...zoo.vectors.search import nearest, normalized
+from ...zoo.retrieval.cosines import nearest, normalized
 from ...zoo.vectors.sentences import SentenceVectors
 from ...zoo.vectors.words import WordVectors
 from .label_scores import correlations

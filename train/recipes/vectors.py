@@ -7,6 +7,8 @@ from ...zoo.configs.checks import SettingError, require_not_negative, require_po
 from ...zoo.configs.vectors import CBOWConfig, Doc2VecConfig, FastTextConfig, SIFConfig, SkipGramConfig, VectorConfig
 from .base import Recipe
 
+MAX_LANES = 16
+
 
 @dataclass(frozen=True)
 class Words:
@@ -34,6 +36,8 @@ class WindowRecipe(Recipe):
     cpu_batch_words: ClassVar[int] = 512
     """Small enough that an update's rows fit in one core's cache."""
     accelerator_batch_words: ClassVar[int] = 32_768
+    least_merges: ClassVar[int] = 320
+    """Of lanes, in a run. With fewer, they drift apart and learn less."""
 
     model: VectorConfig
     vocab: Words = field(default_factory=Words)
@@ -49,12 +53,22 @@ class WindowRecipe(Recipe):
     """The initial learning rate. It decays linearly to zero."""
     batch_words: int | None = None
     """Batch size in centre words. By default up to 2,048 on a CPU, and up to 32,768 on an accelerator."""
+    lanes: int | None = None
+    """Train this many parts at once, and merge them. By default one for each CPU core, on a large corpus."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_positive(self, "window", "negatives", "learning_rate", "batch_words")
+        require_positive(self, "window", "negatives", "learning_rate", "batch_words", "lanes")
+        if (self.lanes or 1) > MAX_LANES:
+            raise SettingError(f"lanes must be at most {MAX_LANES}, not {self.lanes}")
+        if (self.lanes or 1) > 1 and not self.takes_lanes:
+            raise SettingError("freeze and the exact softmax train in one lane")
         if self.threshold is not None:
             require_not_negative(self, "threshold", below=1)
+
+    @property
+    def takes_lanes(self) -> bool:
+        return not self.freeze
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,12 +79,17 @@ class SkipGramRecipe(WindowRecipe):
     objective: Literal["negative-sampling", "softmax"] = "negative-sampling"
     """The exact softmax is for vocabularies of up to 20,000 words."""
 
+    @property
+    def takes_lanes(self) -> bool:
+        return super().takes_lanes and self.objective != "softmax"
+
 
 @dataclass(frozen=True, kw_only=True)
 class CBOWRecipe(WindowRecipe):
     """Word vectors by the continuous bag of words. Trains for 5 epochs, and for more on under 200,000 words."""
 
     cpu_batch_words = 2048
+    least_merges = 640
 
     model: CBOWConfig = field(default_factory=CBOWConfig)
     learning_rate: float = 0.05
@@ -102,6 +121,7 @@ class Doc2VecRecipe(WindowRecipe):
     corpus_kind = None
     default_epochs = 20
     cpu_batch_words = 2048
+    least_merges = 640
 
     model: Doc2VecConfig = field(default_factory=Doc2VecConfig)
     vocab: Words = field(default_factory=lambda: Words(min_count=2, split_punctuation=True))

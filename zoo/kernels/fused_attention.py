@@ -33,11 +33,6 @@ def portable() -> Iterator[None]:
         _portable.reset(token)
 
 
-def kernel_target() -> tuple[str, bool]:
-    """What the choice of kernels depends on besides their operands. It belongs in the key of a cached trace."""
-    return jax.default_backend(), _portable.get()
-
-
 def choose(query: Array, key: Array, value: Array, causal: bool, masked: bool) -> Backend:
     """The fastest back end that takes these operands on the default device. `masked` is any mask but lengths."""
     device = jax.devices()[0]

@@ -1,19 +1,18 @@
 """Running a list of Transformer layers: unrolled, or as a scan that compiles one layer for all."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from flax.linen.module import _global_interceptor_stack
 from jaxtyping import Array, PyTree
 
 from ..kernels.attention import KeyValueCache, attention
 from ..kernels.devices import as_activations
 from ..kernels.dropout import current_microbatch, in_microbatch
-from ..kernels.fused_attention import kernel_target
 from ..kernels.gathering import SHARDS, Sharded
 from .basic import DENSE_OUTPUT, is_recording
 from .transformer import Bias, LayerConfig, Memory, Padding, Positions, States, TransformerLayer
@@ -22,6 +21,7 @@ type _Outputs = tuple[States, KeyValueCache | None]
 
 REMATERIALIZING = ContextVar("rematerializing", default=False)
 """Whether each layer already keeps nothing but its inputs for the backward pass."""
+_shared_layer = ContextVar[Callable[..., _Outputs] | None]("shared_layer", default=None)
 
 
 def should_scan(layers: int, train: bool) -> bool:
@@ -90,19 +90,27 @@ def run_cached_layers(
     return states, extended
 
 
+@contextmanager
+def sharing_traces() -> Iterator[None]:
+    """Within it, layers with equal settings are traced once. Flax's interceptors could not tell them apart."""
+    # A new function has a new cache, so no trace outlives the settings that it was made under.
+    before = _shared_layer.set(jax.jit(partial(_apply_new), static_argnums=(0, 1)))
+    try:
+        yield
+    finally:
+        _shared_layer.reset(before)
+
+
 def _call(layer: TransformerLayer, *inputs: PyTree) -> _Outputs:
-    """Layers with equal settings share one trace, unless code of the user's may tell one from another."""
+    shared = _shared_layer.get()
     ours = type(layer) is TransformerLayer and layer.config.attention_fn is attention
-    if not ours or _global_interceptor_stack or layer.is_initializing() or is_recording(layer):
+    if not (shared and ours) or REMATERIALIZING.get() or layer.is_initializing() or is_recording(layer):
         return layer(*inputs)
     index, microbatches = current_microbatch()
-    return _traced_once(kernel_target(), layer.config, microbatches, index, dict(layer.variables), inputs)
+    return shared(layer.config, microbatches, index, dict(layer.variables), inputs)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))
-def _traced_once(
-    _target: object, config: LayerConfig, microbatches: int, index: Array, variables: PyTree, inputs: PyTree
-) -> _Outputs:
+def _apply_new(config: LayerConfig, microbatches: int, index: Array, variables: PyTree, inputs: PyTree) -> _Outputs:
     with in_microbatch(index, microbatches):
         return _apply(TransformerLayer(config, parent=None), variables, inputs)
 

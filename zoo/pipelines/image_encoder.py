@@ -11,8 +11,8 @@ from jaxtyping import PyTree
 
 from ...data.errors import UserError
 from ...data.io.images import STRETCH, Resizing, as_bytes, decode
-from ...data.io.tallies import Tally
 from ...data.io.threads import map_ahead
+from ...data.tallies import Tally
 from ..formats.huggingface.checkpoint import Checkpoint
 from ..models.vit import ViT
 from ..retrieval.searcher import Searcher

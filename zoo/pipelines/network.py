@@ -21,6 +21,7 @@ from ..formats import run_folder
 from ..formats.huggingface.checkpoint import Checkpoint, Origin
 from ..formats.saved_run import SavedRun
 from ..formats.stablehlo import Signature
+from ..layers.stack import sharing_traces
 from .batching import Batch
 from .meshes import mesh_for
 from .placement import mesh_holding, shard_batch, to_host
@@ -129,5 +130,6 @@ class TextNetwork(Network):
 
 
 @partial(jax.jit, static_argnums=(0, 1))
+@sharing_traces()
 def _apply(module: nn.Module, method: Method | None, params: PyTree, inputs: PyTree) -> PyTree:
     return module.apply({"params": params}, *inputs, method=method)

@@ -16,14 +16,14 @@ import xxhash
 from ...data.errors import UserError
 from ...data.io.cache import cache_folder, cached
 from ...data.io.progress import with_progress
-from ...data.io.tallies import tallies_summed
 from ...data.io.text import Text
 from ...data.readers.documents import read_documents
 from ...data.readers.retrieval.beir import corpus_of
 from ...data.readers.sources import as_paths, as_strings
+from ...data.tallies import tallies_summed
 from ...data.types import Source
 from ..abilities import Classifies, Hit, SearchSettings
-from ..vectors.search import normalized
+from .cosines import normalized
 from .top_k import BLOCK, top_k
 
 log = logging.getLogger("lexax")

@@ -21,7 +21,7 @@ from ..abilities import Keys, Neighbours
 from ..formats import run_folder
 from ..formats.saved_run import SavedRun
 from ..kernels.negative_sampling import descend
-from .search import normalized
+from ..retrieval.cosines import normalized
 from .words import WordVectors
 
 _CENTRES, _UPDATES = 16, 16  # Words of each document in an update, and updates in one call to the device.

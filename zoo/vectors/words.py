@@ -20,8 +20,8 @@ from ..formats import run_folder
 from ..formats.saved_run import SavedRun
 from ..formats.vector_files.contents import Ngrams, VectorFile
 from ..formats.vector_files.files import write_vectors
+from ..retrieval.cosines import nearest, normalized
 from ..retrieval.searcher import Searcher
-from .search import nearest, normalized
 
 if TYPE_CHECKING:
     import flax.linen as nn

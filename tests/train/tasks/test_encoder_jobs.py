@@ -4,7 +4,6 @@ import csv
 import json
 import random
 
-import jax
 import numpy as np
 import pytest
 from toys import labelled_lines, reversal_pairs, tagged_names, topic_lines, write_lines
@@ -128,8 +127,8 @@ def test_a_rare_class_is_learned_and_probabilities_are_calibrated(tmp_path, mess
     assert scores["per_class"]["rare"]["recall"] > 0.9
     assert scores["calibration_error"] < 0.05
     assert np.mean(scores["reliability"]["confidence"]) == pytest.approx(scores["accuracy"], abs=0.03)
-    model.params = jax.device_put(zoo.load_variables(tmp_path)["params"])
-    assert scores["calibration_error"] < 0.7 * train.evaluate(model, noisy(4000, 2))["calibration_error"]
+    scale = model.params["classifier"]["kernel"] / zoo.load_variables(tmp_path)["params"]["classifier"]["kernel"]
+    assert np.ptp(scale) < 1e-4 < abs(scale.mean() - 1)
 
 
 @pytest.mark.parametrize(

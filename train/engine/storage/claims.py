@@ -20,7 +20,8 @@ from .lease import LOCK, Lease
 
 log = logging.getLogger("lexax")
 
-_CHOSEN = {"batch_tokens", "optimizer.learning_rate"}
+_CHOSEN = {"batch_tokens": None, "optimizer.learning_rate": None, "lanes": 1}
+"""Settings that a run records under `chosen`, with their values if it does not."""
 _FINGERPRINTED = {
     "step": "the traced step (the loss, the module, the optimizer or freeze)",
     "first_batch": "the first batch",
@@ -51,8 +52,8 @@ def saved_config(
     else:
         before, now = flatten(defaults or {}) | flatten(saved["settings"]), flatten(expected["settings"])
         # A setting that is not given takes the run's value. Giving that same value is fine too.
-        for name in _CHOSEN & before.keys():
-            before[name] = saved.get("chosen", {}).get(name) or before[name]
+        for name in _CHOSEN.keys() & before.keys():
+            before[name] = saved.get("chosen", {}).get(name) or before[name] or _CHOSEN[name]
             now[name] = now.get(name) or before[name]
         changes = differences(before, now)
         changes += [

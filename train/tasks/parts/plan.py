@@ -17,6 +17,7 @@ from ....zoo import architectures
 from ....zoo.adapters import merged
 from ....zoo.formats import run_folder
 from ....zoo.kernels.devices import row_parts
+from ....zoo.layers.stack import sharing_traces
 from ....zoo.pipelines.meshes import make_mesh
 from ...engine import runtime
 from ...engine.dense import LossWithMetrics, dense_init, dense_step
@@ -88,6 +89,8 @@ class TrainingPlan:
         module, pretrained = start.module, start.pretrained
         if module.dtype == np.float32:  # A registered model may use layers that leave the precision to JAX.
             loss = jax.default_matmul_precision("highest")(loss)
+        if type(recipe).__module__.startswith("lexax.") and not recipe.module_class:  # So no code of the user's runs.
+            loss = sharing_traces()(loss)
         optimizer = build_optimizer(settings, module.dtype)
         if after_optimizer:
             optimizer = optax.chain(optimizer, after_optimizer)

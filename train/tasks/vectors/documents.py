@@ -58,6 +58,13 @@ class DocumentTask(WordTask):
     def build(self, config: VectorConfig, **attributes: int) -> nn.Module:
         return super().build(config, document_count=len(self.text))
 
+    @property
+    def indexes(self) -> dict[str, tuple[str, ...]]:
+        indexes = super().indexes | {"documents": ("documents",)}
+        return {
+            table: names for table, names in indexes.items() if table != "inputs" or self.module.config.mode != "dbow"
+        }
+
 
 def samples_of(documents: Documents) -> str:
     """The ids and beginnings of some documents, for the report's map."""

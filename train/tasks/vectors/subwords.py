@@ -6,17 +6,16 @@ from pathlib import Path
 
 import flax.linen as nn
 import numpy as np
-from jaxtyping import Array, PyTree
 
 from ....data.ragged import Ragged
 from ....data.readers.corpus import read_lines_or_documents
 from ....data.tokenizers.ngrams import NgramRows, ngram_buckets
-from ....data.types import Source
+from ....data.types import Arrays, Source
 from ....zoo.configs.vectors import FastTextConfig, VectorConfig
 from ....zoo.vectors.subwords import SubwordVectors
 from ....zoo.vectors.words import WordVectors, sum_rows
-from ...engine.job import Batch, Job, Step
-from ...engine.sparse import sparse_step
+from ...engine.job import Batch, Job
+from ...engine.vectors.sparse import SparseStep
 from ...recipes.vectors import FastTextRecipe
 from ..initialization.pretrained import inherit_settings
 from .words import WordTask
@@ -42,18 +41,19 @@ class SubwordTask(WordTask):
     def spellings(self) -> NgramRows:
         return NgramRows.of(self._ngrams(self.module.config), np.array(self.vocabulary["buckets"], np.int32))
 
-    def step(self) -> Step:
+    def step(self) -> SparseStep:
         self.spellings  # noqa: B018  Computed now, before several threads need it.
+        return SparseStep(self.module.gradients, self.recipe.learning_rate, subwords=self.module)
 
-        def around(tables: PyTree, batch: Batch, rate: Array, updates: PyTree) -> PyTree:
-            return self.module.through_words(tables, batch["spellings"], rate, updates)
+    def finish_blocks(self, lanes: list[Arrays]) -> tuple[list[Arrays], Batch]:
+        middle = slice(self.recipe.window, -self.recipe.window)
+        words, lines = (np.stack([blocks[name][..., middle] for blocks in lanes]) for name in ("words", "lines"))
+        centres, spellings = self.spellings.for_step(words, lines >= 0)
+        return [blocks | {"centres": own} for blocks, own in zip(lanes, centres, strict=True)], {"spellings": spellings}
 
-        return sparse_step(self.module.gradients, self.recipe.learning_rate, around=around)
-
-    def finish_batch(self, batch: Batch) -> Batch:
-        blocks, middle = batch["blocks"], slice(self.recipe.window, -self.recipe.window)
-        centres, spellings = self.spellings.for_step(blocks["words"][..., middle], blocks["lines"][..., middle] >= 0)
-        return batch | {"blocks": blocks | {"centres": centres}, "spellings": spellings}
+    @property
+    def indexes(self) -> dict[str, tuple[str, ...]]:
+        return super().indexes | {"inputs": ("centres",)}
 
     def pretrained_rows(self, start: WordVectors, tables: dict[str, np.ndarray]) -> None:
         super().pretrained_rows(start, tables)

@@ -3,7 +3,8 @@
 import dataclasses
 import json
 import logging
-from itertools import islice
+from collections.abc import Callable
+from itertools import count, islice
 from pathlib import Path
 
 import flax.linen as nn
@@ -11,27 +12,34 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from ....data.batching.lanes import Renumbering
 from ....data.batching.negatives import NegativeSampler
 from ....data.batching.windows import Windows, keep_probabilities
 from ....data.errors import UserError
 from ....data.examples.words import encode_words
 from ....data.io.text import Text
+from ....data.io.threads import cores, map_ahead
 from ....data.readers.corpus import read_lines_or_documents
 from ....data.scripts import first_words, needs_segmenting
-from ....data.types import Json, Source
+from ....data.types import Arrays, Json, Source
 from ....zoo import architectures
 from ....zoo.configs.vectors import VectorConfig
 from ....zoo.formats import run_folder
 from ....zoo.vectors.words import WordVectors
-from ...engine.job import Batch, Job, State, Step
-from ...engine.sparse import sparse_step
-from ...recipes.vectors import SkipGramRecipe, WindowRecipe
+from ...engine.job import Batch, Job, State, Stream
+from ...engine.vectors.lanes import LaneStep
+from ...engine.vectors.sparse import SparseStep
+from ...recipes.vectors import MAX_LANES, SkipGramRecipe, WindowRecipe
 from ..initialization.pretrained import inherit_settings, load_init, word_vectors_of
 
 log = logging.getLogger("lexax")
 
 _THRESHOLD = 1e-4
 _MAX_SOFTMAX = 20_000
+_MOST_BETWEEN_MERGES = 2**20  # words, in all lanes
+_LANE_WORDS = 2**14
+"""By default a lane reads at least this many between merges. With fewer, merging would take most of the time."""
+_LEAST_LANE_WORDS = 2**12
 
 
 def prepare(recipe: WindowRecipe, data: Source, valid: Source | None, resumed: Path | None) -> Job:
@@ -63,7 +71,7 @@ class WordTask:
             self.chosen, self.module = saved["chosen"], architectures.described(saved["model"])
         else:
             self.vocabulary = {"words": self.corpus.words, "counts": self.corpus.counts.tolist()}
-            self.chosen = self._choose() | {"known": len(known), "splitting": self.splitting}
+            self.chosen = self._choose() | self._choose_lanes() | {"known": len(known), "splitting": self.splitting}
             self.module = self.build(
                 inherit_settings(recipe.model, dim=self.start.vector_size) if self.start else recipe.model
             )
@@ -85,16 +93,22 @@ class WordTask:
     def noise_shape(self) -> tuple[int, int]:
         return self.module.noise_shape(self.blocks)
 
-    def step(self) -> Step:
+    def step(self) -> SparseStep:
         gradients = self.module.gradients
         if isinstance(self.recipe, SkipGramRecipe) and self.recipe.objective == "softmax":
             if (size := self.module.vocab_size) > _MAX_SOFTMAX:
                 raise UserError(f"the softmax takes up to {_MAX_SOFTMAX:,} words, not {size:,}; set --vocab.size")
             gradients = self.module.softmax_gradients
-        return sparse_step(gradients, self.recipe.learning_rate, self.chosen["known"] * self.recipe.freeze)
+        return SparseStep(gradients, self.recipe.learning_rate, self.chosen["known"] * self.recipe.freeze)
 
-    def finish_batch(self, batch: Batch) -> Batch:
-        return batch
+    def finish_blocks(self, lanes: list[Arrays]) -> tuple[list[Arrays], Batch]:
+        """Each lane's blocks as the model takes them, and other entries for the batch."""
+        return lanes, {}
+
+    @property
+    def indexes(self) -> dict[str, tuple[str, ...]]:
+        """For each table, the arrays of the blocks that index it."""
+        return {"inputs": ("words",), "outputs": ("words", "noise")}
 
     def pretrained_rows(self, start: WordVectors, tables: dict[str, np.ndarray]) -> None:
         """Write the vectors of `--init` into new tables."""
@@ -103,7 +117,7 @@ class WordTask:
             tables["outputs"][: len(start)] = start.outputs
 
     def job(self, documents: bool = False) -> Job:
-        recipe, corpus, chosen = self.recipe, self.corpus, self.chosen
+        recipe, corpus, chosen, lanes = self.recipe, self.corpus, self.chosen, self.chosen.get("lanes", 1)
         if not documents and np.count_nonzero(corpus.lines.lengths) == self.words:
             raise UserError(f"no line of {self.text.name} has two words of the vocabulary; put a sentence on each line")
         windows = Windows(
@@ -112,18 +126,15 @@ class WordTask:
             window=recipe.window,
             centres=self.module.block_centres,
             blocks=self.blocks,
-            words=max(2**18, 32 * chosen["batch_words"]),
+            words=chosen["lane_words"] if lanes > 1 else max(2**18, 32 * chosen["batch_words"]),
+            lanes=lanes,
             documents=documents,
             align=self.module.run if documents else 1,
             seed=recipe.seed,
         )
-        noise = NegativeSampler(corpus.counts, seed=recipe.seed)
-
-        def batch(step: int) -> Batch:
-            blocks = windows(step)
-            sizes = {name: blocks.pop(name) for name in ("updates", "read")}
-            blocks["noise"] = noise.draw(step, (len(blocks["words"]), *self.noise_shape))
-            return self.finish_batch(sizes | {"blocks": blocks})
+        batches, steps_per_epoch = self._batches(windows, lanes), windows.steps_per_epoch // lanes
+        # A step of many lanes is over sooner than two threads could build the next.
+        ahead = Stream(lambda start, _share: map_ahead(batches, count(start), max(2, lanes // 2)))
 
         def warm_start(params: PyTree) -> PyTree:
             assert self.start
@@ -134,11 +145,11 @@ class WordTask:
         return Job(
             init=lambda key: State(self.module.init(key, method=lambda module: module.outputs)["params"]),
             warm_start=warm_start if self.start else None,
-            step=self.step(),
-            batch=lambda step, _share: batch(step),
+            step=self.step() if lanes == 1 else LaneStep(self.step()),
+            batch=ahead if lanes > 1 else lambda step, _share: batches(step),
             unit="words",
-            steps_per_epoch=windows.steps_per_epoch,
-            default_steps=windows.steps_per_epoch * self.epochs,
+            steps_per_epoch=steps_per_epoch,
+            default_steps=steps_per_epoch * self.epochs,
             split_batches=False,
             config={
                 "data": {"data": self.text.digest},
@@ -147,6 +158,42 @@ class WordTask:
             },
             files={run_folder.WORDS: json.dumps(self.vocabulary)},
         )
+
+    def _batches(self, windows: Windows, lanes: int) -> Callable[[int], Batch]:
+        noise = NegativeSampler(self.corpus.counts, seed=self.recipe.seed)
+
+        def read(step: int) -> tuple[list[Arrays], list[np.ndarray], Batch]:
+            parts = {part: windows(part) for part in range(step * lanes, (step + 1) * lanes)}
+            updates, words = ([blocks.pop(name) for blocks in parts.values()] for name in ("updates", "read"))
+            for part, blocks in parts.items():
+                blocks["noise"] = noise.draw(part, (len(blocks["words"]), *self.noise_shape))
+            finished, more = self.finish_blocks(list(parts.values()))
+            return finished, updates, more | {"updates": updates[0], "read": np.array(sum(words), np.int32)}
+
+        renumber = Renumbering(self.indexes, *read(0)[:2]) if lanes > 1 else None
+
+        def batch(step: int) -> Batch:
+            blocks, updates, common = read(step)
+            if not renumber:
+                return common | {"blocks": blocks[0]}
+            blocks, rows, merges = renumber(blocks, updates)
+            each = [{"blocks": b, "rows": r, "updates": u} for b, r, u in zip(blocks, rows, updates, strict=True)]
+            return common | {"lanes": each, "merges": merges}
+
+        return batch
+
+    def _choose_lanes(self) -> dict[str, int]:
+        recipe = self.recipe
+        between_merges = min(self.words * self.epochs // recipe.least_merges, _MOST_BETWEEN_MERGES)
+        one_cpu = jax.default_backend() == "cpu" and not (recipe.mesh or recipe.cluster or (recipe.devices or 1) > 1)
+        least_words = max(_LANE_WORDS, 8 * (recipe.batch_words or 0))
+        most = min(cores(), MAX_LANES, between_merges // least_words) if one_cpu and recipe.takes_lanes else 1
+        lanes = recipe.lanes or max(most, 1)
+        if lanes > 1 and self.words < (needed := lanes * _LEAST_LANE_WORDS):
+            raise UserError(f"--lanes {lanes} needs {needed:,} words, and this corpus has {self.words:,}")
+        if lanes > 1 and not recipe.lanes:
+            log.info(f"Chose --lanes {lanes} for this corpus and these cores")
+        return {"lanes": lanes, "lane_words": max(between_merges // lanes, _LEAST_LANE_WORDS)}
 
     def _choose(self) -> dict[str, Json]:
         """Values for the settings that the user did not give."""

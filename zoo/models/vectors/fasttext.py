@@ -10,21 +10,23 @@ A word has some twenty rows, and updating them all at each occurrence would be m
 of its distinct words once, trains those vectors as plain skip-gram does, and adds each word's net change to its rows.
 """
 
-from collections.abc import Callable
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from ...configs.vectors import FastTextConfig
-from ...layers.word_tables import Tables, gather
+from ...layers.word_tables import gather
 from .skipgram import SkipGram
 
 # The share of its error that a word corrects with one occurrence, for each unit of the learning rate.
 _GAIN = 3.0
 # How many overlapping n-grams typically pull the same words the same way.
 _OVERLAP = 6.0
+_IN_BOUNDS = "promise_in_bounds"
+
+type Table = Float[Array, "rows dim"]
+type Spellings = dict[str, Array]
 
 
 class FastText(SkipGram):
@@ -41,28 +43,28 @@ class FastText(SkipGram):
         return self.inputs[centres].mean(-2, where=centres[..., None] >= 0)
 
     @nn.nowrap
-    def through_words(
-        self, tables: Tables, spellings: dict[str, Array], rate: Array, train: Callable[[Tables], tuple[Tables, Array]]
-    ) -> tuple[Tables, Array]:
-        """Call `train` on a table of a step's distinct words, which `spellings` lists."""
+    def compose(self, inputs: Table, spellings: Spellings, rate: Array) -> tuple[Table, Float[Array, " rows"]]:
+        """A table of the distinct words that `spellings` lists, and how much of its error each row's words correct."""
         rows, owners, share = spellings["rows"], spellings["owners"], spellings["shares"]
         corrected = -jnp.expm1(-_GAIN * rate * spellings["counts"])
-        in_bounds = "promise_in_bounds"
 
-        def compose(chunk: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+        def add(chunk: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
             (words, load), row, owner = sums, rows[chunk], owners[chunk]
-            words = words.at[owner].add(gather(tables["inputs"], row) * share[owner, None], mode=in_bounds)
-            return words, load.at[row].add((corrected * share)[owner], mode=in_bounds)
+            words = words.at[owner].add(gather(inputs, row) * share[owner, None], mode=_IN_BOUNDS)
+            return words, load.at[row].add((corrected * share)[owner], mode=_IN_BOUNDS)
 
-        zeros = jnp.zeros((len(share), self.config.dim)), jnp.zeros(len(tables["inputs"]))
-        words, load = jax.lax.fori_loop(0, spellings["chunks"], compose, zeros)
-        trained, loss = train({"inputs": words, "outputs": tables["outputs"]})
-        change = jnp.where(share[:, None] > 0, trained["inputs"] - words, 0)
+        zeros = jnp.zeros((len(share), self.config.dim)), jnp.zeros(len(inputs))
+        return jax.lax.fori_loop(0, spellings["chunks"], add, zeros)
 
-        def update_rows(chunk: Array, inputs: Array) -> Array:
+    @nn.nowrap
+    def spread(self, inputs: Table, spellings: Spellings, change: Table, load: Float[Array, " rows"]) -> Table:
+        """Add each word's `change` to its rows."""
+        rows, owners = spellings["rows"], spellings["owners"]
+        change = jnp.where(spellings["shares"][:, None] > 0, change, 0)
+
+        def add(chunk: Array, inputs: Array) -> Array:
             # Words that share a row each corrected their common error alone; in full, their changes would overshoot.
             scale = 1 / jnp.maximum(1, _OVERLAP * load[rows[chunk]])
-            return inputs.at[rows[chunk]].add(gather(change, owners[chunk]) * scale[:, None], mode=in_bounds)
+            return inputs.at[rows[chunk]].add(gather(change, owners[chunk]) * scale[:, None], mode=_IN_BOUNDS)
 
-        inputs = jax.lax.fori_loop(0, spellings["chunks"], update_rows, tables["inputs"])
-        return {"inputs": inputs, "outputs": trained["outputs"]}, loss
+        return jax.lax.fori_loop(0, spellings["chunks"], add, inputs)

@@ -23,8 +23,8 @@ from ...formats.saved_run import SavedRun
 from ...inspection import inspect_row
 from ...layers.positions import positions_in_segments
 from ...models.bert import Bert
+from ...retrieval.cosines import normalized
 from ...retrieval.searcher import Searcher
-from ...vectors.search import normalized
 from ..batching import Batch, Batcher
 from ..network import Method, TextNetwork
 

@@ -8,8 +8,8 @@ import numpy as np
 import tokenizers
 
 from ....data.errors import UserError
-from ....data.io.tallies import Tally
 from ....data.readers.sources import as_strings
+from ....data.tallies import Tally
 from ....data.tokenizers.base import BaseTokenizer
 from ...abilities import MaskPrediction
 from ..classification import softmax

@@ -14,8 +14,8 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from ....data.errors import UserError
-from ....data.io.tallies import Tally
 from ....data.readers.sources import as_strings
+from ....data.tallies import Tally
 from ....data.tokenizers.base import BaseTokenizer, SpecialTokens
 from ....data.types import Json
 from ... import decoding

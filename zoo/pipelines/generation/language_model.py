@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from ....data.errors import UserError
-from ....data.io.tallies import Tally
+from ....data.tallies import Tally
 from ....data.tokenizers.gpt2 import GPT2Tokenizer
 from ....data.types import Json, PathLike
 from ... import decoding

@@ -12,6 +12,7 @@ from jaxtyping import Array, PyTree
 from ... import decoding
 from ...configs.search import BeamRule, EarlyStopping
 from ...decoding import sampling
+from ...layers.stack import sharing_traces
 
 type MakeDecoder = Callable[[int, Array, Array], tuple[decoding.Decoder, PyTree]]
 
@@ -26,6 +27,7 @@ class BeamSettings(NamedTuple):
     renormalize: bool
 
 
+@sharing_traces()
 def prefill(
     make: MakeDecoder, steps: int, params: PyTree, tokens: Array, lengths: Array, limits: Array
 ) -> tuple[PyTree, sampling.Path]:
@@ -33,6 +35,7 @@ def prefill(
     return sampling.begin(decoder, params, inputs, limits)
 
 
+@sharing_traces()
 def extend(make: MakeDecoder, steps: int, path: sampling.Path, *arguments: PyTree) -> sampling.Path:
     context, until, noise, controls, params, tokens, lengths = arguments
     choose: sampling.Choose = sampling.argmax
@@ -47,6 +50,7 @@ def _key_of(key: Array, sample: Array, line: Array) -> Array:
     return jax.random.fold_in(jnp.where(sample == 0, key, jax.random.fold_in(key, ~sample)), line)
 
 
+@sharing_traces()
 def beam(make: MakeDecoder, settings: BeamSettings, steps: int, *arguments: PyTree) -> decoding.Hypotheses:
     penalties, controls, params, tokens, lengths, limits = arguments
     decoder, inputs = make(steps, tokens, lengths)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from ....data.errors import UserError
-from ....data.io.tallies import Tally
+from ....data.tallies import Tally
 from ....data.tokenizers.base import BaseTokenizer
 from ....data.tokenizers.characters import WORD_LENGTH, CharacterTokenizer, source_tokenizer
 from ... import decoding

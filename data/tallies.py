@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple, Self
 
-from ..errors import UserError
+from .errors import UserError
 
 log = logging.getLogger("lexax")
 
