@@ -6,11 +6,13 @@ from itertools import islice
 import numpy as np
 from checkpoints import MINILM
 from harness import Bench, Row
+from tuning import squad_by_article
 
 from lexax import data, zoo
 from lexax.data.readers.label_sets import LabelSet
 from lexax.data.readers.questions import read_questions
 from lexax.data.readers.tagging.schemes import spans_of, word_places
+from lexax.train import evaluate, fit
 from lexax.train.metrics.label_scores import label_scores, span_scores
 
 DISTILBERT = "distilbert/distilbert-base-uncased"
@@ -102,6 +104,21 @@ def banking_embedder(bench: Bench) -> list[Row]:
     examples = list(zip(train.inputs(), train.labels, strict=True))
     outputs, their_cost = their_outputs(bench, "embedder", MINILM, examples, test.inputs())
     return [*rows, {"": "sentence-transformers", "accuracy": np.equal(outputs, test.labels).mean()} | their_cost]
+
+
+def embedder_defaults(bench: Bench) -> list[Row]:
+    """Small sets of other kinds, before and after tuning. SQuAD is split by article, and trains on 380 paragraphs."""
+    known, unseen = (read_questions(path) for path in squad_by_article(bench))
+    by_paragraph = {each.context: (each.question, each.context) for each in known}
+    sets = {
+        "SQuAD": ([*by_paragraph.values()][::4][:380], [(each.question, each.context) for each in unseen]),
+        "MNLI": [bench.data / f"glue/MNLI-sample/{name}.tsv" for name in ("train", "dev_matched")],
+    }
+    rows = []
+    for name, (examples, test) in sets.items():
+        for state, model in ("untuned", zoo.load(MINILM)), ("tuned", fit("bert-embed", examples, init=MINILM)):
+            rows.append({"": f"{name}, {state}"} | evaluate(model, test, probe="retrieval"))
+    return rows
 
 
 def calibration(recipe: str, name: str, bench: Bench) -> list[Row]:

@@ -80,6 +80,7 @@ BENCHMARKS = {
     "llama-chat": llama.chat,
     "checkpoint-scores": checkpoints.scores,
     **{name: getattr(inference, name) for name in ("generation", "writers", "int8", "embeddings", "translating")},
+    "embedder-defaults": encoders.embedder_defaults,
     "encoder-parity": encoders.parity,
     **{
         name.replace("_", "-"): getattr(encoders, name) for name in ("wnut", "goemotions", "banking_embedder", "search")

@@ -32,7 +32,7 @@ def test_batched_search_is_exact(monkeypatch):
     monkeypatch.setattr(cosines, "_SCORES_AT_ONCE", 4000)
     table = np.random.default_rng(0).normal(size=(3000, 8)).astype("f")
     table[7] = 0
-    vectors, unit = zoo.WordVectors([f"w{i}" for i in range(3000)], table), search.normalized(table)
+    vectors, unit = zoo.WordVectors([f"w{i}" for i in range(3000)], table), cosines.normalized(table)
     found = vectors.most_similar_batch([f"w{i}" for i in range(10, 60)], topn=5)
     assert [[int(word[1:]) for word, _ in row] for row in found] == np.argsort(-unit[10:60] @ unit.T)[:, 1:6].tolist()
     assert vectors.most_similar(table[9], topn=1) == [("w9", pytest.approx(1))]

@@ -16,7 +16,7 @@ BLOCK, _QUERIES_AT_ONCE = 2**14, 1024  # rows
 
 def top_k(queries: np.ndarray, blocks: Iterable[np.ndarray], count: int) -> tuple[np.ndarray, np.ndarray]:
     """The scores and the rows of each query's best `count` documents. Of equal scores, the first row wins."""
-    height = min(_QUERIES_AT_ONCE, power_above(len(queries), 4))
+    height = min(_QUERIES_AT_ONCE, power_above(len(queries), 2))
     parts = [jnp.asarray(_padded(queries[top : top + height], height)) for top in range(0, len(queries), height)]
     empty = np.full((height, count), -np.inf, np.float32), np.zeros((height, count), np.int32)
     best, start, rows = [empty] * len(parts), 0, 0

@@ -12,7 +12,7 @@ from lexax import train, zoo
 from lexax.data import UserError
 from lexax.data.batching.lanes import Renumbering
 from lexax.train.engine.vectors import lanes
-from lexax.train.tasks.vectors import words
+from lexax.train.tasks.vectors import lanes as choice
 from lexax.zoo.retrieval.cosines import normalized
 
 LINES, SMALL = topic_lines(2000), {"model.dim": 16, "epochs": 10}
@@ -56,7 +56,7 @@ def test_lanes_learn_documents_as_well_as_one_does(mode):
 
 def test_lanes_are_chosen_and_stored_and_give_the_same_vectors_on_any_cores(tmp_path, monkeypatch, messages):
     def fit(name, cores, **settings):
-        for module in words, lanes:
+        for module in choice, lanes:
             monkeypatch.setattr(module, "cores", lambda: cores)
         train.fit("skipgram", LINES, tmp_path / name, **SMALL | settings)
         return zoo.load_variables(tmp_path / name)
@@ -65,7 +65,7 @@ def test_lanes_are_chosen_and_stored_and_give_the_same_vectors_on_any_cores(tmp_
         if metrics["step"] == 10:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(words, "_LANE_WORDS", 1)
+    monkeypatch.setattr(choice, "_LANE_WORDS", 1)
     whole = fit("whole", 3)
     assert "Chose --lanes 3" in messages.text
     assert json.loads((tmp_path / "whole/config.json").read_text())["chosen"]["lanes"] == 3

@@ -18,7 +18,7 @@ from ....data.batching.windows import Windows, keep_probabilities
 from ....data.errors import UserError
 from ....data.examples.words import encode_words
 from ....data.io.text import Text
-from ....data.io.threads import cores, map_ahead
+from ....data.io.threads import map_ahead
 from ....data.readers.corpus import read_lines_or_documents
 from ....data.scripts import first_words, needs_segmenting
 from ....data.types import Arrays, Json, Source
@@ -29,17 +29,14 @@ from ....zoo.vectors.words import WordVectors
 from ...engine.job import Batch, Job, State, Stream
 from ...engine.vectors.lanes import LaneStep
 from ...engine.vectors.sparse import SparseStep
-from ...recipes.vectors import MAX_LANES, SkipGramRecipe, WindowRecipe
+from ...recipes.vectors import SkipGramRecipe, WindowRecipe
 from ..initialization.pretrained import inherit_settings, load_init, word_vectors_of
+from .lanes import choose_lanes
 
 log = logging.getLogger("lexax")
 
 _THRESHOLD = 1e-4
 _MAX_SOFTMAX = 20_000
-_MOST_BETWEEN_MERGES = 2**20  # words, in all lanes
-_LANE_WORDS = 2**14
-"""By default a lane reads at least this many between merges. With fewer, merging would take most of the time."""
-_LEAST_LANE_WORDS = 2**12
 
 
 def prepare(recipe: WindowRecipe, data: Source, valid: Source | None, resumed: Path | None) -> Job:
@@ -71,7 +68,8 @@ class WordTask:
             self.chosen, self.module = saved["chosen"], architectures.described(saved["model"])
         else:
             self.vocabulary = {"words": self.corpus.words, "counts": self.corpus.counts.tolist()}
-            self.chosen = self._choose() | self._choose_lanes() | {"known": len(known), "splitting": self.splitting}
+            self.chosen = self._choose() | choose_lanes(recipe, self.words, self.epochs)
+            self.chosen |= {"known": len(known), "splitting": self.splitting}
             self.module = self.build(
                 inherit_settings(recipe.model, dim=self.start.vector_size) if self.start else recipe.model
             )
@@ -181,19 +179,6 @@ class WordTask:
             return common | {"lanes": each, "merges": merges}
 
         return batch
-
-    def _choose_lanes(self) -> dict[str, int]:
-        recipe = self.recipe
-        between_merges = min(self.words * self.epochs // recipe.least_merges, _MOST_BETWEEN_MERGES)
-        one_cpu = jax.default_backend() == "cpu" and not (recipe.mesh or recipe.cluster or (recipe.devices or 1) > 1)
-        least_words = max(_LANE_WORDS, 8 * (recipe.batch_words or 0))
-        most = min(cores(), MAX_LANES, between_merges // least_words) if one_cpu and recipe.takes_lanes else 1
-        lanes = recipe.lanes or max(most, 1)
-        if lanes > 1 and self.words < (needed := lanes * _LEAST_LANE_WORDS):
-            raise UserError(f"--lanes {lanes} needs {needed:,} words, and this corpus has {self.words:,}")
-        if lanes > 1 and not recipe.lanes:
-            log.info(f"Chose --lanes {lanes} for this corpus and these cores")
-        return {"lanes": lanes, "lane_words": max(between_merges // lanes, _LEAST_LANE_WORDS)}
 
     def _choose(self) -> dict[str, Json]:
         """Values for the settings that the user did not give."""
