@@ -69,13 +69,28 @@ def embedder(folder: str) -> list:
     """The label of each test text's nearest training text. Each text is paired with another of its label."""
     import datasets
     import sentence_transformers as library
+    import torch
     from sentence_transformers.sentence_transformer import losses
+
+    class Loss(losses.MultipleNegativesRankingLoss):
+        """The library's loss. Texts of like length are embedded together, since most of a batch is padding."""
+
+        def forward(self, sides: list[dict], labels: object) -> torch.Tensor:
+            return self.compute_loss_from_embeddings(list(map(self.vectors, sides)), labels)
+
+        def vectors(self, side: dict) -> torch.Tensor:
+            lengths, found = side["attention_mask"].sum(1), []
+            order = lengths.argsort()
+            for rows in order.tensor_split([len(order) * eighths // 8 for eighths in (3, 6, 7)]):
+                cut = {name: x[rows, : lengths[rows].max()] if torch.is_tensor(x) else x for name, x in side.items()}
+                found.append(self.model(cut)["sentence_embedding"])
+            return torch.cat(found)[order.argsort()]
 
     texts, classes = map(np.array, zip(*train, strict=True))
     random, model = np.random.default_rng(0), library.SentenceTransformer(name)
     pairs = {"anchor": texts.tolist(), "positive": [str(random.choice(texts[classes == own])) for own in classes]}
     arguments = library.SentenceTransformerTrainingArguments(folder, per_device_train_batch_size=64, **settings)
-    loss = losses.MultipleNegativesRankingLoss(model)
+    loss = Loss(model)
     library.SentenceTransformerTrainer(model, arguments, datasets.Dataset.from_dict(pairs), loss=loss).train()
     known, asked = (model.encode(each, normalize_embeddings=True) for each in (texts.tolist(), test))
     return classes[(asked @ known.T).argmax(1)].tolist()
