@@ -27,6 +27,16 @@ def no_traces_shared_with_other_tests():
     jax.clear_caches()
 
 
+def inlined(program):
+    """Its main function, with each call replaced by the function's text."""
+    functions = dict(re.findall(r"func\.func \w+ @([^\s(]+)(.*?)(?=func\.func|\Z)", program, re.DOTALL))
+
+    def text(name):
+        return re.sub(r"\bcall @([^\s(]+)", lambda call: text(call[1]), functions[name])
+
+    return text("main")
+
+
 @pytest.mark.parametrize("name", train.RECIPES)
 def test_the_step_and_the_decoder_lower_for_tpu_and_cuda_at_full_size(name, monkeypatch, tmp_path):
     recipe = train.RECIPES[name]
@@ -60,7 +70,7 @@ def test_the_step_and_the_decoder_lower_for_tpu_and_cuda_at_full_size(name, monk
             program = lower(("tpu",))[0]
         assert "tpu_custom_call" in program
         # Each layer's matrices are gathered in bfloat16, once for each pass.
-        gathered = re.findall(r"sharding_constraint \S+ <@mesh, \[{}, {}\]> : tensor<768x3072x(\w+)>", program)
+        gathered = re.findall(r"sharding_constraint \S+ <@mesh, \[{}, {}\]> : tensor<768x3072x(\w+)>", inlined(program))
         assert gathered == ["bf16"] * 2 * 12
         jax.clear_caches()
     if hasattr(module, "advance"):
