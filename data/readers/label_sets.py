@@ -5,7 +5,6 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
 from typing import Self
 
 from ..errors import UserError
@@ -45,10 +44,8 @@ def as_label_sets(cells: list[str], name: str, columns: Sequence[str], asked: bo
         lists = {cell: cell.split() for cell in distinct}
         if any(len(row) != len(columns) for row in lists.values()):
             raise UserError(f"{name}: some cells of {', '.join(columns)} are blank, and each must hold a 0 or a 1")
-    elif distinct and len(parsed := list(takewhile(lambda row: row is not None, map(list_in, distinct)))) == len(
-        distinct
-    ):
-        lists = {cell: [as_name(each, name) for each in row or ()] for cell, row in zip(distinct, parsed, strict=True)}
+    elif parsed := _parsed_lists(distinct):
+        lists = {cell: [as_name(each, name) for each in row] for cell, row in parsed.items()}
     else:
         mark = max(_SEPARATORS, key=lambda mark: sum(mark in cell for cell in distinct))
         lists = {cell: [part.strip() for part in cell.split(mark)] for cell in distinct}
@@ -65,6 +62,16 @@ def as_label_sets(cells: list[str], name: str, columns: Sequence[str], asked: bo
     if blank := cells.count(""):
         log.info(f"{name}: taking {blank:,} blank cells for texts that have none of the labels")
     return [sets[cell] for cell in cells]
+
+
+def _parsed_lists(cells: Iterable[str]) -> dict[str, list[object]] | None:
+    """The list that each cell spells, unless one spells none."""
+    parsed = {}
+    for cell in cells:
+        if (row := list_in(cell)) is None:
+            return None
+        parsed[cell] = row
+    return parsed
 
 
 def _flag_names(rows: list[list[str]], columns: Sequence[str]) -> Sequence[str] | None:

@@ -9,7 +9,7 @@ from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from ....data.io.threads import cores
 from ....zoo.layers.word_tables import Tables, gather
@@ -72,7 +72,7 @@ def merge(moves: list[_Moves], rows: Array, sources: _Places, targets: _Places) 
     return total * jnp.minimum(1, apart / (jnp.square(total).sum(-1, keepdims=True) + 1e-30))
 
 
-def _add(table: Array, rows: Int[Array, "parts rows"], parts: list[_Moves]) -> PyTree:
+def _add(table: Array, rows: Int[Array, "parts rows"], parts: list[_Moves]) -> Array:
     for own, moves in zip(rows, parts, strict=True):
         table = table.at[own].add(moves, mode="drop")
     return table

@@ -61,9 +61,9 @@ class DocumentTask(WordTask):
     @property
     def indexes(self) -> dict[str, tuple[str, ...]]:
         indexes = super().indexes | {"documents": ("documents",)}
-        return {
-            table: names for table, names in indexes.items() if table != "inputs" or self.module.config.mode != "dbow"
-        }
+        if self.module.config.mode == "dbow":
+            del indexes["inputs"]
+        return indexes
 
 
 def samples_of(documents: Documents) -> str:
